@@ -1,0 +1,3 @@
+from ninep_mcp.cli.main import main
+
+main()

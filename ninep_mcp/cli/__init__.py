@@ -1,0 +1,1 @@
+"""The mcpfs command: the only place that prints or exits."""

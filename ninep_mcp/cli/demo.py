@@ -1,0 +1,77 @@
+"""mcpfs demo: the main job, on a bundled server, with a config and a socket of its own."""
+
+import contextlib
+import errno
+import os
+import select
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+
+from ninep_mcp.cli import mounts, reach
+from ninep_mcp.cli.mount import mount_command
+from ninep_mcp.cli.usage import parse
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep.client import Client
+
+_DEMO = """Usage: mcpfs demo [options]
+
+Serve a bundled example server, and make some calls. Your config is not touched. At a terminal it keeps serving.
+
+Options:
+"""
+_PYTHON = [sys.executable, "-P", "-m"]
+# What is said, the standard input, the command, and the exit status that it must have.
+_STEPS = (
+    ("A server is a directory, and so is each of its tools.", "", "ls demo", 0),
+    ("", "", "read demo/word_count/help", 0),
+    ("Writing JSON to .call runs the tool.", '{"text": "to be or not to be"}', "write demo/word_count/.call", 0),
+    ("", "", "read demo/word_count/.result", 0),
+    ("A tool with no arguments runs when its .call is read.", "", "read demo/now/.call", 0),
+    ("mcpfs call types its arguments by the schema.", "", "call demo/planets sort_by=diameter_km limit=3", 0),
+    ("A failed call fails the write.", '{"zone": "Mars/Olympus"}', "write demo/now/.call", 1),
+    ("", "", "read demo/.status", 0),
+)
+
+
+def demo_(words: list[str]) -> None:
+    parse("demo", _DEMO, words)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    roomy = len(tempfile.gettempdir()) < 70  # a socket's path is short
+    with tempfile.TemporaryDirectory(prefix="mcpfs-demo.", dir=None if roomy else "/tmp") as folder:
+        os.environ.update(MCPFS_CONFIG=f"{folder}/config", MCPFS_SOCKET=f"{folder}/mcp", NAMESPACE=folder)
+        _step("Add an MCP server.", "", shlex.join(["add", "demo", "--", *_PYTHON, "ninep_mcp.demo.server"]), 0)
+        client, daemon = reach.start(None)
+        try:
+            for step in _STEPS:
+                _step(*step)
+            if sys.stdin.isatty() and sys.stdout.isatty():
+                _keep_serving(client)
+        finally:
+            daemon.terminate()
+            daemon.wait()
+
+
+def _step(remark: str, given: str, command: str, status: int) -> None:
+    if remark:
+        print(f"\n# {remark}")
+    print(f"$ {f'echo {shlex.quote(given)} | ' if given else ''}mcpfs {command}", flush=True)
+    argv = [*_PYTHON, "ninep_mcp", *shlex.split(command)]
+    done = subprocess.run(argv, input=f"{given}\n".encode(), stderr=subprocess.STDOUT, check=False)
+    if done.returncode != status:
+        raise Error(errno.EIO, f"the demo failed: that command gave exit status {done.returncode}")
+
+
+def _keep_serving(client: Client) -> None:
+    socket = client.address
+    print(f"\n# Still serving; Ctrl-C ends it. In another terminal, try:\nexport MCPFS_SOCKET={shlex.quote(socket)}")
+    print("mcpfs call demo/now zone=Asia/Tokyo")
+    print(shlex.join(["9p", "-a", f"unix!{socket}", "read", "demo/now/.call"]))
+    if not mounts.kernel_has_v9fs():
+        print("# This kernel has no v9fs. On one that has:")
+    print(f"sudo {shlex.join(mount_command(socket, '/mnt'))}\ncat /mnt/demo/now/.call; sudo umount /mnt", flush=True)
+    with contextlib.suppress(KeyboardInterrupt):
+        select.select([client], [], [])

@@ -1,0 +1,100 @@
+"""mcpfs ls, read and write: the tree without a mount."""
+
+import contextlib
+import errno
+import stat
+import sys
+from collections.abc import Iterator
+
+from ninep_mcp.cli import output, reach
+from ninep_mcp.cli.usage import parse
+from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.gather import Gatherer
+from ninep_mcp.ninep.client import Client
+from ninep_mcp.ninep.codec import OWRITE
+
+_LS = """Usage: mcpfs ls [options] [PATH]
+
+List a directory of the tree.
+
+Options:
+  -a                also the names that begin with a dot
+  -l                with modes and sizes
+"""
+_READ = """Usage: mcpfs read [options] PATH
+
+Copy a file of the tree to standard output.
+
+Options:
+"""
+_WRITE = """Usage: mcpfs write [options] PATH
+
+Copy standard input to a file of the tree. For a .call, this waits for the call and fails if it does.
+
+Options:
+"""
+_TAKE_JSON = (".call", ".call.json", "args")
+
+
+def ls_(words: list[str]) -> None:
+    options = parse("ls", _LS, words)
+    client, path = reach.connect(options["--config"]), split(options["PATH"] or "")
+    with _about(client, path):
+        entries = [client.stat(path)]
+        if entries[0].is_directory:
+            entries = [entry for entry in client.entries(path) if options["-a"] or not entry.name.startswith(".")]
+    rows = []
+    for entry in sorted(entries):
+        mode = stat.filemode(entry.mode & 0o777 | (stat.S_IFDIR if entry.is_directory else stat.S_IFREG))
+        rows.append((mode, str(entry.size), entry.name) if options["-l"] else (entry.name,))
+    output.table(rows)
+
+
+def read_(words: list[str]) -> None:
+    options = parse("read", _READ, words)
+    client, path = reach.connect(options["--config"]), split(options["PATH"])
+    with _about(client, path):
+        if client.stat(path).is_directory:
+            raise Error(errno.EISDIR, "it is a directory; mcpfs ls lists it")
+        with client.open(path) as file:
+            output.emit(file.chunks())
+
+
+def write_(words: list[str]) -> None:
+    options = parse("write", _WRITE, words)
+    client, path = reach.connect(options["--config"]), split(options["PATH"])
+    # 9P has no way to fail a close, so it is for us to notice an object that never ends.
+    check = Gatherer() if path and path[-1] in _TAKE_JSON else None
+    with _about(client, path), client.open(path, OWRITE) as file:
+        while data := sys.stdin.buffer.read(client.iounit):
+            file.write(data)
+            if check is not None:
+                check.feed(data)
+        if check is not None and not check.complete:
+            raise Error(errno.EINVAL, "not a JSON object: the input ended before one was complete")
+
+
+def split(path: str) -> list[str]:
+    return [name for name in path.split("/") if name]
+
+
+def missing(client: Client, path: list[str]) -> str:
+    """Say which name of a path does not exist, and what may have been meant."""
+    with contextlib.suppress(Error):
+        for depth, name in enumerate(path):
+            try:
+                client.stat(path[: depth + 1])
+            except Error:
+                near = suggestion(name, [entry.name for entry in client.entries(path[:depth])])
+                return f"there is no {name} in /{'/'.join(path[:depth])}{near}"
+    return f"there is no /{'/'.join(path)}"
+
+
+@contextlib.contextmanager
+def _about(client: Client, path: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if error.message == Error(errno.ENOENT).message:
+            raise Error(errno.ENOENT, missing(client, path)) from None
+        raise Error(error.errno, f"/{'/'.join(path)}: {error}") from None

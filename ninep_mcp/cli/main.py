@@ -1,0 +1,89 @@
+"""mcpfs: MCP servers as a 9P file tree.
+
+Usage: mcpfs [--config DIR] COMMAND [ARG...]
+
+  demo                          see it work, on a bundled example server
+  add NAME -- COMMAND...        add a server          remove NAME    take one out
+  auth NAME TOKEN               store its secret      list           show them all
+
+  mount DIR                     mount the tree        umount DIR     unmount it
+  serve                         run the daemon        stop           end it
+  status                        its servers and clients
+
+  call SERVER/TOOL [ARG]...     call a tool; like the next three, it needs no mount
+  ls [PATH]                     list a directory of the tree
+  read PATH                     copy a file to standard output
+  write PATH                    copy standard input to a file
+
+mcpfs COMMAND --help says more; so do mcpfs(1), mcpfs(4) and mcpfs(5).
+"""
+
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from ninep_mcp import __version__
+from ninep_mcp.cli import output, privilege
+from ninep_mcp.cli.usage import UsageError
+from ninep_mcp.errors import Error, suggestion
+
+# Each command is the function of that name, with a trailing underscore, in its module.
+_MODULES = {
+    "call": ("call",),
+    "control": ("status", "stop"),
+    "demo": ("demo",),
+    "edit": ("add", "auth", "list", "remove"),
+    "files": ("ls", "read", "write"),
+    "mount": ("mount", "umount"),
+    "serve": ("serve",),
+}
+COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
+
+
+def main() -> NoReturn:
+    try:
+        status = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except UsageError as error:
+        output.complain(error.message)
+        status = 2
+    except Error as error:
+        output.complain(error.message)
+        status = 1
+    except BrokenPipeError:
+        _die_by(signal.SIGPIPE)
+    except KeyboardInterrupt:
+        _die_by(signal.SIGINT)
+    except OSError as error:
+        output.complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        os._exit(1)  # what could not be written must not be tried again at exit
+    sys.exit(status)
+
+
+def _run(words: list[str]) -> int:
+    options = []
+    while words and words[0].partition("=")[0] == "--config":
+        count = 1 if "=" in words[0] else 2
+        options, words = words[:count], words[count:]
+    if words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
+    if words == ["--version"]:
+        print(f"mcpfs {__version__}")
+        return 0
+    if not words or words[0] in ("-h", "--help"):
+        print(__doc__, end="", file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    command = words[0]
+    if command not in COMMANDS:
+        raise UsageError(f"there is no command {command}{suggestion(command, list(COMMANDS)) or '; try mcpfs --help'}")
+    privilege.become_invoking_user(keep_root=COMMANDS[command] == "mount")
+    function = getattr(importlib.import_module(f"ninep_mcp.cli.{COMMANDS[command]}"), f"{command}_")
+    return function([*options, *words[1:]]) or 0
+
+
+def _die_by(number: int) -> NoReturn:
+    signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    os._exit(128 + number)

@@ -1,0 +1,164 @@
+"""mcpfs mount and umount."""
+
+import contextlib
+import errno
+import os
+import select
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+
+import ninep_mcp
+from ninep_mcp.cli import mounts, output, privilege, reach
+from ninep_mcp.cli.usage import parse
+from ninep_mcp.config import places
+from ninep_mcp.errors import Error, from_os
+from ninep_mcp.ninep.client import Client
+from ninep_mcp.ninep.codec import MAX_MSIZE
+
+_MOUNT = """Usage: mcpfs mount [options] DIR
+
+Mount the tree on DIR, starting the daemon if need be. Only mount(8) runs as root, through sudo.
+
+Options:
+  -f                stay in the foreground, and unmount on Ctrl-C
+"""
+_UMOUNT = """Usage: mcpfs umount [options] DIR
+
+Unmount. The last umount also ends a daemon that a command started, unless it has other clients.
+
+Options:
+"""
+_OPTIONS = f"trans=unix,version=9p2000.L,msize={MAX_MSIZE},cache=none,nosuid,nodev,{mounts.MARK}"
+
+
+def mount_command(socket: str, folder: str) -> list[str]:
+    return ["mount", "-t", "9p", "-o", _OPTIONS, socket, folder]
+
+
+def mount_(words: list[str]) -> int:
+    options = parse("mount", _MOUNT, words)
+    config, folder = options["--config"], os.path.realpath(options["DIR"])
+    if not mounts.kernel_has_v9fs():
+        return _no_v9fs()
+    client = reach.running(config)
+    already = _clear(folder, client)
+    if not already:
+        _make_way(folder, config, client)
+    client = client or reach.start(config, foreground=options["-f"])[0]
+    with client:
+        if already:
+            output.complain(f"{folder} is already mounted")
+        elif complaint := privilege.run_as_root(mount_command(client.address, folder)):
+            reach.ask_to_end(client, "release")
+            if "unknown filesystem type" in complaint:
+                return _no_v9fs()
+            raise Error(errno.EPERM, f"cannot mount on {folder}: {complaint}")
+        if options["-f"]:
+            _stay(folder, client)
+    return 0
+
+
+def umount_(words: list[str]) -> None:
+    options = parse("umount", _UMOUNT, words)
+    folder = os.path.realpath(options["DIR"])
+    mount = mounts.at(folder)
+    client = reach.running(options["--config"]) if mount and not mount.marked else None
+    if mount is None or not _is_ours(mount, client):
+        raise Error(errno.EINVAL, f"{folder} is not an mcpfs mount")
+    _unmount(mount, lazily=not mounts.is_alive(mount))
+    if client := client or reach.at(mount.source):
+        reach.ask_to_end(client, "release")
+
+
+def _no_v9fs() -> int:
+    socket = shlex.quote("unix!" + places.owner_socket())
+    output.complain("this kernel has no v9fs, so it cannot mount a 9P tree")
+    print(
+        "These work without a mount:\n"
+        "  mcpfs ls; mcpfs read PATH; mcpfs write PATH\n"
+        "  mcpfs call SERVER/TOOL key=value\n"
+        f"  9p -a {socket} ls /        (plan9port, while the daemon runs)",
+        file=sys.stderr,
+    )
+    return 1
+
+
+def _is_ours(mount: mounts.Mount, client: Client | None) -> bool:
+    return mount.marked or mount.source == (client.address if client else places.owner_socket())
+
+
+def _clear(folder: str, client: Client | None) -> bool:
+    """Take away dead mounts. Returns whether this daemon is already mounted there."""
+    while mount := mounts.at(folder):
+        alive = mounts.is_alive(mount)
+        if alive and client is not None and mount.source == client.address:
+            return True
+        if alive or not _is_ours(mount, client):
+            raise Error(errno.EBUSY, f"{folder} already has a 9P mount, of {mount.source}")
+        _unmount(mount, lazily=True)
+        output.complain(f"replacing the dead mount on {folder}")
+    return False
+
+
+def _make_way(folder: str, config: str | None, client: Client | None) -> None:
+    """Make the mount point, and see that the mount will hide nothing that mcpfs needs."""
+    in_use = places.config_folder(config)
+    movable = places.named_config(config) is None and in_use == places.home_config()
+    needed = {
+        "the daemon's socket": client.address if client else places.owner_socket(),
+        "the config folder": places.xdg_config() if movable else in_use,
+        "mcpfs itself": ninep_mcp.__file__,
+        "Python": sys.prefix,
+    }
+    for what, path in needed.items():
+        if mounts.is_within(os.path.realpath(path), folder):
+            raise Error(errno.EINVAL, f"a mount on {folder} would hide {what} ({path})")
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except FileExistsError:
+        raise Error(errno.ENOTDIR, f"{folder} is not a directory") from None
+    except OSError as error:
+        raise from_os(error, f"cannot make {folder}") from None
+    if movable and any(mounts.is_within(os.path.realpath(path), folder) for path in (in_use, os.path.dirname(in_use))):
+        _copy_config(in_use, places.xdg_config())
+        if client is not None:
+            client.write([".ctl"], b"reload")
+        output.complain(f"the mount hides {in_use}, so the config is now in {places.xdg_config()}")
+
+
+def _copy_config(old: str, new: str) -> None:
+    """The copy appears whole or not at all, because commands use it from the moment that it exists."""
+    os.makedirs(os.path.dirname(new), exist_ok=True)
+    draft = tempfile.mkdtemp(dir=os.path.dirname(new))
+    try:
+        if os.path.isdir(old):
+            shutil.copytree(old, draft, ignore=shutil.ignore_patterns(places.DAEMON_FILE), dirs_exist_ok=True)
+        os.rename(draft, new)
+    except OSError as error:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise from_os(error, f"cannot copy {old} to {new}") from None
+
+
+def _unmount(mount: mounts.Mount, *, lazily: bool) -> None:
+    os.chdir("/")
+    if complaint := privilege.run_as_root(["umount", *(["-l"] if lazily else []), mount.folder]):
+        raise Error(errno.EBUSY, f"cannot unmount {mount.folder}: {complaint}")
+
+
+def _stay(folder: str, client: Client) -> None:
+    """Until a signal, an umount from elsewhere, or the end of the daemon."""
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    with contextlib.suppress(KeyboardInterrupt), open(mounts.TABLE, "rb") as table:
+        for number in endings:
+            signal.signal(number, signal.default_int_handler)
+        output.complain(f"mounted on {folder}; Ctrl-C unmounts")
+        while mounts.at(folder) and not select.select([client], [], [table])[0]:
+            pass
+    for number in endings:
+        signal.signal(number, signal.SIG_DFL)
+    if mount := mounts.at(folder):
+        _unmount(mount, lazily=True)
+    reach.ask_to_end(client, "release")

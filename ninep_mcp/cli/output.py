@@ -1,0 +1,39 @@
+"""Printing. What a server wrote must not be able to steer a terminal."""
+
+import codecs
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def tame(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def complain(message: str) -> None:
+    """One line, on standard error."""
+    print("mcpfs:", tame(re.sub(r"\s*\n\s*", " ", message.strip())), file=sys.stderr)
+
+
+def emit(chunks: Iterable[bytes]) -> None:
+    """To standard output: exactly, unless that is a terminal."""
+    if sys.stdout.isatty():
+        chunks = (tame(text).encode() for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"))
+    sys.stdout.flush()
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    rows = [[tame(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    emit(f"{line}\n".encode() for line in lines)
+
+
+def as_json(value: object) -> None:
+    print(json.dumps(value, indent=2))

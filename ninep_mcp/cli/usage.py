@@ -1,0 +1,38 @@
+"""Parsing a command's words against its usage text."""
+
+import errno
+import re
+import sys
+from typing import Any
+
+from docopt import DocoptExit, docopt
+
+from ninep_mcp.errors import Error, suggestion
+
+_CONFIG = "  --config DIR      the config folder\n"
+
+Options = dict[str, Any]
+
+
+class UsageError(Error):
+    def __init__(self, message: str) -> None:
+        super().__init__(errno.EINVAL, message)
+
+
+def parse(command: str, usage: str, words: list[str]) -> Options:
+    """usage ends with its list of options. --config and --help are added to it."""
+    usage += _CONFIG
+    ours = words[: words.index("--")] if "--" in words else words
+    if "-h" in ours or "--help" in ours:
+        print(usage, end="")
+        sys.exit(0)
+    try:
+        return dict(docopt(usage, [command, *words], default_help=False))
+    except DocoptExit:
+        known = re.findall(r"(?<![\w-])--?[a-z][-a-z]*", usage)
+        given = [word.partition("=")[0] for word in ours if re.match(r"--?[^\W\d]", word)]
+        # An option is echoed only if it looks like one: the word may be a secret that starts with a dash.
+        unknown = [word for word in given if word not in known and re.fullmatch(r"-\w|--[-a-z]{1,20}", word)]
+        cause = f"unknown option {unknown[0]}{suggestion(unknown[0], known)}" if unknown else "wrong arguments"
+        forms = " | ".join(re.findall(rf"mcpfs {command}\b.*", usage.partition("\n\n")[0])).replace(" [options]", "")
+        raise UsageError(f"{cause.rstrip('?')}; usage: {forms}") from None

@@ -1,0 +1,1 @@
+"""Config files in, frozen records out; and the edits that commands make."""

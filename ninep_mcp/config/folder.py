@@ -1,0 +1,131 @@
+"""The config folder, held by descriptor so that no mount can get in the way. Writes are atomic and locked."""
+
+import codecs
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Iterator
+
+from ninep_mcp.errors import Error, from_os
+
+MAX_FILE = 16 << 20
+_LOCK_PATIENCE = 30.0
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Folder:
+    def __init__(self, path: str) -> None:
+        """Makes the folder if it is missing."""
+        self.path = path
+        try:
+            with contextlib.suppress(FileExistsError):
+                os.makedirs(path, 0o700)
+            self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise from_os(error, f"cannot open the config folder {path}") from None
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def where(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def read(self, name: str) -> str | None:
+        return read_text(name, self.where(name), self.fd)
+
+    def write(self, name: str, text: str) -> None:
+        """Replace a file, or what it links to, whole or not at all. A new file is private."""
+        with contextlib.suppress(OSError):
+            for _ in range(16):
+                name = os.path.join(os.path.dirname(name), os.readlink(name, dir_fd=self.fd))
+        folder, base = os.path.split(name)
+        temporary = os.path.join(folder, f".{base[:200]}.{os.getpid()}.new")
+        try:
+            if folder and not os.path.isabs(folder):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder, 0o700, dir_fd=self.fd)
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.fd), "wb") as file:
+                file.write(text.encode(errors="backslashreplace"))
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, name, src_dir_fd=self.fd, dst_dir_fd=self.fd)
+            parent = os.open(folder or ".", os.O_RDONLY, dir_fd=self.fd)
+            try:
+                os.fsync(parent)
+            finally:
+                os.close(parent)
+        except OSError as error:
+            self.remove(temporary)
+            raise from_os(error, f"cannot write {self.where(name)}") from None
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(name, dir_fd=self.fd)
+
+    @contextlib.contextmanager
+    def editing(self) -> Iterator[None]:
+        """Held from the read to the write, so that two edits cannot lose one another."""
+        try:
+            lock = os.open(".lock", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self.fd)
+        except OSError as error:
+            raise from_os(error, f"cannot write in {self.path}") from None
+        try:
+            deadline = time.monotonic() + _LOCK_PATIENCE
+            while not _try_lock(lock):
+                if time.monotonic() > deadline:
+                    raise Error(errno.EBUSY, f"another command has held {self.where('.lock')} for too long")
+                time.sleep(0.01)
+            yield
+        finally:
+            os.close(lock)
+
+    def claim(self) -> bool:
+        """Become the folder's one daemon, until close(). The lock is on the folder, which may be read-only."""
+        return _try_lock(self.fd)
+
+
+def read_text(path: str, shown: str, dir_fd: int | None = None, limit: int = MAX_FILE) -> str | None:
+    """A file's text, however it was saved; None if there is no such file."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=dir_fd)
+        try:
+            if not stat.S_ISREG(os.fstat(fd).st_mode):
+                raise Error(errno.EINVAL, f"{shown} is not a regular file")
+            with open(fd, "rb", closefd=False) as file:
+                data = file.read(min(os.fstat(fd).st_size, limit) + 1)
+        finally:
+            os.close(fd)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise from_os(error, f"cannot read {shown}") from None
+    if len(data) > limit:
+        raise Error(errno.EFBIG, f"{shown} is larger than {limit >> 20} MiB")
+    return decode(data, shown)
+
+
+def decode(data: bytes, shown: str) -> str:
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        return data.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Error(errno.EINVAL, f"{shown}:{line}: the text is not {encoding.upper()}; save it as UTF-8") from None
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

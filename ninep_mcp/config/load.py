@@ -1,0 +1,66 @@
+"""The whole config folder, as one record."""
+
+import dataclasses
+from typing import NamedTuple
+
+from ninep_mcp import names
+from ninep_mcp.config import entries, store
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.config.records import Broken, Config, Limits, Server, Settings
+from ninep_mcp.config.values import Table
+from ninep_mcp.errors import Error
+
+
+class Written(NamedTuple):
+    """The files, parsed but not yet expanded."""
+
+    yaml: Table
+    servers: dict[str, Table]  # for each server, the map that its entry is in
+
+
+def read(folder: Folder) -> Written:
+    """Raises Error, with file, line and cause, for whatever spoils a whole file."""
+    yaml = Table()
+    if text := folder.read(store.YAML):
+        from ninep_mcp.config import yamlfile
+
+        yaml = yamlfile.parse(text, folder.where(store.YAML))
+    yaml.only(("defaults", "limits", "servers"))
+    yaml.table("defaults").only(entries.SETTINGS)
+    yaml.table("limits").only([field.name for field in dataclasses.fields(Limits)])
+    for name in yaml.table("servers"):
+        yaml.table("servers").table(name).only(entries.KEYS)
+    servers: dict[str, Table] = {}
+    by_short_name: dict[str, str] = {}
+    for table in (store.server_map(store.document(folder, store.SERVERS)), yaml.table("servers")):
+        for name in store.server_names(table):
+            short = names.short_name(name)
+            if not short:
+                raise table.error(name, "a server needs a name")
+            if name in servers:
+                raise table.error(name, f"the server {name} is also in {store.SERVERS}")
+            if short in by_short_name:
+                raise table.error(name, f"{name} and {by_short_name[short]} have the same short name, {short}")
+            servers[name], by_short_name[short] = table, name
+    return Written(yaml, servers)
+
+
+def load(folder: Folder) -> Config:
+    yaml, tables = read(folder)
+    defaults = entries.settings(yaml.table("defaults"), Settings())
+    limits = yaml.table("limits")
+    servers = {name: _server(folder, name, table, defaults) for name, table in tables.items()}
+    return Config(
+        {name: server for name, server in servers.items() if server is not None},
+        Limits(**{key: limits.amount(key) for key in limits}),
+    )
+
+
+def _server(folder: Folder, name: str, table: Table, defaults: Settings) -> Server | None:
+    try:
+        entry = table.table(name)
+        if entry.truth("disabled"):
+            return None
+        return entries.server(name, entry, defaults, store.read_auth(folder, name))
+    except Error as error:
+        return Server(name, Broken(error.message), defaults)

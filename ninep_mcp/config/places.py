@@ -1,0 +1,84 @@
+"""Where the config folder and the owner's socket are."""
+
+import errno
+import os
+import pwd
+
+from ninep_mcp.errors import Error, from_os
+
+DAEMON_FILE = ".daemon"  # in the config folder: the running daemon's pid and socket
+
+
+def home() -> str:
+    return os.path.expanduser("~")
+
+
+def named_config(option: str | None) -> str | None:
+    named = option or os.environ.get("MCPFS_CONFIG")
+    return os.path.abspath(os.path.expanduser(named)) if named else None
+
+
+def xdg_folder(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    return os.path.join(base if os.path.isabs(base) else os.path.join(home(), default), "mcpfs")
+
+
+def xdg_config() -> str:
+    return xdg_folder("XDG_CONFIG_HOME", ".config")
+
+
+def home_config() -> str:
+    return os.path.join(home(), ".mcp", ".config")
+
+
+def config_folder(option: str | None) -> str:
+    return named_config(option) or (xdg_config() if os.path.isdir(xdg_config()) else home_config())
+
+
+def named_socket() -> str | None:
+    named = os.environ.get("MCPFS_SOCKET")
+    return unix_path(named) if named else None
+
+
+def owner_socket() -> str:
+    runtime = os.environ.get("XDG_RUNTIME_DIR", "")
+    # su leaves the variable pointing at another user's folder.
+    usable = os.path.isabs(runtime) and os.access(runtime, os.W_OK)
+    return named_socket() or unix_path(f"{runtime}/mcpfs/mcp" if usable else f"{_fallback_folder()}/mcp")
+
+
+def unix_path(address: str) -> str:
+    if address.startswith("tcp!") or ("/" not in address and address.rpartition(":")[2].isdigit() and ":" in address):
+        raise Error(errno.EINVAL, f"{address} is a TCP address, and mcpfs has only Unix sockets")
+    path = os.path.abspath(os.path.expanduser(address.removeprefix("unix!")))
+    if len(os.fsencode(path)) > 107:
+        raise Error(errno.ENAMETOOLONG, f"the socket's path is longer than 107 bytes: {path}")
+    return path
+
+
+def plan9_namespace() -> str | None:
+    """plan9port's name space folder, if it exists and is ours."""
+    folder = os.environ.get("NAMESPACE")
+    try:
+        if not folder:
+            display = os.environ["DISPLAY"].removesuffix(".0").replace("/", "_")
+            folder = f"/tmp/ns.{pwd.getpwuid(os.getuid()).pw_name}.{display}"
+        return os.path.abspath(folder) if os.stat(folder).st_uid == os.getuid() else None
+    except (KeyError, OSError):
+        return None
+
+
+def make_socket_folder(socket: str) -> None:
+    """Anyone can make a folder in /tmp first, and could then stand in for the daemon; so ours must be ours."""
+    folder = os.path.dirname(socket)
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        found = os.lstat(folder)
+    except OSError as error:
+        raise from_os(error, f"cannot make the socket's folder {folder}") from None
+    if folder == _fallback_folder() and (found.st_uid != os.getuid() or found.st_mode & 0o077):
+        raise Error(errno.EACCES, f"{folder} is not a private folder of this user; remove it, or set MCPFS_SOCKET")
+
+
+def _fallback_folder() -> str:
+    return f"/tmp/mcpfs.{os.getuid()}"

@@ -1,0 +1,55 @@
+"""The config as the daemon uses it: checked, expanded and frozen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+BARE_READ = ("unless-destructive", "read-only", "never")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What may change without a restart. A duration is in seconds; None is never."""
+
+    idle_timeout: float | None = 300.0
+    timeout: float | None = 120.0
+    connect_timeout: float | None = 60.0
+    bare_read: str = BARE_READ[0]
+
+
+@dataclass(frozen=True)
+class Limits:
+    connections: int = 2048
+    fids: int = 65536
+    calls: int = 2048
+    arguments: int = 32 << 20
+    result: int = 128 << 20
+    held: int = 512 << 20
+
+
+@dataclass(frozen=True)
+class Program:
+    commands: tuple[tuple[str, ...], ...]  # the ways to read the command, best first
+    env: Mapping[str, str]
+    cwd: str
+
+
+@dataclass(frozen=True)
+class Broken:
+    """An entry that cannot be used. It fails alone."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    target: Program | Broken
+    settings: Settings = Settings()
+    secrets: frozenset[str] = frozenset()
+    shown: object = None  # the entry as written, its secrets masked
+
+
+@dataclass(frozen=True)
+class Config:
+    servers: Mapping[str, Server] = field(default_factory=dict)
+    limits: Limits = Limits()

@@ -1,0 +1,61 @@
+"""servers.json and the auth files: reading them, and the edits that commands make.
+
+An edit changes one member and keeps every other byte of text. A file that does not parse is never written.
+"""
+
+import contextlib
+import os
+
+from ninep_mcp import names
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.config.jsonc import Document, Object, is_remark
+from ninep_mcp.config.values import Table
+
+SERVERS = "servers.json"
+YAML = "mcpfs.yaml"
+AUTH = "auth"
+WRAPPER = "mcpServers"
+
+
+def document(folder: Folder, name: str) -> Document:
+    return Document(folder.read(name) or "", folder.where(name))
+
+
+def server_map(servers: Document) -> Object:
+    """The object whose members are the servers."""
+    if WRAPPER not in servers.root:
+        return servers.root
+    wrapped = servers.root[WRAPPER]
+    if not isinstance(wrapped, Object):
+        raise servers.root.error(WRAPPER, f"{WRAPPER} must be a map of names to servers")
+    return wrapped
+
+
+def server_names(servers: Table) -> list[str]:
+    return [name for name in servers if isinstance(servers[name], Table) or not is_remark(name)]
+
+
+def put_server(folder: Folder, name: str, entry: object) -> None:
+    servers = document(folder, SERVERS)
+    folder.write(SERVERS, servers.with_member(server_map(servers), name, entry))
+
+
+def remove_server(folder: Folder, name: str) -> None:
+    servers = document(folder, SERVERS)
+    folder.write(SERVERS, servers.without_member(server_map(servers), name))
+
+
+def auth_file(server: str) -> str:
+    return f"{AUTH}/{names.escape(names.short_name(server), limit=names.NAME_MAX - len('.json'))}.json"
+
+
+def read_auth(folder: Folder, server: str) -> dict[str, str]:
+    table = document(folder, auth_file(server)).root
+    return {key: table.text(key) for key, value in table.items() if value is not None and not is_remark(key)}
+
+
+def put_auth(folder: Folder, server: str, key: str, value: str) -> None:
+    auth = document(folder, auth_file(server))
+    folder.write(auth_file(server), auth.with_member(auth.root, key, value))
+    with contextlib.suppress(OSError):
+        os.chmod(AUTH, 0o700, dir_fd=folder.fd)

@@ -1,0 +1,70 @@
+"""YAML into tables. Only maps, lists and text are ever built, and a scalar stays as it was written."""
+
+import errno
+from typing import Any
+
+import yaml
+
+from ninep_mcp.config.values import Number, Table
+from ninep_mcp.errors import Error
+
+_TAG = "tag:yaml.org,2002:"
+
+
+def parse(text: str, file: str) -> Table:
+    try:
+        root = _Builder(file).build(yaml.compose(text, yaml.SafeLoader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Error(errno.EINVAL, f"{file}:{line}: not valid YAML: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise Error(errno.EINVAL, f"{file}:{line}: not valid YAML: {error.reason}") from None
+    except RecursionError:
+        raise Error(errno.EINVAL, f"{file}:1: nested too deeply, or an alias contains itself") from None
+    if root is None:
+        return Table(file, 1)
+    if not isinstance(root, Table):
+        raise Error(errno.EINVAL, f"{file}:1: expected a map of keys to values")
+    return root
+
+
+class _Builder:
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._built: dict[int, Any] = {}  # an alias is shared, not copied, so aliases of aliases cannot explode
+
+    def build(self, node: yaml.Node | None) -> Any:
+        if node is None or node.tag == _TAG + "null":
+            return None
+        if node.tag.removeprefix(_TAG) not in ("map", "seq", "str", "int", "float", "bool", "timestamp", "value"):
+            raise self._error(node, f"the tag {node.tag} is not allowed; put the value in quotes")
+        if isinstance(node, yaml.ScalarNode):
+            return Number(node.value) if node.tag in (_TAG + "int", _TAG + "float") else node.value
+        if id(node) not in self._built:
+            is_map = isinstance(node, yaml.MappingNode)
+            self._built[id(node)] = self._table(node) if is_map else [self.build(item) for item in node.value]
+        return self._built[id(node)]
+
+    def _table(self, node: yaml.Node) -> Table:
+        table = Table(self._file, node.start_mark.line + 1)
+        merged: list[Any] = []
+        for key_node, value_node in node.value:
+            key, value = key_node.value, self.build(value_node)
+            if key_node.tag == _TAG + "merge":
+                merged += value if isinstance(value, list) else [value]
+            elif not isinstance(key, str):
+                raise self._error(key_node, "a key must be text; put a value that starts with { or [ in quotes")
+            elif key in table:
+                raise self._error(key_node, f"{key} is already on line {table.lines[key]}")
+            else:
+                table[key], table.lines[key] = value, key_node.start_mark.line + 1
+        for other in merged:
+            if not isinstance(other, Table):
+                raise self._error(node, "<< takes a map, or a list of maps")
+            for key in [key for key in other if key not in table]:
+                table[key], table.lines[key] = other[key], other.lines[key]
+        return table
+
+    def _error(self, node: yaml.Node, problem: str) -> Error:
+        return Error(errno.EINVAL, f"{self._file}:{node.start_mark.line + 1}: {problem}")

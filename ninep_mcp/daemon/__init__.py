@@ -1,0 +1,1 @@
+"""The daemon: wiring, listeners, signals and reload."""

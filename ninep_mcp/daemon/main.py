@@ -1,0 +1,155 @@
+"""The daemon: one per config folder."""
+
+import contextlib
+import errno
+import logging
+import os
+import resource
+import signal
+from collections.abc import Callable, Sequence
+
+import gevent
+
+from ninep_mcp import __version__
+from ninep_mcp.config import places
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.config.load import load
+from ninep_mcp.daemon.sockets import UnixListener
+from ninep_mcp.errors import Error
+from ninep_mcp.fs.root import ViewTree
+from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.view import OWNER
+from ninep_mcp.ninep.node import Tree
+from ninep_mcp.ninep.peer import Peer
+from ninep_mcp.ninep.server import Server
+from ninep_mcp.waits import Flag, Waiter
+
+STOP_GRACE = 5.0
+_DESCRIPTORS = 65536
+
+log = logging.getLogger(__name__)
+
+
+class Daemon:
+    def __init__(self, config: str | None, addresses: Sequence[str], *, automatic: bool) -> None:
+        """An automatic daemon was started by a command that needed it, and ends at the last umount."""
+        self._named_config = places.named_config(config)
+        self._automatic = automatic
+        self._socket = places.owner_socket()
+        self._paths = list(dict.fromkeys([self._socket, *map(_listen_path, addresses)]))
+        self._listeners: list[tuple[UnixListener, Server]] = []
+        self._stopping = Flag()
+        self._folder = _claim(places.config_folder(self._named_config))
+        self.hub = Hub(load(self._folder))
+
+    def run(self, on_ready: Callable[[list[str]], None]) -> None:
+        os.chdir("/")
+        _allow_descriptors()
+        for number, action in ((signal.SIGTERM, self.stop), (signal.SIGINT, self.stop), (signal.SIGHUP, self._hup)):
+            gevent.signal_handler(number, action)
+        try:
+            for path in self._paths:
+                self._listen(path)
+            self._post()
+            self._sign()
+            on_ready([listener.path for listener, _ in self._listeners])
+            Waiter().wait(self._stopping)
+        finally:
+            for listener, server in self._listeners:
+                listener.unlink()
+                server.close()
+            self.hub.close(STOP_GRACE)
+            self._folder.remove(places.DAEMON_FILE)
+            gevent.idle()  # the last replies leave
+
+    def facts(self) -> dict[str, object]:
+        return {
+            "version": __version__,
+            "pid": os.getpid(),
+            "config": self._folder.path,
+            "socket": self._socket,
+            "automatic": self._automatic,
+            "stopping": self._stopping.is_set,
+        }
+
+    def reload(self) -> None:
+        """Files that do not parse leave the last good config in force."""
+        try:
+            self._follow_folder()
+            config = load(self._folder)
+        except Error as error:
+            self.hub.config_error = error.message
+            raise Error(errno.EINVAL, error.message) from None
+        if not self._stopping.is_set:
+            self.hub.apply(config)
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def release(self) -> None:
+        """Stop, if the daemon is automatic and the one who asks is its only client."""
+        if self._automatic and len(self.hub.owner.visitors) == 1:
+            self.stop()
+
+    def _hup(self) -> None:
+        try:
+            self.reload()
+        except Error as error:
+            log.warning("%s", error)
+
+    def _listen(self, path: str) -> None:
+        places.make_socket_folder(path)
+        listener = UnixListener(path)
+        self._listeners.append((listener, Server(listener.socket, self._admit)))
+
+    def _post(self) -> None:
+        """Be the service "mcp" in plan9port's name space."""
+        namespace = places.plan9_namespace()
+        if namespace is not None and f"{namespace}/mcp" not in self._paths:
+            try:
+                self._listen(f"{namespace}/mcp")
+            except Error as error:
+                log.warning("%s", error)
+
+    def _admit(self, peer: Peer | None) -> Tree:
+        if peer is not None and peer.uid not in (0, os.getuid()):
+            raise Error(errno.EACCES, "this socket is for the daemon's user and root")
+        return ViewTree(self, self.hub.owner, f"pid {peer.pid} uid {peer.uid}" if peer else "unknown")
+
+    def _sign(self) -> None:
+        """Tell commands where we listen, whatever their environment. The folder may be read-only."""
+        with contextlib.suppress(Error):
+            self._folder.write(places.DAEMON_FILE, f"{os.getpid()}\n{self._socket}\n")
+
+    def _follow_folder(self) -> None:
+        """Move to ~/.config/mcpfs once it exists, as the commands do."""
+        if self._named_config is None and self._folder.path != places.xdg_config() == places.config_folder(None):
+            old, self._folder = self._folder, _claim(places.xdg_config())
+            old.remove(places.DAEMON_FILE)
+            old.close()
+            self._sign()
+
+
+def _claim(path: str) -> Folder:
+    folder = Folder(path)
+    if not folder.claim():
+        folder.close()
+        raise Error(errno.EBUSY, f"a daemon is already running for {path}; mcpfs stop ends it")
+    return folder
+
+
+def _listen_path(address: str) -> str:
+    view, equals, rest = address.partition("=")
+    if not equals or "/" in view or "!" in view:
+        return places.unix_path(address)
+    if view != OWNER:
+        raise Error(errno.ENOENT, f"there is no view named {view}")
+    return places.unix_path(rest)
+
+
+def _allow_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,1 @@
+"""A small MCP server, for mcpfs demo."""

@@ -1,0 +1,176 @@
+"""The kinds of file that the tree is made of. A directory is a table of them."""
+
+import errno
+import itertools
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping
+from stat import S_IFDIR, S_IFLNK
+from typing import Any, ClassVar
+
+from ninep_mcp.errors import Error
+from ninep_mcp.hub.view import View
+from ninep_mcp.ninep.node import Handle, Node
+from ninep_mcp.waits import Waiter
+
+READ, READ_WRITE, SEARCH = 0o400, 0o600, 0o500
+
+_TARGET = re.compile(r"(.+)@[0-9a-f]{12}")
+_targets = itertools.count()
+
+# Makes the node of a given name in a given directory.
+Maker = Callable[[Any, str], Node]
+
+
+class Directory(Node):
+    kind = S_IFDIR
+    table: ClassVar[Mapping[str, Maker]] = {}
+
+    def __init__(self, parent: "Directory | None", name: str, view: View) -> None:
+        super().__init__(parent, name, SEARCH)
+        self.view = view
+
+    def walk(self, name: str, waiter: Waiter) -> Node:
+        self.check()
+        if name in self.table:
+            return self.table[name](self, name)
+        if (target := _TARGET.fullmatch(name)) and target[1] in self.table:
+            link = self.table[target[1]](self, target[1])
+            if isinstance(link, Link):
+                return link.follow()
+        found = self.find(name, waiter)
+        if found is None:
+            # With no message of its own, as Linux knows a plain 9P2000 error only by its exact text.
+            raise Error(errno.ENOENT)
+        return found
+
+    def children(self, waiter: Waiter) -> Iterable[Node]:
+        self.check()
+        others = list(self.others(waiter))
+        return [make(self, name) for name, make in self.table.items() if self.lists(name, waiter)] + others
+
+    def check(self) -> None:
+        """Raise if what the directory stands for is gone."""
+
+    def lists(self, name: str, waiter: Waiter) -> bool:
+        return True
+
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        """An entry that is not in the table."""
+        return next((node for node in self.others(waiter) if node.name == name), None)
+
+    def others(self, waiter: Waiter) -> Iterable[Node]:
+        return ()
+
+
+class Snapshot(Handle):
+    def __init__(self, data: bytes, on_close: Callable[[], None] = lambda: None) -> None:
+        self.size = len(data)
+        self._data = data
+        self._on_close = on_close
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
+        return piece(self._data, offset, count)
+
+    def close(self) -> None:
+        self._on_close()
+
+
+class Content(Node):
+    """A read-only file with a true size. Each open keeps what it said at that moment."""
+
+    def __init__(
+        self, parent: Directory, name: str, make: Callable[[Waiter], bytes], changed: Callable[[], int] = time.time_ns
+    ) -> None:
+        super().__init__(parent, name, READ)
+        self._held = parent.view.held
+        self._make = make
+        self._changed = changed
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        return len(self._make(waiter)), self._changed()
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        data = self._make(waiter)
+        # Small files are bounded by the limit on fids, and .status must open however full the view is.
+        cost = len(data) if len(data) > 4096 else 0
+        self._held.take(cost)
+        return Snapshot(data, lambda: self._held.give(cost))
+
+
+class Control(Node):
+    """Takes a command word per line; a read lists them."""
+
+    def __init__(self, parent: Directory, name: str, commands: Mapping[str, Callable[[Waiter], None]]) -> None:
+        super().__init__(parent, name, READ_WRITE)
+        self._commands = commands
+        self._words = "".join(f"{word}\n" for word in commands).encode()
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        return len(self._words), super().stat(waiter)[1]
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        return _ControlHandle(self._words, self._commands)
+
+
+class _ControlHandle(Snapshot):
+    def __init__(self, words: bytes, commands: Mapping[str, Callable[[Waiter], None]]) -> None:
+        super().__init__(words)
+        self._commands = commands
+
+    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
+        words = data.decode("utf-8-sig", errors="replace").split()
+        for word in words:
+            if word not in self._commands:
+                raise Error(errno.EINVAL, f"unknown command {word[:40]!r}; it takes {', '.join(self._commands)}")
+        for word in words:
+            self._commands[word](waiter)
+
+
+class Active(Node):
+    """A file that acts or blocks. Its size is 0, and every open is a conversation of its own."""
+
+    def __init__(
+        self, parent: Directory, name: str, perm: int, opener: Callable[[bool, bool], Handle], identity: str = ""
+    ) -> None:
+        super().__init__(parent, name, perm, identity)
+        self._opener = opener
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        return self._opener(reading, writing)
+
+
+class Link(Node):
+    """A link to an Active file, under a fresh name each time it is read.
+
+    GNU grep -r, cp -r and tar pass a link by. And Linux makes an inode per name, without which 6.12 runs parallel
+    writers one at a time. All the targets share a qid, or cp would find its source replaced.
+    """
+
+    kind = S_IFLNK
+
+    def __init__(self, parent: Directory, name: str, perm: int, opener: Callable[[bool, bool], Handle]) -> None:
+        super().__init__(parent, name, 0o777)
+        self._file = Active(parent, name, perm, opener, identity=f"{name}@")
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        return len(self.name) + 13, super().stat(waiter)[1]
+
+    def readlink(self) -> str:
+        return f"{self.name}@{next(_targets):012x}"
+
+    def follow(self) -> Node:
+        return self._file
+
+
+def piece(data: bytes, offset: int, count: int) -> memoryview:
+    return memoryview(data)[offset : offset + count]
+
+
+def key_lines(fields: Mapping[str, object]) -> bytes:
+    """A "key: value" line for each field that has a value."""
+    return "".join(f"{key}: {one_line(value)}\n" for key, value in fields.items() if value not in (None, "")).encode()
+
+
+def one_line(value: object) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]+", " ", str(value))

@@ -1,0 +1,162 @@
+"""The top of the tree, and one connection's way into it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, ClassVar, Protocol
+
+from ninep_mcp import jsontext, names
+from ninep_mcp.fs.files import Content, Control, Directory, Maker, one_line
+from ninep_mcp.fs.server import ServerDirectory, describe
+from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.view import View, Visitor
+from ninep_mcp.ninep.node import STARTED, Node, Tree
+from ninep_mcp.waits import Waiter
+
+README = b"""\
+This tree is a set of MCP servers. Each server is a directory, and so is each of its tools.
+
+  ls SERVER                                 its tools
+  cat SERVER/TOOL/help                      what a tool does and takes (.schema is the JSON)
+
+Call a tool by writing its arguments as one JSON object:
+
+  echo '{"a":1}' > TOOL/.call; cat TOOL/.result         .result is the last call, by anyone
+  exec 3<>TOOL/.call; echo '{"a":1}' >&3; cat <&3       this open gets its own reply
+  cat TOOL/.call                                        a harmless tool with no arguments
+
+.call.json and .result.json give the whole MCP result in place of its text. Recent calls, and
+their images, are in TOOL/.calls/. A failed call fails the write or the read, and .result says why.
+
+  cat .status                               every server and client
+  cat SERVER/.status SERVER/.log            why a server does not work
+
+Listing, stat and grep -r never run a tool. The manual is mcpfs(4).
+"""
+
+
+class Daemon(Protocol):
+    """What the tree asks of the process that serves it."""
+
+    hub: Hub
+
+    def facts(self) -> dict[str, object]: ...
+    def reload(self) -> None: ...
+    def stop(self) -> None: ...
+    def release(self) -> None: ...
+
+
+class ViewTree(Tree):
+    def __init__(self, daemon: Daemon, view: View, peer: str) -> None:
+        super().__init__(view.fids, view.held)
+        self._daemon, self._view = daemon, view
+        self._visitor: Visitor = view.enter(peer)
+
+    def attach(self, name: str, dialect: str) -> Node:
+        self._visitor.kind = dialect
+        return _Root(self._daemon, self._view)
+
+    def close(self) -> None:
+        self._view.leave(self._visitor)
+
+
+class _Scope(Directory):
+    """The root, or an @scope under it."""
+
+    def __init__(self, parent: Directory | None, name: str, view: View) -> None:
+        super().__init__(parent, name, view)
+        self._scope = name if parent else ""
+
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        entries = self._entries()
+        return self._node(name, entries[name]) if name in entries else None
+
+    def others(self, waiter: Waiter) -> Iterable[Node]:
+        return [self._node(name, server) for name, server in self._entries().items()]
+
+    def _entries(self) -> Mapping[str, str | None]:
+        return _layout(tuple(self.view.backends)).get(self._scope, {})
+
+    def _node(self, name: str, server: str | None) -> Node:
+        return _Scope(self, name, self.view) if server is None else ServerDirectory(self, name, server)
+
+
+@lru_cache(maxsize=64)
+def _layout(servers: tuple[str, ...]) -> dict[str, dict[str, str | None]]:
+    """For the root ("") and each scope, its entries: a server, or None for a scope."""
+    layout: dict[str, dict[str, str | None]] = {"": {}}
+    for server in servers:
+        *scope, name = names.server_path(server)
+        layout[""].update(dict.fromkeys(scope))
+        layout.setdefault("".join(scope), {})[name] = server
+    return layout
+
+
+class _Root(_Scope):
+    def __init__(self, daemon: Daemon, view: View) -> None:
+        super().__init__(None, "/", view)
+        self.daemon = daemon
+
+    def _report(self) -> dict[str, Any]:
+        view = self.view
+        return {
+            **self.daemon.facts(),
+            "config_error": self.daemon.hub.config_error or None,
+            "fids": view.fids.used,
+            "held": view.held.used,
+            "servers": [
+                {"name": name, "path": "/".join(names.server_path(name)), **describe(backend)}
+                for name, backend in view.backends.items()
+            ],
+            "clients": [
+                {"number": each.number, "view": view.name, "kind": each.kind, "peer": each.peer}
+                for each in view.visitors.values()
+            ],
+        }
+
+    def _status(self, waiter: Waiter) -> bytes:
+        report = self._report()
+        rows: list[tuple[object, ...]] = []
+        rows += [("server", each["path"], each["status"], each["error"]) for each in report["servers"]]
+        rows += [("client", *each.values()) for each in report["clients"]]
+        if report["config_error"]:
+            rows.append(("config", "error", report["config_error"]))
+        return "".join("\t".join(one_line(cell) for cell in row if cell is not None) + "\n" for row in rows).encode()
+
+    def _reload(self, waiter: Waiter) -> None:
+        self.daemon.reload()
+        self.daemon.hub.settle(waiter)
+
+    def _control(self, name: str) -> Node:
+        daemon = self.daemon
+        commands = {"reload": self._reload, "stop": lambda _: daemon.stop(), "release": lambda _: daemon.release()}
+        return Control(self, name, commands)
+
+    table: ClassVar[Mapping[str, Maker]] = {
+        "README": lambda self, name: Content(self, name, lambda _: README, lambda: STARTED),
+        ".status": lambda self, name: Content(self, name, self._status),
+        ".status.json": lambda self, name: Content(self, name, lambda _: _pretty(self._report())),
+        ".ctl": _control,
+        ".config": lambda self, name: _ConfigDirectory(self, name),
+    }
+
+
+class _ConfigDirectory(Directory):
+    def __init__(self, parent: _Root, name: str) -> None:
+        super().__init__(parent, name, parent.view)
+        self._hub = parent.daemon.hub
+
+    def _servers(self, waiter: Waiter) -> bytes:
+        return _pretty({name: server.shown for name, server in self._hub.config.servers.items()})
+
+    def _error(self, waiter: Waiter) -> bytes:
+        return jsontext.utf8(self._hub.config_error and f"{self._hub.config_error}\n")
+
+    table: ClassVar[Mapping[str, Maker]] = {
+        "servers.json": lambda self, name: Content(self, name, self._servers),
+        "error": lambda self, name: Content(self, name, self._error),
+    }
+
+
+def _pretty(value: object) -> bytes:
+    return jsontext.utf8(json.dumps(value, indent=2, ensure_ascii=False) + "\n")

@@ -1,0 +1,88 @@
+"""Taking JSON apart without changing it: values stay the bytes they came as, until someone needs one.
+
+msgspec does the work. What it refuses but real servers send (half a surrogate pair, NaN, bytes that are not
+UTF-8) goes to the standard library. Every function raises ValueError for anything else.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+Raw = msgspec.Raw
+Text = bytes | bytearray | Raw
+
+_OBJECT = msgspec.json.Decoder(dict[str, Raw])
+_ARRAY = msgspec.json.Decoder(list[Raw])
+_REFUSED = (msgspec.DecodeError, ValueError, RecursionError)
+_LENIENT = json.JSONDecoder(strict=False, parse_int=lambda digits: int(digits) if len(digits) < 4000 else float(digits))
+_BETWEEN = re.compile(r"[ \t\r\n,:]*")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+
+def members(text: Text) -> dict[str, Raw]:
+    try:
+        return _OBJECT.decode(text)
+    except _REFUSED:
+        parts = _parts(text, dict)
+        return {loads(key): value for key, value in zip(parts, parts, strict=True)}
+
+
+def elements(text: Text) -> list[Raw]:
+    try:
+        return _ARRAY.decode(text)
+    except _REFUSED:
+        return list(_parts(text, list))
+
+
+def loads(text: Text | None) -> Any:
+    """The value; None for an absent one."""
+    if text is None:
+        return None
+    try:
+        return msgspec.json.decode(text)
+    except _REFUSED:
+        return _lenient(bytes(text).decode(errors="replace"))
+
+
+def dumps(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def pretty(text: Text) -> bytes:
+    try:
+        return msgspec.json.format(bytes(text), indent=2) + b"\n"
+    except _REFUSED:
+        return line(text)
+
+
+def line(text: Text) -> bytes:
+    """On one line, with a newline at the end. In JSON a bare line break can only be white space."""
+    return b"%b\n" % bytes(text).replace(b"\n", b" ").replace(b"\r", b" ")
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return _SURROGATE.sub("\ufffd", text).encode()
+
+
+def _lenient(source: str) -> Any:
+    try:
+        return _LENIENT.decode(source)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def _parts(text: Text, kind: type) -> Iterator[Raw]:
+    """The values of an array, or the keys and values of an object in turn."""
+    source = bytes(text).decode(errors="surrogateescape").strip()
+    if not isinstance(_lenient(source), kind):
+        raise ValueError("not a JSON object" if kind is dict else "not a JSON array")
+    end = 1
+    while (gap := _BETWEEN.match(source, end)) and gap.end() < len(source) - 1:
+        _, end = _LENIENT.raw_decode(source, gap.end())
+        yield Raw(source[gap.end() : end].encode(errors="surrogateescape"))

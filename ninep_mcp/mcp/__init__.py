@@ -1,0 +1,1 @@
+"""An MCP client. Knows no 9P."""

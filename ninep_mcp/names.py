@@ -1,0 +1,59 @@
+"""Any name as a file name, and back.
+
+"%", "/", control characters, a leading dot and the first letter of a taken name become %XX. A result over 255
+bytes is cut and ends in ~HASH.
+"""
+
+import re
+from collections.abc import Collection
+
+NAME_MAX = 255
+_UNSAFE = re.compile(r"[%/\x00-\x1f\x7f-\x9f\ud800-\udfff]|\A\.")
+_ESCAPES = re.compile(r"(?:%[0-9A-F]{2})+")
+_SCOPED = re.compile(r"(@[^/]+)/([^/]+)")
+_TAKEN_AT_ROOT = ("README", "INDEX")
+
+
+def escape(name: str, *, taken: bool = False, limit: int = NAME_MAX) -> str:
+    first = int(taken)
+    escaped = _percent(name[:first]) + _UNSAFE.sub(lambda unsafe: _percent(unsafe[0]), name[first:])
+    encoded = escaped.encode()
+    if len(encoded) <= limit:
+        return escaped
+    import hashlib
+
+    tail = "~" + hashlib.sha256(encoded).hexdigest()[:16]
+    head = encoded[: limit - len(tail)].decode(errors="ignore")
+    return re.sub(r"%[0-9A-F]?\Z", "", head) + tail
+
+
+def find(file_name: str, names: Collection[str]) -> str | None:
+    """The one of these names that is shown as this file name."""
+    try:
+        name = _ESCAPES.sub(_unpercent, file_name)
+    except UnicodeDecodeError:
+        name = ""
+    if name in names and escape(name) == file_name:
+        return name
+    if "~" in file_name:
+        return next((name for name in names if escape(name) == file_name), None)
+    return None
+
+
+def server_path(name: str) -> tuple[str, ...]:
+    """Where a server sits under the root: (scope, server) or (server,)."""
+    if scoped := _SCOPED.fullmatch(name):
+        return escape(scoped[1]), escape(scoped[2])
+    return (escape(name, taken=name in _TAKEN_AT_ROOT or name.startswith("@")),)
+
+
+def short_name(name: str) -> str:
+    return name.removeprefix("@").replace("/", "_")
+
+
+def _percent(text: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in text.encode(errors="surrogatepass"))
+
+
+def _unpercent(escapes: re.Match[str]) -> str:
+    return bytes.fromhex(escapes[0].replace("%", "")).decode(errors="surrogatepass")

@@ -1,0 +1,94 @@
+"""Whole frames from a socket, and the one way out to it."""
+
+import contextlib
+import socket
+import struct
+
+import gevent
+
+from ninep_mcp.ninep import codec
+from ninep_mcp.outbox import Outbox
+
+_READABLE = 1
+_MAX_BACKLOG = codec.MAX_MSIZE
+_TURN = 64  # frames that a busy connection is served before the others run
+_SIZE = struct.Struct("<I").unpack_from
+# All connections receive into one buffer, and copy out of it before anything else can run.
+_SCRATCH = memoryview(bytearray(256 * 1024))
+
+
+class Hangup(Exception):
+    """The peer has gone, or has sent something that is not a frame."""
+
+
+class Channel:
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        hub = gevent.get_hub()
+        self._socket = sock
+        self._wait = hub.wait
+        self._readable = hub.loop.io(sock.fileno(), _READABLE)
+        self._outbox = Outbox(sock.fileno(), self.hang_up)
+        self._buffer = b""
+        self._at = 0
+        self._turn = _TURN
+        self.send = self._outbox.put
+
+    def receive(self, limit: int) -> bytes:
+        if self._outbox.backlog:
+            self.wait_for_room()
+        self._turn -= 1
+        if not self._turn:
+            self._turn = _TURN
+            gevent.sleep(0)
+        if len(self._buffer) - self._at < 4:
+            self._fill(4)
+        size: int = _SIZE(self._buffer, self._at)[0]
+        if not 7 <= size <= limit:
+            raise Hangup
+        if len(self._buffer) - self._at < size:
+            self._fill(size)
+        start = self._at
+        end = self._at = start + size
+        frame = self._buffer[start:end]
+        if end == len(self._buffer):
+            self._buffer, self._at = b"", 0
+        return frame
+
+    def wait_for_room(self) -> None:
+        """A client that stops reading stalls here, and stalls only itself."""
+        self._outbox.wait_below(_MAX_BACKLOG)
+
+    def hang_up(self) -> None:
+        """Make the reader see the end. Any greenlet may call this."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        """For the reader alone."""
+        self._outbox.close()
+        self._readable.close()
+        self._socket.close()
+
+    def _fill(self, size: int) -> None:
+        buffer = self._buffer[self._at :] + self._more() if self._buffer else self._more()
+        if len(buffer) < size:
+            growing = bytearray(buffer)
+            while len(growing) < size:
+                growing += self._more()
+            buffer = bytes(growing)
+        self._buffer, self._at = buffer, 0
+
+    def _more(self) -> bytes:
+        # Waiting first saves a system call, as the next request is seldom there yet, and lets the others run.
+        self._turn = _TURN
+        self._wait(self._readable)
+        try:
+            count = self._socket.recv_into(_SCRATCH)
+        except BlockingIOError:
+            return b""
+        except OSError:
+            raise Hangup from None
+        if not count:
+            raise Hangup
+        return _SCRATCH[:count].tobytes()

@@ -1,0 +1,173 @@
+"""A small blocking client: one request at a time, and no gevent. Its errors have both errno and message."""
+
+import errno
+import socket
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.codec import Fields, Message
+from ninep_mcp.ninep.peer import peer_of
+
+_ROOT = 0
+_GREETING_TIMEOUT = 30.0
+
+Path = Sequence[str]
+
+
+class Lost(Error):
+    """The connection broke, so what became of the last request is unknown."""
+
+    def __init__(self, message: str = "the connection to the daemon was lost") -> None:
+        super().__init__(errno.ECONNRESET, message)
+
+
+class Entry(NamedTuple):
+    name: str
+    mode: int
+    size: int
+
+    @property
+    def is_directory(self) -> bool:
+        return bool(self.mode & codec.DMDIR)
+
+
+class Client:
+    def __init__(self, address: str) -> None:
+        """Raises OSError if nothing listens there."""
+        self.address = address
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._stream = self._socket.makefile("rb")
+        self._last_fid = _ROOT
+        self._in_step = True
+        self._msize = codec.MAX_MSIZE
+        try:
+            self._socket.connect(address)
+            self.peer = peer_of(self._socket)
+            self._socket.settimeout(_GREETING_TIMEOUT)
+            self._msize, version = self.ask(codec.Tversion, codec.Rversion, codec.MAX_MSIZE, codec.NATIVE)
+            if version != codec.NATIVE:
+                raise Error(errno.EPROTO, f"{address} is not served by mcpfs")
+            self.ask(codec.Tattach, codec.Rattach, _ROOT, codec.NOFID, "", "")
+            self._socket.settimeout(None)
+        except BaseException:
+            self.close()
+            raise
+        self.iounit: int = self._msize - codec.IO_HEADER
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._in_step = False
+        self._stream.close()
+        self._socket.close()
+
+    def fileno(self) -> int:
+        """Readable, between requests, only when the server has gone."""
+        return self._socket.fileno()
+
+    def ask(self, request: Message, reply: Message, *fields: object) -> Fields:
+        if not self._in_step:
+            raise Lost
+        self._in_step = False  # and stays so if a signal takes us out of here
+        try:
+            self._socket.sendall(request.encode(codec.NOTAG if request is codec.Tversion else 1, fields))
+            head = self._stream.read(4)
+            size = int.from_bytes(head, "little")
+            frame = head + self._stream.read(size - 4) if codec.HEADER.size <= size <= self._msize else b""
+        except TimeoutError:
+            raise Error(errno.ETIMEDOUT, f"no answer from {self.address} in {_GREETING_TIMEOUT:g} s") from None
+        except OSError:
+            raise Lost from None
+        if not frame or len(frame) != size:
+            raise Lost
+        self._in_step = True
+        if frame[4] == reply.number:
+            return reply.decode(frame)
+        message, number = codec.Rerror_native.decode(frame)
+        raise Error(number, message)
+
+    def open(self, path: Path, mode: int = codec.OREAD) -> "File":
+        file = self.walk(path)
+        try:
+            self.ask(codec.Topen, codec.Ropen, file.fid, mode)
+        except Error:
+            file.close()
+            raise
+        return file
+
+    def walk(self, path: Path) -> "File":
+        if any(len(name) > 1024 for name in path):
+            raise Error(errno.ENAMETOOLONG)
+        self._last_fid += 1
+        file = File(self, self._last_fid)
+        names = list(path[: codec.MAX_WALK])
+        (qids,) = self.ask(codec.Twalk, codec.Rwalk, _ROOT, file.fid, names)
+        rest = path[len(names) :]
+        if len(qids) < len(names):
+            # A walk that fails part-way does not say why; one that fails at its first name does.
+            file, rest = self.walk(path[: len(qids)]), path[len(qids) :]
+        try:
+            for name in rest:
+                self.ask(codec.Twalk, codec.Rwalk, file.fid, file.fid, [name])
+        except Error:
+            file.close()
+            raise
+        return file
+
+    def read(self, path: Path) -> bytes:
+        with self.open(path) as file:
+            return b"".join(file.chunks())
+
+    def write(self, path: Path, data: bytes) -> None:
+        with self.open(path, codec.OWRITE) as file:
+            file.write(data)
+
+    def stat(self, path: Path) -> Entry:
+        with self.walk(path) as file:
+            return next(_entries(*self.ask(codec.Tstat, codec.Rstat, file.fid)))
+
+    def entries(self, path: Path) -> list[Entry]:
+        return list(_entries(self.read(path)))
+
+
+class File:
+    def __init__(self, client: Client, fid: int) -> None:
+        self.fid = fid
+        self._client = client
+        self._offset = 0
+
+    def __enter__(self) -> "File":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def chunks(self) -> Iterator[bytes]:
+        while data := self._client.ask(codec.Tread, codec.Rread, self.fid, self._offset, self._client.iounit)[0]:
+            self._offset += len(data)
+            yield data
+
+    def write(self, data: bytes) -> None:
+        for at in range(0, len(data), self._client.iounit):
+            piece = data[at : at + self._client.iounit]
+            self._offset += self._client.ask(codec.Twrite, codec.Rwrite, self.fid, self._offset, piece)[0]
+
+    def close(self) -> None:
+        try:
+            self._client.ask(codec.Tclunk, codec.Rclunk, self.fid)
+        except Lost:
+            return  # the fid went with the connection
+
+
+def _entries(data: bytes) -> Iterator[Entry]:
+    at = 0
+    while at < len(data):
+        (stat,), at = codec.Sized.unpack(data, at)
+        (_, _, _, mode, _, _, size, name, *_), _ = codec.Stat.unpack(stat)
+        yield Entry(name, mode, size)

@@ -1,0 +1,194 @@
+"""The wire format, with no I/O. Each message is declared once, and both directions come from that line.
+
+Field types: 1, 2, 4, 8 are little-endian integers; q is a qid, kept as its 13 bytes; s is a string; b and d are
+bytes counted by 2 and by 4; *s and *q are lists counted by 2; ... is whatever is left.
+"""
+
+import errno
+import struct
+from typing import Any
+
+from ninep_mcp.errors import Error
+
+PLAIN = "9P2000"
+LINUX = "9P2000.L"
+# Plain 9P2000 whose Rerror also has the errno: neither standard dialect carries both message and number.
+NATIVE = "9P2000.mcpfs"
+
+MAX_MSIZE = 1 << 20
+MAX_WALK = 16
+IO_HEADER = 24
+NOTAG = 0xFFFF
+NOFID = 0xFFFFFFFF
+
+OREAD, OWRITE, ORDWR, OEXEC = range(4)
+OTRUNC, ORCLOSE = 0x10, 0x40
+QTFILE, QTSYMLINK, QTDIR = 0x00, 0x02, 0x80
+DMDIR = 0x80000000
+
+HEADER = struct.Struct("<IBH")
+QID = struct.Struct("<BIQ")
+
+_FIXED = {"1": "B", "2": "H", "4": "I", "8": "Q", "q": "13s"}
+_STRUCTS = {kind: struct.Struct("<" + code) for kind, code in _FIXED.items()}
+_COUNTS = {"s": "2", "b": "2", "d": "4"}
+
+Fields = tuple[Any, ...]
+
+
+class Record:
+    """Fields in a row."""
+
+    def __init__(self, declaration: str) -> None:
+        fields = [field.rstrip("]").split("[") for field in declaration.split()]
+        self.names = [name for name, _ in fields]
+        self.kinds = [kind for _, kind in fields]
+        # The leading fields of fixed size go through one struct.
+        self._split = next((at for at, kind in enumerate(self.kinds) if kind not in _FIXED), len(fields))
+        self._head = struct.Struct("<" + "".join(_FIXED[kind] for kind in self.kinds[: self._split]))
+        self._tail = self.kinds[self._split :]
+
+    def pack(self, *fields: Any) -> bytes:
+        return b"".join(self._pieces(fields))
+
+    def unpack(self, data: bytes, at: int = 0) -> tuple[Fields, int]:
+        """The fields, and where they end."""
+        try:
+            fields = self._head.unpack_from(data, at)
+            at += self._head.size
+            for kind in self._tail:
+                value, at = _take(kind, data, at)
+                fields += (value,)
+        except struct.error:
+            raise Error(errno.EPROTO, "malformed 9P message: it ends early") from None
+        return fields, at
+
+    def _pieces(self, fields: Fields) -> list[bytes]:
+        pieces = [self._head.pack(*fields[: self._split])]
+        for kind, value in zip(self._tail, fields[self._split :], strict=True):
+            _put(kind, value, pieces)
+        return pieces
+
+
+class Message(Record):
+    def __init__(self, number: int, declaration: str = "") -> None:
+        super().__init__(declaration)
+        self.number = number
+        self._size = None if self._tail else HEADER.size + self._head.size
+        self._whole = struct.Struct(HEADER.format + self._head.format[1:])
+
+    def encode(self, tag: int, fields: Fields = ()) -> bytes:
+        if self._size:
+            return self._whole.pack(self._size, self.number, tag, *fields)
+        pieces = self._pieces(fields)
+        return b"".join([HEADER.pack(HEADER.size + sum(map(len, pieces)), self.number, tag), *pieces])
+
+    def decode(self, frame: bytes) -> Fields:
+        if len(frame) == self._size:
+            return self._head.unpack_from(frame, 7)
+        fields, end = self.unpack(frame, HEADER.size)
+        if end != len(frame):
+            raise Error(errno.EPROTO, "malformed 9P message: bytes follow its last field")
+        return fields
+
+
+def _put(kind: str, value: Any, pieces: list[bytes]) -> None:
+    if kind in _COUNTS:
+        data = value.encode(errors="surrogateescape") if kind == "s" else value
+        pieces += _STRUCTS[_COUNTS[kind]].pack(len(data)), data
+    elif kind in _STRUCTS:
+        pieces.append(_STRUCTS[kind].pack(value))
+    elif kind == "...":
+        pieces.append(value)
+    else:
+        _put("2", len(value), pieces)
+        for item in value:
+            _put(kind[1], item, pieces)
+
+
+def _take(kind: str, data: bytes, at: int) -> tuple[Any, int]:
+    if kind in _STRUCTS:
+        return _STRUCTS[kind].unpack_from(data, at)[0], at + _STRUCTS[kind].size
+    if kind == "...":
+        return data[at:], len(data)
+    count, at = _take(_COUNTS.get(kind, "2"), data, at)
+    if kind in _COUNTS:
+        value = data[at : at + count]
+        if len(value) < count:
+            raise struct.error
+        return value.decode(errors="surrogateescape") if kind == "s" else value, at + count
+    items = []
+    for _ in range(count):
+        item, at = _take(kind[1], data, at)
+        items.append(item)
+    return items, at
+
+
+# Both dialects.
+Tversion = Message(100, "msize[4] version[s]")
+Rversion = Message(101, "msize[4] version[s]")
+Rattach = Message(105, "qid[q]")
+Tflush = Message(108, "oldtag[2]")
+Rflush = Message(109)
+Twalk = Message(110, "fid[4] newfid[4] names[*s]")
+Rwalk = Message(111, "qids[*q]")
+Tread = Message(116, "fid[4] offset[8] count[4]")
+Rread = Message(117, "data[d]")
+Twrite = Message(118, "fid[4] offset[8] data[d]")
+Rwrite = Message(119, "count[4]")
+Tclunk = Message(120, "fid[4]")
+Rclunk = Message(121)
+Tremove = Message(122, "fid[4]")
+
+# Plain 9P2000. A Stat travels inside a count of its own: Sized.
+Tauth = Message(102, "afid[4] uname[s] aname[s]")
+Tattach = Message(104, "fid[4] afid[4] uname[s] aname[s]")
+Rerror = Message(107, "message[s]")
+Rerror_native = Message(107, "message[s] errno[4]")
+Topen = Message(112, "fid[4] mode[1]")
+Ropen = Message(113, "qid[q] iounit[4]")
+Tcreate = Message(114, "fid[4] name[s] perm[4] mode[1]")
+Tstat = Message(124, "fid[4]")
+Rstat = Message(125, "stat[b]")
+Twstat = Message(126, "fid[4] stat[b]")
+Rwstat = Message(127)
+Sized = Record("data[b]")
+Stat = Record("type[2] dev[4] qid[q] mode[4] atime[4] mtime[4] length[8] name[s] uid[s] gid[s] muid[s]")
+
+# 9P2000.L.
+Rlerror = Message(7, "errno[4]")
+Tstatfs = Message(8, "fid[4]")
+Rstatfs = Message(9, "type[4] bsize[4] blocks[8] bfree[8] bavail[8] files[8] ffree[8] fsid[8] namelen[4]")
+Tlopen = Message(12, "fid[4] flags[4]")
+Rlopen = Message(13, "qid[q] iounit[4]")
+Tlcreate = Message(14, "fid[4] name[s] flags[4] mode[4] gid[4]")
+Tsymlink = Message(16, "fid[4] name[s] target[s] gid[4]")
+Tmknod = Message(18, "fid[4] name[s] mode[4] major[4] minor[4] gid[4]")
+Trename = Message(20, "fid[4] dfid[4] name[s]")
+Treadlink = Message(22, "fid[4]")
+Rreadlink = Message(23, "target[s]")
+Tgetattr = Message(24, "fid[4] mask[8]")
+Rgetattr = Message(
+    25,
+    "valid[8] qid[q] mode[4] uid[4] gid[4] nlink[8] rdev[8] size[8] blksize[8] blocks[8] atime[8] atime_ns[8] "
+    "mtime[8] mtime_ns[8] ctime[8] ctime_ns[8] btime[8] btime_ns[8] gen[8] data_version[8]",
+)
+Tsetattr = Message(26, "fid[4] valid[4] mode[4] uid[4] gid[4] size[8] atime[8] atime_ns[8] mtime[8] mtime_ns[8]")
+Rsetattr = Message(27)
+Txattrwalk = Message(30, "fid[4] newfid[4] name[s]")
+Txattrcreate = Message(32, "fid[4] name[s] size[8] flags[4]")
+Treaddir = Message(40, "fid[4] offset[8] count[4]")
+Rreaddir = Message(41, "data[d]")
+Tfsync = Message(50, "fid[4] datasync[...]")  # older clients leave datasync out
+Rfsync = Message(51)
+Tlock = Message(52, "fid[4] type[1] flags[4] start[8] length[8] pid[4] client[s]")
+Rlock = Message(53, "status[1]")
+Tgetlock = Message(54, "fid[4] type[1] start[8] length[8] pid[4] client[s]")
+Rgetlock = Message(55, "type[1] start[8] length[8] pid[4] client[s]")
+Tlink = Message(70, "dfid[4] fid[4] name[s]")
+Tmkdir = Message(72, "fid[4] name[s] mode[4] gid[4]")
+Trenameat = Message(74, "fid[4] name[s] newfid[4] newname[s]")
+Tunlinkat = Message(76, "fid[4] name[s] flags[4]")
+Tlauth = Message(102, "afid[4] uname[s] aname[s] uid[4]")
+Tlattach = Message(104, "fid[4] afid[4] uname[s] aname[s] uid[4]")
+Dirent = Record("qid[q] offset[8] type[1] name[s]")

@@ -1,0 +1,184 @@
+"""What both dialects do alike: the fid table, and the requests that they share.
+
+A method takes the Request and the message's fields, and returns the reply's fields. Whatever it looked up before
+a wait may have been clunked during it, so it looks again before it changes anything.
+"""
+
+import errno
+from collections.abc import Callable
+from stat import S_IFDIR
+from typing import ClassVar, NoReturn
+
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.codec import Fields, Message
+from ninep_mcp.ninep.fids import Fid, Listing
+from ninep_mcp.ninep.node import Node, Tree
+from ninep_mcp.waits import Waiter
+
+_READ_HEADER = 11
+
+# Each request, the method that answers it, and its reply; None where it is always refused.
+Table = list[tuple[Message, str, Message | None]]
+
+
+class Request(Waiter):
+    fid: Fid | None = None  # kept open while the request waits
+
+
+class Dialect:
+    table: ClassVar[Table] = [
+        (codec.Twalk, "walk", codec.Rwalk),
+        (codec.Tread, "read", codec.Rread),
+        (codec.Twrite, "write", codec.Rwrite),
+        (codec.Tclunk, "clunk", codec.Rclunk),
+        (codec.Tremove, "remove", None),
+    ]
+
+    def __init__(self, tree: Tree, version: str, msize: int) -> None:
+        self.tree = tree
+        self.version = version
+        self.msize = msize
+        self._fids: dict[int, Fid] = {}
+        self.methods: dict[int, tuple[Message, Callable[..., Fields], Message | None]] = {
+            request.number: (request, getattr(self, method), reply) for request, method, reply in self.table
+        }
+
+    def error(self, tag: int, error: Error) -> bytes:
+        raise NotImplementedError
+
+    def shown(self, node: Node) -> Node:
+        return node
+
+    def reset(self) -> None:
+        while self._fids:
+            self._drop(next(reversed(self._fids)))
+
+    def attach(self, request: Request, number: int, afid: int, user: str, name: str, uid: int = 0) -> Fields:
+        """Who the client says it is decides nothing."""
+        if afid != codec.NOFID:
+            raise Error(errno.EBADF)
+        root = self.tree.attach(name, self.version)
+        self._add(number, root)
+        return (root.qid,)
+
+    def auth(self, request: Request, *fields: object) -> NoReturn:
+        # diod's tools give up on any other errno.
+        raise Error(errno.ENOENT, "authentication not required")
+
+    def walk(self, request: Request, number: int, new_number: int, names: list[str]) -> Fields:
+        fid = self.fid(request, number)
+        if len(names) > codec.MAX_WALK:
+            raise Error(errno.E2BIG)
+        if new_number != number and new_number in self._fids:
+            raise Error(errno.EBADF, "fid already in use")
+        node = fid.node
+        qids: list[bytes] = []
+        for name in names:
+            try:
+                node = self._step(node, name, request)
+            except Error:
+                if not qids:
+                    raise
+                return (qids,)
+            qids.append(node.qid)
+        self._check_kept(number, fid)
+        if new_number != number:
+            self._add(new_number, node)
+        elif fid.handle is None:
+            fid.node = node
+        else:
+            raise Error(errno.EBADF, "bad use of fid")
+        return (qids,)
+
+    def read(self, request: Request, number: int, offset: int, count: int) -> Fields:
+        fid = self.fid(request, number)
+        if fid.handle is None or not fid.reading:
+            raise Error(errno.EBADF)
+        if isinstance(fid.handle, Listing):
+            return (self.read_directory(request, fid.node, fid.handle, offset, self.fit(count)),)
+        return (fid.handle.read(offset, self.fit(count), request) if count else b"",)
+
+    def read_directory(self, request: Request, node: Node, listing: Listing, offset: int, count: int) -> bytes:
+        raise Error(errno.EISDIR)
+
+    def write(self, request: Request, number: int, offset: int, data: bytes) -> Fields:
+        fid = self.fid(request, number)
+        if fid.handle is None or not fid.writing:
+            raise Error(errno.EBADF)
+        if data:
+            fid.handle.write(offset, data, request)
+        return (len(data),)
+
+    def clunk(self, request: Request, number: int) -> Fields:
+        self.fid(request, number)
+        self._drop(number)
+        return ()
+
+    def remove(self, request: Request, number: int) -> NoReturn:
+        self.clunk(request, number)
+        raise Error(errno.EACCES)
+
+    def alter(self, request: Request, number: int, *fields: object) -> NoReturn:
+        """Clients cannot add to the tree, take from it or rearrange it."""
+        self.fid(request, number)
+        raise Error(errno.EACCES)
+
+    def fid(self, request: Request, number: int) -> Fid:
+        try:
+            fid = request.fid = self._fids[number]
+        except KeyError:
+            raise Error(errno.EBADF, "fid unknown or out of range") from None
+        return fid
+
+    def fit(self, count: int) -> int:
+        return min(count, self.msize - _READ_HEADER)
+
+    def size_and_time(self, request: Request, fid: Fid) -> tuple[int, int]:
+        size, mtime = fid.node.stat(request)
+        if fid.handle is not None and fid.handle.size is not None:
+            size = fid.handle.size
+        return size, mtime
+
+    def open_fid(self, request: Request, number: int, access: int, truncating: bool) -> Fields:
+        fid = self.fid(request, number)
+        node = fid.node.follow()
+        reading, writing = access != codec.OWRITE, access in (codec.OWRITE, codec.ORDWR)
+        if fid.handle is not None:
+            raise Error(errno.EBADF, "file already open for I/O")
+        if writing or truncating:
+            self.check_writable(node)
+        handle = Listing(self.tree.held) if node.kind == S_IFDIR else node.open(reading, writing, request)
+        if self._fids.get(number) is not fid or fid.handle is not None:
+            handle.close()
+            raise Error(errno.EBADF)
+        fid.node, fid.handle, fid.reading, fid.writing = node, handle, reading, writing
+        return node.qid, self.msize - codec.IO_HEADER
+
+    @staticmethod
+    def check_writable(node: Node) -> None:
+        if node.kind == S_IFDIR:
+            raise Error(errno.EISDIR)
+        if not node.perm & 0o200:
+            raise Error(errno.EACCES)
+
+    def _step(self, node: Node, name: str, request: Request) -> Node:
+        if node.kind != S_IFDIR:
+            raise Error(errno.ENOTDIR)
+        if name == "..":
+            return node.parent
+        return node if name == "." else self.shown(node.walk(name, request))
+
+    def _check_kept(self, number: int, fid: Fid) -> None:
+        if self._fids.get(number) is not fid:
+            raise Error(errno.EBADF, "fid unknown or out of range")
+
+    def _add(self, number: int, node: Node) -> None:
+        if number in self._fids or number == codec.NOFID:
+            raise Error(errno.EBADF, "fid already in use")
+        self.tree.fids.take()
+        self._fids[number] = Fid(node)
+
+    def _drop(self, number: int) -> None:
+        self.tree.fids.give()
+        self._fids.pop(number).release()

@@ -1,0 +1,114 @@
+"""9P2000.L: errors are numbers, and the requests follow Linux's system calls."""
+
+import errno
+from typing import ClassVar, NoReturn
+
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.codec import Fields
+from ninep_mcp.ninep.dialect import Dialect, Request, Table
+from ninep_mcp.ninep.fids import Listing
+
+_V9FS_MAGIC = 0x01021997
+_BASIC_ATTRIBUTES = 0x7FF
+_SET_MODE, _SET_UID, _SET_GID, _SET_SIZE = 1, 2, 4, 8
+_O_TRUNC = 0o1000
+_LOCK_GRANTED, _UNLOCKED = 0, 2
+# The wire has Linux's numbers, whatever the daemon runs on.
+_WIRE_ERRNO = {
+    errno.EAGAIN: 11,
+    errno.EPROTO: 71,
+    errno.EMSGSIZE: 90,
+    errno.EOPNOTSUPP: 95,
+    errno.ENOTCONN: 107,
+    errno.ECANCELED: 125,
+}
+
+
+class Linux(Dialect):
+    table: ClassVar[Table] = [
+        *Dialect.table,
+        (codec.Tlauth, "auth", None),
+        (codec.Tlattach, "attach", codec.Rattach),
+        (codec.Tstatfs, "statfs", codec.Rstatfs),
+        (codec.Tlopen, "open", codec.Rlopen),
+        (codec.Treadlink, "readlink", codec.Rreadlink),
+        (codec.Tgetattr, "getattr", codec.Rgetattr),
+        (codec.Tsetattr, "setattr", codec.Rsetattr),
+        (codec.Treaddir, "readdir", codec.Rreaddir),
+        (codec.Tfsync, "fsync", codec.Rfsync),
+        (codec.Tlock, "lock", codec.Rlock),
+        (codec.Tgetlock, "getlock", codec.Rgetlock),
+        (codec.Txattrwalk, "xattr", None),
+        (codec.Txattrcreate, "xattr", None),
+        *[(request, "alter", None) for request in (codec.Tlcreate, codec.Tsymlink, codec.Tmknod, codec.Tmkdir)],
+        *[(request, "alter", None) for request in (codec.Tlink, codec.Trename, codec.Trenameat, codec.Tunlinkat)],
+    ]
+
+    def error(self, tag: int, error: Error) -> bytes:
+        return codec.Rlerror.encode(tag, (_WIRE_ERRNO.get(error.errno, error.errno),))
+
+    def statfs(self, request: Request, number: int) -> Fields:
+        self.fid(request, number)
+        return _V9FS_MAGIC, 4096, 0, 0, 0, 0, 0, 0, 255
+
+    def open(self, request: Request, number: int, flags: int) -> Fields:
+        if flags & 3 == 3:
+            raise Error(errno.EINVAL)
+        return self.open_fid(request, number, flags & 3, bool(flags & _O_TRUNC))
+
+    def readlink(self, request: Request, number: int) -> Fields:
+        return (self.fid(request, number).node.readlink(),)
+
+    def getattr(self, request: Request, number: int, mask: int) -> Fields:
+        fid = self.fid(request, number)
+        node, tree = fid.node, self.tree
+        size, mtime = self.size_and_time(request, fid)
+        seconds, nanos = divmod(mtime, 1_000_000_000)
+        # One link, for directories too: find(1) reads that as "the number of subdirectories is unknown".
+        return (
+            _BASIC_ATTRIBUTES, node.qid, node.kind | node.perm, tree.uid, tree.gid, 1, 0, size, 4096, (size + 511) >> 9,
+            seconds, nanos, seconds, nanos, seconds, nanos, 0, 0, 0, 0,
+        )  # fmt: skip
+
+    def setattr(self, request: Request, number: int, valid: int, mode: int, uid: int, gid: int, *rest: int) -> Fields:
+        """Truncation and new times, which the shell's > sends, are accepted and change nothing."""
+        node = self.fid(request, number).node
+        changes = (
+            (_SET_MODE, mode & 0o7777, node.perm),
+            (_SET_UID, uid, self.tree.uid),
+            (_SET_GID, gid, self.tree.gid),
+        )
+        if any(valid & bit and new != old for bit, new, old in changes):
+            raise Error(errno.EPERM)
+        if valid & _SET_SIZE:
+            self.check_writable(node)
+        return ()
+
+    def readdir(self, request: Request, number: int, offset: int, count: int) -> Fields:
+        fid = self.fid(request, number)
+        listing, node = fid.handle, fid.node
+        if not isinstance(listing, Listing):
+            raise Error(errno.EBADF if listing is None else errno.ENOTDIR)
+        if not offset or not listing.loaded:
+            named = [(".", node), ("..", node.parent), *((child.name, child) for child in node.children(request))]
+            pack = codec.Dirent.pack
+            listing.load([pack(each.qid, after, each.kind >> 12, name) for after, (name, each) in enumerate(named, 1)])
+        return (listing.entries(offset, self.fit(count)),)
+
+    def fsync(self, request: Request, number: int, datasync: bytes) -> Fields:
+        self.fid(request, number)
+        return ()
+
+    def lock(self, request: Request, number: int, *fields: object) -> Fields:
+        """Always granted: the client's kernel has already settled it among its own processes."""
+        self.fid(request, number)
+        return (_LOCK_GRANTED,)
+
+    def getlock(self, request: Request, number: int, kind: int, *fields: object) -> Fields:
+        self.fid(request, number)
+        return _UNLOCKED, *fields
+
+    def xattr(self, request: Request, number: int, *fields: object) -> NoReturn:
+        self.fid(request, number)
+        raise Error(errno.EOPNOTSUPP)

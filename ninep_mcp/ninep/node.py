@@ -1,0 +1,99 @@
+"""What a file system gives the server. Everything is refused by default, so it implements only what it has.
+
+A method may block only through the Waiter it is given. It runs in the connection's reading greenlet until then.
+"""
+
+import errno
+import grp
+import hashlib
+import os
+import pwd
+import time
+from collections.abc import Iterable
+from functools import cache
+from stat import S_IFDIR, S_IFLNK, S_IFREG
+
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep import codec
+from ninep_mcp.quota import Quota
+from ninep_mcp.waits import Waiter
+
+STARTED = time.time_ns()
+_QID_TYPES = {S_IFREG: codec.QTFILE, S_IFDIR: codec.QTDIR, S_IFLNK: codec.QTSYMLINK}
+
+
+class Handle:
+    """One open of a file."""
+
+    size: int | None = None  # when it differs from open to open
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
+        raise Error(errno.EACCES)
+
+    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
+        """Take all of the data: Linux repeats a short write for ever."""
+        raise Error(errno.EACCES)
+
+    def close(self) -> None:
+        """Called once, when the last request on the fid has left."""
+
+
+class Node:
+    """A place in the tree. Made anew at each walk, so it holds names rather than state."""
+
+    kind = S_IFREG
+
+    def __init__(self, parent: "Node | None", name: str, perm: int, identity: str = "") -> None:
+        """Nodes of one directory with the same identity (by default the name) are one file."""
+        self.parent: Node = parent or self
+        self.name = name
+        self.perm = perm
+        self.path: str = f"{parent.path}/{identity or name}" if parent else ""
+        # A hash of the path is stable with no table to keep. Version 0 forces direct I/O even on a cached mount.
+        digest = hashlib.blake2b(self.path.encode(errors="surrogateescape"), digest_size=8).digest()
+        self.qid = codec.QID.pack(_QID_TYPES[self.kind], 0, int.from_bytes(digest) >> 1)
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        """The size, and the time of the last change in nanoseconds."""
+        return 0, STARTED
+
+    def walk(self, name: str, waiter: Waiter) -> "Node":
+        raise Error(errno.ENOENT)
+
+    def children(self, waiter: Waiter) -> Iterable["Node"]:
+        return ()
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        raise Error(errno.EACCES)
+
+    def readlink(self) -> str:
+        raise Error(errno.EINVAL)
+
+    def follow(self) -> "Node":
+        """The file that a link stands for, for dialects and clients that have no links."""
+        return self
+
+
+class Tree:
+    """One connection's file system."""
+
+    def __init__(self, fids: Quota, held: Quota) -> None:
+        """Fids and open listings count against quotas, which connections may share."""
+        self.fids = fids
+        self.held = held
+        self.uid = os.getuid()
+        self.gid = os.getgid()
+
+    def attach(self, name: str, dialect: str) -> Node:
+        raise Error(errno.EACCES)
+
+    def close(self) -> None:
+        """The connection has ended."""
+
+
+@cache
+def owner_names(uid: int, gid: int) -> tuple[str, str]:
+    try:
+        return pwd.getpwuid(uid).pw_name, grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(uid), str(gid)

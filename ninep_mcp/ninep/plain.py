@@ -1,0 +1,79 @@
+"""Plain 9P2000: errors are text, a directory is read like a file, and there are no links."""
+
+import errno
+from stat import S_IFDIR
+from typing import ClassVar
+
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.codec import Fields
+from ninep_mcp.ninep.dialect import Dialect, Request, Table
+from ninep_mcp.ninep.fids import Listing
+from ninep_mcp.ninep.node import Node, owner_names
+
+_MAX_ERROR = 4096
+_KEEP_4, _KEEP_8 = 2**32 - 1, 2**64 - 1  # in Twstat: leave this field as it is
+
+
+class Plain(Dialect):
+    table: ClassVar[Table] = [
+        *Dialect.table,
+        (codec.Tauth, "auth", None),
+        (codec.Tattach, "attach", codec.Rattach),
+        (codec.Topen, "open", codec.Ropen),
+        (codec.Tcreate, "alter", None),
+        (codec.Tstat, "stat", codec.Rstat),
+        (codec.Twstat, "wstat", codec.Rwstat),
+    ]
+
+    def error(self, tag: int, error: Error) -> bytes:
+        room = min(_MAX_ERROR, self.msize - codec.IO_HEADER)
+        text = error.message[:room].encode(errors="replace")[:room].decode(errors="ignore").replace("\0", " ")
+        if self.version == codec.NATIVE:
+            return codec.Rerror_native.encode(tag, (text, error.errno))
+        return codec.Rerror.encode(tag, (text,))
+
+    def shown(self, node: Node) -> Node:
+        return node.follow()
+
+    def walk(self, request: Request, number: int, new_number: int, names: list[str]) -> Fields:
+        if self.fid(request, number).handle is not None:
+            raise Error(errno.EBADF, "bad use of fid")
+        return super().walk(request, number, new_number, names)
+
+    def open(self, request: Request, number: int, mode: int) -> Fields:
+        if mode & codec.ORCLOSE:
+            self.alter(request, number)
+        return self.open_fid(request, number, mode & 3, bool(mode & codec.OTRUNC))
+
+    def read_directory(self, request: Request, node: Node, listing: Listing, offset: int, count: int) -> bytes:
+        if not offset or not listing.loaded:
+            children = [child.follow() for child in node.children(request)]
+            listing.load([self._pack(child, *child.stat(request)) for child in children])
+        return listing.entries(listing.index(offset), count)
+
+    def stat(self, request: Request, number: int) -> Fields:
+        fid = self.fid(request, number)
+        return (self._pack(fid.node, *self.size_and_time(request, fid)),)
+
+    def wstat(self, request: Request, number: int, stat: bytes) -> Fields:
+        """Truncation and new times are accepted and change nothing."""
+        node = self.fid(request, number).node
+        (_, _, _, mode, _, _, length, name, user, group, _), _ = codec.Stat.unpack(stat, 2)
+        owner = owner_names(self.tree.uid, self.tree.gid)
+        same_owner = user in ("", owner[0]) and group in ("", owner[1])
+        if mode not in (_KEEP_4, _mode(node)) or name not in ("", node.name) or not same_owner:
+            raise Error(errno.EPERM)
+        if length != _KEEP_8:
+            self.check_writable(node)
+        return ()
+
+    def _pack(self, node: Node, size: int, mtime: int) -> bytes:
+        user, group = owner_names(self.tree.uid, self.tree.gid)
+        seconds = mtime // 10**9
+        stat = codec.Stat.pack(0, 0, node.qid, _mode(node), seconds, seconds, size, node.name, user, group, user)
+        return codec.Sized.pack(stat)
+
+
+def _mode(node: Node) -> int:
+    return node.perm | (codec.DMDIR if node.kind == S_IFDIR else 0)

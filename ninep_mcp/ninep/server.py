@@ -1,0 +1,73 @@
+"""Accept connections on a listening socket, and give each a session."""
+
+import errno
+import logging
+import socket
+from collections.abc import Callable
+
+import gevent
+from gevent.socket import wait_read
+
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep.node import Node, Tree
+from ninep_mcp.ninep.peer import Peer, peer_of
+from ninep_mcp.ninep.session import Session
+from ninep_mcp.quota import Quota
+
+_MAX_REFUSING = 64
+_TIME_TO_HEAR_REFUSAL = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, listener: socket.socket, admit: Callable[[Peer | None], Tree]) -> None:
+        """admit gives a connection its tree, or raises the Error that its Tattach will get."""
+        listener.setblocking(False)
+        self._listener = listener
+        self._admit = admit
+        self._refusing = Quota("refused connections", _MAX_REFUSING, errno.EAGAIN)
+        self._acceptor = gevent.spawn(self._accept)
+
+    def close(self) -> None:
+        """Stop accepting. Sessions go on."""
+        self._acceptor.kill()
+        self._listener.close()
+
+    def _accept(self) -> None:
+        while True:
+            wait_read(self._listener.fileno())
+            try:
+                sock, _ = self._listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                continue
+            except OSError as error:
+                log.warning("cannot accept a connection: %s", error.strerror)
+                gevent.sleep(1)
+                continue
+            try:
+                Session(sock, self._admit(peer_of(sock)))
+            except Error as error:
+                self._refuse(sock, error)
+
+    def _refuse(self, sock: socket.socket, error: Error) -> None:
+        try:
+            self._refusing.take()
+        except Error:
+            sock.close()
+        else:
+            gevent.spawn_later(_TIME_TO_HEAR_REFUSAL, Session(sock, _Refusal(error, self._refusing)).hang_up)
+
+
+class _Refusal(Tree):
+    def __init__(self, error: Error, refusing: Quota) -> None:
+        nothing = Quota("a refused connection", 0, error.errno)
+        super().__init__(nothing, nothing)
+        self._error = error
+        self._refusing = refusing
+
+    def attach(self, name: str, dialect: str) -> Node:
+        raise self._error.again()
+
+    def close(self) -> None:
+        self._refusing.give()

@@ -1,0 +1,162 @@
+"""One connection: versions, tags and flushes.
+
+The greenlet that reads a request also answers it. If the answer has to wait, that greenlet first starts another
+to go on reading, and ends once it has replied. So requests begin in the order sent, those that need not wait cost
+no greenlet, and the reader is always free to see a Tflush.
+"""
+
+import errno
+import logging
+import re
+import socket
+
+import gevent
+
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.channel import Channel, Hangup
+from ninep_mcp.ninep.dialect import Dialect, Request
+from ninep_mcp.ninep.linux import Linux
+from ninep_mcp.ninep.node import Tree
+from ninep_mcp.ninep.plain import Plain
+from ninep_mcp.waits import Flag, Interrupted
+
+MIN_MSIZE = 128
+MAX_WAITING = 4096
+_FIRST_MSIZE = 8192  # in force until Tversion
+
+log = logging.getLogger(__name__)
+
+
+class _Reader(Request):
+    """The request that a reading greenlet is on; reused until one waits."""
+
+    def __init__(self, session: "Session") -> None:
+        super().__init__()
+        self.tag = 0
+        self.waiting = False
+        self.flushes: list[int] = []  # tags of the Tflushes parked behind it
+        self._session = session
+
+    def will_block(self) -> None:
+        if not self.waiting:
+            self._session.set_aside(self)
+
+
+class Session:
+    def __init__(self, sock: socket.socket, tree: Tree) -> None:
+        self.ended = Flag()
+        self._channel = Channel(sock)
+        self._tree = tree
+        self._dialect = self._no_dialect()
+        self._waiting: dict[int, _Reader] = {}  # by its tag, and by the tag of each flush behind it
+        self.hang_up = self._channel.hang_up
+        gevent.spawn(self._read)
+
+    def set_aside(self, request: _Reader) -> None:
+        if len(self._waiting) >= MAX_WAITING:
+            raise Error(errno.EAGAIN, f"past the limit on waiting requests of one connection ({MAX_WAITING})")
+        request.waiting = True
+        self._waiting[request.tag] = request
+        if request.fid is not None:
+            request.fid.users += 1
+        gevent.spawn(self._read)
+
+    def _read(self) -> None:
+        request, channel = _Reader(self), self._channel
+        try:
+            while True:
+                reply = self._answer(request, channel.receive(self._dialect.msize))
+                if request.waiting:
+                    break
+                if reply:
+                    channel.send(reply)
+        except Hangup:
+            self._reset()
+            channel.close()
+            self._tree.close()
+            self.ended.set()
+        else:
+            self._finish(request, reply)
+
+    def _answer(self, request: _Reader, frame: bytes) -> bytes:
+        """The reply; empty if none is due."""
+        dialect = self._dialect
+        tag = request.tag = frame[5] | frame[6] << 8
+        request.fid = None
+        try:
+            entry = dialect.methods.get(frame[4])
+            if entry is None or tag in self._waiting:
+                return self._answer_about_session(tag, frame)
+            message, method, reply_message = entry
+            fields = method(request, *message.decode(frame))
+            if request.waiting:
+                self._channel.wait_for_room()
+            assert reply_message is not None
+            reply = reply_message.encode(tag, fields)
+            if len(reply) > dialect.msize:
+                raise Error(errno.EMSGSIZE)
+            return reply
+        except Error as error:
+            return dialect.error(tag, error)
+        except Interrupted:
+            return b""
+        except Exception:
+            log.exception("fault while answering a 9P request of type %d", frame[4])
+            return dialect.error(tag, Error(errno.EIO, "internal error; see the daemon's log"))
+
+    def _answer_about_session(self, tag: int, frame: bytes) -> bytes:
+        if frame[4] == codec.Tversion.number:
+            return codec.Rversion.encode(tag, self._version(*codec.Tversion.decode(frame)))
+        if tag in self._waiting:
+            # Any reply would be taken for the answer to the other request.
+            self.hang_up()
+            return b""
+        if frame[4] == codec.Tflush.number:
+            old = self._waiting.get(*codec.Tflush.decode(frame))
+            if old is None:
+                return codec.Rflush.encode(tag)
+            old.flushes.append(tag)
+            self._waiting[tag] = old
+            old.interrupt()
+            return b""
+        if not self._dialect.version:
+            raise Error(errno.EPROTO, "Tversion must come first")
+        raise Error(errno.EOPNOTSUPP)
+
+    def _finish(self, request: _Reader, reply: bytes) -> None:
+        """Nothing here blocks, so nothing comes between a reply and the Rflushes behind it."""
+        if self._waiting.get(request.tag) is request:
+            del self._waiting[request.tag]
+            if reply:
+                self._channel.send(reply)
+            for tag in request.flushes:
+                del self._waiting[tag]
+                self._channel.send(codec.Rflush.encode(tag))
+        if request.fid is not None:
+            request.fid.release()
+
+    def _version(self, msize: int, version: str) -> tuple[int, str]:
+        if msize < MIN_MSIZE:
+            raise Error(errno.EINVAL, f"msize must be at least {MIN_MSIZE}")
+        self._reset()
+        msize = min(msize, codec.MAX_MSIZE)
+        number = re.fullmatch(r"9P([0-9]{4})(\..*)?", version)
+        if version == codec.LINUX:
+            self._dialect = Linux(self._tree, version, msize)
+        elif number and int(number[1]) >= 2000:
+            self._dialect = Plain(self._tree, version if version == codec.NATIVE else codec.PLAIN, msize)
+        return msize, self._dialect.version or "unknown"
+
+    def _reset(self) -> None:
+        """Abandon every request and clunk every fid."""
+        waiting, self._waiting = self._waiting, {}
+        for request in waiting.values():
+            request.interrupt()
+        self._dialect.reset()
+        self._dialect = self._no_dialect()
+
+    def _no_dialect(self) -> Dialect:
+        dialect = Plain(self._tree, "", _FIRST_MSIZE)
+        dialect.methods = {}
+        return dialect

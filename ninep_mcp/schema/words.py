@@ -1,0 +1,139 @@
+"""Command-line words into a tool's arguments, typed by its schema.
+
+A value is always literal: nothing in it is expanded. A misspelt name is refused, never corrected.
+"""
+
+import errno
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
+
+from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.gather import Gatherer
+from ninep_mcp.schema.shape import Shape
+
+_NUMBER = re.compile(r"([-+]?)0*([0-9]+)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_TRUTH = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
+_NAMES = {"integer": "a whole number", "number": "a number", "boolean": "true or false", "object": "a JSON object"}
+
+
+class Invocation(NamedTuple):
+    arguments: bytes = b""
+    as_json: bool = False
+    wants_help: bool = False
+
+
+def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes]) -> Invocation:
+    """read gives the content of a file that the words name; "-" is standard input."""
+    shape = Shape(schema)
+    given: dict[str, list[str]] = {}
+    whole: list[str] = []
+    as_json = False
+    rest = list(reversed(words))
+    while rest:
+        word = rest.pop()
+        if word in ("--help", "-h"):
+            return Invocation(wants_help=True)
+        if word == "--json":
+            as_json = True
+        elif word == "-" or word.lstrip("\ufeff \t\r\n").startswith("{"):
+            whole.append(word)
+        else:
+            name, value = _pair(word, rest, shape, read)
+            given.setdefault(name, []).append(value)
+    if whole:
+        if given or len(whole) > 1:
+            _refuse("give either one JSON object or key=value words, not both")
+        return Invocation(
+            json_object(read("-") if whole == ["-"] else whole[0].encode(errors="surrogateescape")), as_json
+        )
+    if missing := [name for name in shape.required if name not in given]:
+        _refuse(f"missing {'argument' if len(missing) == 1 else 'arguments'}: {', '.join(missing)}")
+    members = [f"{_string(name)}:{_values(name, values, _shape_of(name, shape))}" for name, values in given.items()]
+    return Invocation(f"{{{','.join(members)}}}".encode(errors="backslashreplace"), as_json)
+
+
+def json_object(data: bytes) -> bytes:
+    return Gatherer().feed(data) or _refuse("not a JSON object: it ends too early")
+
+
+def _pair(word: str, rest: list[str], shape: Shape, read: Callable[[str], bytes]) -> tuple[str, str]:
+    is_option = word.startswith("--")
+    name, equals, value = word.removeprefix("--").partition("=")
+    if not name or not (equals or is_option):
+        _refuse(f"expected key=value, --key value or one JSON object, not {word[:60]!r}")
+    from_file = name.endswith("@") and name not in shape.properties
+    name = name.removesuffix("@") if from_file else name
+    _check_name(name, shape)
+    if not equals:
+        if "boolean" in _shape_of(name, shape).types and not (rest and rest[-1].lower() in _TRUTH):
+            return name, "true"
+        value = rest.pop() if rest else _refuse(f"--{name} needs a value")
+    try:
+        return name, (read(value) if from_file else value.encode(errors="surrogateescape")).decode()
+    except UnicodeDecodeError:
+        _refuse(f"the value of {name} is not UTF-8 text")
+
+
+def _check_name(name: str, shape: Shape) -> None:
+    if name in shape.properties or name in shape.required:
+        return
+    near = suggestion(name, list(shape.properties))
+    others = shape.get("additionalProperties", shape.get("properties") is None) is not False
+    if near or not (others or shape.get("patternProperties")):
+        known = f"; it takes {', '.join(shape.properties)}" if shape.properties else "; it takes none"
+        _refuse(f"the tool has no argument {name}{near or known}")
+
+
+def _shape_of(name: str, shape: Shape) -> Shape:
+    return shape.properties.get(name) or shape.child("additionalProperties")
+
+
+def _values(name: str, values: list[str], shape: Shape) -> str:
+    """A list is given as JSON, or by giving the name once for each item."""
+    if "array" in shape.types:
+        if len(values) == 1 and values[0].lstrip().startswith("[") and (whole := _json(values[0])):
+            return whole
+        if len(values) > 1 or set(shape.types) <= {"array", "null"}:
+            return f"[{','.join(_value(name, value, shape.child('items')) for value in values)}]"
+    if len(values) > 1:
+        _refuse(f"{name} is given twice")
+    return _value(name, values[0], shape)
+
+
+def _value(name: str, text: str, shape: Shape) -> str:
+    """The value as JSON. Where a string will do it stays one, so an id of digits is not made a number."""
+    types, word = shape.types, text.strip()
+    if not types:
+        return _json(text) or _string(text)
+    if "string" in types and not (word.startswith("{") and "object" in types and _json(text)):
+        limited = len(types) > 1 and shape.choices and text not in shape.choices and _json(text)
+        return limited or _string(text)
+    number = _NUMBER.fullmatch(word)
+    if number and ("number" in types or ("integer" in types and not (number[3] or "").strip(".0") and not number[4])):
+        fraction = (number[3] or "") if "number" in types else ""
+        return number[1].strip("+") + number[2] + fraction + (number[4] or "")
+    if "boolean" in types and word.lower() in _TRUTH:
+        return _TRUTH[word.lower()]
+    kind = {"{": "object", "[": "array", "n": "null"}.get(word[:1])
+    if kind in types and (whole := _json(text)):
+        return whole
+    _refuse(f"{name} must be {' or '.join(_NAMES.get(each, each) for each in types)}, not {text[:60]!r}")
+
+
+def _json(text: str) -> str | None:
+    """The text itself, if it is one JSON value."""
+    try:
+        json.loads(text, parse_int=str, parse_constant=_refuse)
+    except (ValueError, RecursionError, Error):
+        return None
+    return text.strip()
+
+
+def _string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise Error(errno.EINVAL, message)

@@ -1,0 +1,62 @@
+# Run as root in a guest, which it changes: make a user, then be that user.
+set -eEu
+trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
+
+if [ "$(id -u)" = 0 ]; then
+	while read -r path; do
+		until [ "$path" = / ]; do chmod o+x "$path"; path=$(dirname "$path"); done
+	done <<<"$NEEDED"
+	echo 'glenda:x:4242:4242::/run/glenda:/bin/sh' >>/etc/passwd
+	echo 'glenda:x:4242:' >>/etc/group
+	rm -f /etc/sudoers /etc/shadow
+	printf '%s:*:1::::::\n' root glenda >/etc/shadow
+	echo 'glenda ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers
+	install -d -o glenda -g glenda /run/glenda
+	cd /run/glenda
+	exec setpriv --reuid 4242 --regid 4242 --clear-groups env HOME=/run/glenda bash "$0"
+fi
+
+mcpfs() { "$PYTHON" -m ninep_mcp "$@"; }
+mounted() { grep -c " $1 " /proc/mounts || true; }
+daemon() { head -n 1 ~/.config/mcpfs/.daemon; }
+server() { sed -n 's/^pid: //p' "$1/demo/.status"; }
+gone() { for _ in 1 2 3 4 5; do grep -qs '^State:.[^Z]' "/proc/$1/status" || return 0; sleep 0.2; done; false; }
+
+# A mount on ~/.mcp would hide the config, so that moves first, and the daemon that is running follows it.
+mcpfs add demo -- "$PYTHON" -m ninep_mcp.demo.server
+mcpfs ls >/dev/null
+[[ $(mcpfs mount ~/.mcp 2>&1) == *"the config is now in /run/glenda/.config/mcpfs"* ]]
+grep " $HOME/.mcp 9p " /proc/mounts | grep -q nosuid,nodev
+[ "$(stat -c %U ~/.mcp "/proc/$(daemon)" | uniq)" = glenda ]
+echo '{"text": "a b c"}' >~/.mcp/demo/word_count/.call
+grep -q '^3 words' ~/.mcp/demo/word_count/.result
+[[ $(sudo -u nobody ls ~/.mcp 2>&1) == *"Permission denied"* ]]
+
+# A server may have its folder inside the mount.
+echo "servers: {inside: {command: $PYTHON -m ninep_mcp.demo.server, cwd: ~/.mcp/demo}}" >~/.config/mcpfs/mcpfs.yaml
+echo reload >~/.mcp/.ctl
+[ -d ~/.mcp/inside/now ]
+
+# A killed daemon leaves a dead mount. The next mount replaces it; under sudo, the daemon is still the user's.
+kill -KILL "$(daemon)"
+sleep 1
+if ls ~/.mcp 2>/dev/null; then false; fi
+[[ $(sudo "$PYTHON" -m ninep_mcp mount ~/.mcp 2>&1) == *"replacing the dead mount"* ]]
+[ "$(mounted ~/.mcp)" = 1 ]
+grep -qP '^Uid:(\t4242){4}$' "/proc/$(daemon)/status"
+grep -q '^20' ~/.mcp/demo/now/.call
+
+# Only the last umount ends the daemon, and its children with it.
+pids="$(daemon) $(server ~/.mcp)"
+"$PYTHON" -m ninep_mcp mount -f 'second one' &
+until [ -e 'second one/README' ]; do sleep 0.5; kill -0 $!; done
+sleep 1
+kill -TERM $!
+wait $!
+[ ! -e 'second one/README' ]
+kill -0 $pids
+[[ $(exec 3<~/.mcp/README; mcpfs umount ~/.mcp 2>&1) == *busy* ]]
+mcpfs umount ~/.mcp
+[ "$(mounted ~/.mcp)" = 0 ]
+for pid in $pids; do gone "$pid"; done
+echo 'all held'

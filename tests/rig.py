@@ -1,0 +1,158 @@
+"""A real daemon with a home of its own, and the ways that tests talk to it."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from wire import Wire
+
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.client import Client
+
+ROOT = Path(__file__).parent.parent
+SERVERS = Path(__file__).parent / "servers"
+MCPFS = [sys.executable, "-m", "ninep_mcp"]
+
+
+def missing(reason):
+    """Skip, or fail where everything is meant to be installed."""
+    (pytest.fail if os.environ.get("MCPFS_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+def program(name):
+    return shutil.which(name) or missing(f"{name} is missing")
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def fails(number, text=""):
+    with pytest.raises(Error) as caught:
+        yield
+    assert (caught.value.errno, text in caught.value.message) == (number, True), caught.value.message
+
+
+def names(path):
+    return [name for name in path.split("/") if name]
+
+
+class Rig:
+    def __init__(self):
+        self.home = Path(tempfile.mkdtemp(prefix="mcpfs-test.", dir="/tmp"))  # a socket's path must be short
+        self.config = self.home / "config"
+        self.config.mkdir()
+        self.socket = str(self.home / "run" / "mcp")
+        kept = {key: value for key, value in os.environ.items() if key in ("PATH", "LANG", "LD_LIBRARY_PATH")}
+        self.env = {**kept, "HOME": str(self.home), "MCPFS_CONFIG": str(self.config), "MCPFS_SOCKET": self.socket}
+        self.daemon = None
+        self._open = []
+
+    def mock(self, quirks=None, **entry):
+        env = {"JOURNAL": str(self.home / "journal"), "MOCK": json.dumps(quirks or {}), **entry.pop("env", {})}
+        return {"command": sys.executable, "args": ["-S", str(SERVERS / "mock.py")], "env": env, **entry}
+
+    def configure(self, servers=None, yaml=None):
+        for name, text in (("servers.json", None if servers is None else json.dumps(servers)), ("mcpfs.yaml", yaml)):
+            if text is not None:
+                (self.config / "draft").write_text(text)
+                (self.config / "draft").rename(self.config / name)
+
+    def serve(self, servers=None, yaml=None, args=()):
+        """With no servers given, one mock named m."""
+        self.configure({"m": self.mock()} if servers is None else servers, yaml)
+        with open(self.home / "daemon.log", "wb") as log:
+            self.daemon = subprocess.Popen([*MCPFS, "serve", *args], env=self.env, stderr=log)
+        eventually(lambda: "listening" in self.log() or self.daemon.poll() is not None)
+        assert self.daemon.poll() is None, self.log()
+        return self
+
+    def log(self):
+        return (self.home / "daemon.log").read_text()
+
+    def run(self, *args, input="", status=0, **options):
+        options = {"env": self.env, "cwd": self.home, "text": isinstance(input, str), **options}
+        done = subprocess.run([*MCPFS, *args], input=input, capture_output=True, timeout=90, **options)
+        assert "Traceback" not in str(done.stderr), done.stderr
+        assert status is None or done.returncode == status, (done.returncode, done.stdout, done.stderr)
+        return done
+
+    def spawn(self, *args, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, "text": True}
+        return subprocess.Popen([*MCPFS, *args], env=self.env, **{**pipes, **options})
+
+    def client(self):
+        self._open.append(Client(self.socket))
+        return self._open[-1]
+
+    def wire(self, version=codec.LINUX, **options):
+        self._open.append(Wire(options.pop("socket", self.socket), version, **options))
+        return self._open[-1]
+
+    def read(self, path):
+        with Client(self.socket) as client:
+            return client.read(names(path)).decode()
+
+    def write(self, path, data):
+        with Client(self.socket) as client:
+            client.write(names(path), data if isinstance(data, bytes) else data.encode())
+
+    def ls(self, path=""):
+        with Client(self.socket) as client:
+            return sorted(entry.name for entry in client.entries(names(path)))
+
+    def call(self, tool, arguments, file=".call"):
+        with Client(self.socket) as client, client.open([*names(tool), file], codec.ORDWR) as call:
+            call.write(arguments if isinstance(arguments, bytes) else json.dumps(arguments).encode())
+            return b"".join(call.chunks()).decode(errors="surrogateescape")
+
+    def status(self, path):
+        return dict(line.split(": ", 1) for line in self.read(f"{path}/.status").splitlines())
+
+    def report(self):
+        return json.loads(self.read(".status.json"))
+
+    def journal(self, event):
+        path = self.home / "journal"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+
+    def called(self):
+        return [entry["arguments"] for entry in self.journal("call")]
+
+    def close(self):
+        for each in self._open:
+            each.close()
+        notes = [*self.home.glob("**/.daemon")]
+        pids = [int(note.read_text().split()[0]) for note in notes] + ([self.daemon.pid] if self.daemon else [])
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                if f"HOME={self.home}".encode() in Path(f"/proc/{pid}/environ").read_bytes():
+                    os.kill(pid, signal.SIGTERM)
+        eventually(lambda: not any(map(alive, pids)))
+        if self.daemon:
+            self.daemon.wait()
+        logs = "".join(path.read_text() for path in self.home.glob("**/*.log"))
+        shutil.rmtree(self.home)
+        assert "Traceback" not in logs, logs

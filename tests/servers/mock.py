@@ -1,0 +1,121 @@
+"""An MCP server that misbehaves on request. $JOURNAL gets a line for everything that it is asked to do.
+
+$MOCK is a JSON object of quirks: tools (the list to give), pages, start_delay, exit_at_start, ignore_term, children.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+QUIRKS = json.loads(os.environ.get("MOCK", "{}"))
+LOCK = threading.Lock()
+MEETINGS = {}
+NEEDS_ARGUMENTS = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+TOOLS = QUIRKS.get("tools") or [
+    {"name": "echo", "inputSchema": NEEDS_ARGUMENTS},
+    {"name": "do", "inputSchema": {"type": "object", "additionalProperties": True}},
+    {"name": "peek", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
+    {"name": "wipe", "inputSchema": {"type": "object"}, "annotations": {"destructiveHint": True}},
+]
+
+
+def journal(event, **fields):
+    if "JOURNAL" in os.environ:
+        with open(os.environ["JOURNAL"], "ab", buffering=0) as file:
+            file.write(json.dumps({"event": event, "pid": os.getpid(), **fields}).encode() + b"\n")
+
+
+def emit(message):
+    data = message if isinstance(message, bytes) else json.dumps(message).encode() + b"\n"
+    with LOCK:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+def reply(request, result):
+    emit({"jsonrpc": "2.0", "id": request["id"], "result": result})
+
+
+def call(request):
+    """Whatever the tool, its arguments say what to do."""
+    wish = request["params"]["arguments"]
+    time.sleep(wish.get("sleep", 0))
+    if "meet" in wish:
+        MEETINGS.setdefault(wish["meet"], threading.Barrier(wish["meet"])).wait()
+    sys.stderr.write(wish.get("stderr", "") * wish.get("times", 1))
+    sys.stderr.flush()
+    if "tools" in wish:
+        TOOLS[:] = wish["tools"]
+        emit({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+    if "emit" in wish:
+        emit(wish["emit"].replace("$ID", str(request["id"])).encode("latin-1"))
+    if "crash" in wish:
+        os._exit(wish["crash"])
+    if "error" in wish:
+        emit({"jsonrpc": "2.0", "id": request["id"], "error": wish["error"]})
+    elif "result" in wish:
+        reply(request, wish["result"])
+    elif not wish.get("silent"):
+        text = os.environ.get(wish["env"], "unset") if "env" in wish else wish.get("text", request["params"]["name"])
+        reply(
+            request,
+            {"content": [{"type": "text", "text": (os.getcwd() if "cwd" in wish else text) * wish.get("times", 1)}]},
+        )
+
+
+def answer(request, line):
+    method, params = request.get("method"), request.get("params", {})
+    if method == "initialize":
+        revision = QUIRKS.get("revision", params["protocolVersion"])
+        journal("initialize", params=params)
+        reply(request, {"protocolVersion": revision, "capabilities": {"tools": {}}, "serverInfo": {"name": "mock"}})
+    elif method == "tools/list":
+        journal("list")
+        reply(request, QUIRKS["pages"][params.get("cursor", "first")] if "pages" in QUIRKS else {"tools": TOOLS})
+    elif method == "tools/call":
+        journal(
+            "call",
+            id=request["id"],
+            tool=params["name"],
+            arguments=params["arguments"],
+            line=line[:10000].decode("latin-1"),
+        )
+        if params["arguments"].get("deaf"):
+            call(request)
+            time.sleep(params["arguments"]["deaf"])
+            os._exit(7)
+        threading.Thread(target=call, args=[request], daemon=True).start()
+    elif method == "notifications/cancelled":
+        journal("cancel", id=params["requestId"])
+    elif method is None:
+        journal("answer", message=request)
+    elif "id" in request:
+        emit({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "Method not found"}})
+
+
+def main():
+    sys.set_int_max_str_digits(0)
+    journal("start")
+    if QUIRKS.get("ignore_term"):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if QUIRKS.get("children"):
+        for own_session in (False, True):
+            journal("child", child=subprocess.Popen(["sleep", "600"], start_new_session=own_session).pid)
+    if "exit_at_start" in QUIRKS:
+        sys.exit(QUIRKS["exit_at_start"])
+    time.sleep(QUIRKS.get("start_delay", 0))
+    # Unbuffered, so that a request which it has not begun stays in the pipe.
+    pending = b""
+    while data := os.read(0, 1 << 20):
+        *lines, pending = (pending + data).split(b"\n") if b"\n" in data else [pending + data]
+        for line in lines:
+            answer(json.loads(line), line)
+    time.sleep(600 if QUIRKS.get("ignore_term") else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,259 @@
+"""The life of a stdio server, and what it may do wrong."""
+
+import errno
+import json
+import os
+import signal
+import time
+
+import pytest
+from rig import alive, eventually, fails
+
+from ninep_mcp.ninep.codec import ORDWR
+
+
+def family(rig):
+    return [entry["pid"] for entry in rig.journal("start")] + [entry["child"] for entry in rig.journal("child")]
+
+
+def test_nothing_starts_until_it_is_needed(served):
+    wire = served.wire()
+    served.ls()
+    wire.getattr(wire.walk("m"))
+    with fails(errno.ENOENT):
+        served.read("m/.git")
+    assert (served.status("m")["status"], served.read("m/.log")) == ("disconnected", "")
+    assert served.read(".status").startswith("server\tm\tdisconnected\nclient\t1\towner\t9P2000.L\tpid ")
+    assert served.journal("start") == []
+    for _ in range(3):
+        served.ls("m")
+        served.call("m/do", {})
+    assert (len(served.journal("start")), len(served.journal("list"))) == (1, 1)
+    assert served.status("m")["pid"] == str(served.journal("start")[0]["pid"])
+
+
+def test_a_slow_start_is_shared_and_holds_up_no_other_server(rig):
+    rig.serve({"slow": rig.mock({"start_delay": 2}), "m": rig.mock()})
+    waiting = [rig.spawn("call", "slow/echo", f"text={number}") for number in range(3)]
+    eventually(lambda: rig.status("slow")["status"] == "connecting")
+    assert rig.call("m/do", {}) == "do\n"
+    assert [each.communicate()[0] for each in waiting] == ["0\n", "1\n", "2\n"]
+    assert len(rig.journal("start")) == 2
+
+
+def test_idle_disconnect_spares_a_running_call_and_keeps_the_catalogue(rig):
+    rig.serve({"m": rig.mock({"children": True}, idle_timeout=0.3)})
+    assert rig.call("m/do", {"sleep": 1}) == "do\n"
+    eventually(lambda: not any(map(alive, family(rig))))
+    assert rig.status("m")["status"] == "disconnected"
+    assert "do" in rig.ls("m") and len(rig.journal("start")) == 1
+    assert rig.call("m/do", {}) == "do\n"
+    assert (len(rig.journal("start")), len(rig.journal("list"))) == (2, 2)
+
+
+@pytest.mark.parametrize("how", ["stop", "SIGTERM", "disconnect", "remove"])
+def test_nothing_is_left_of_a_stubborn_server(rig, how):
+    mock = rig.mock({"children": True, "ignore_term": True})
+    rig.serve({"m": {**mock, "command": "sh", "args": ["-c", '"$@"; true', "sh", mock["command"], *mock["args"]]}})
+    rig.ls("m")
+    assert [alive(pid) for pid in family(rig)] == [True] * 3
+    if how == "SIGTERM":
+        rig.daemon.terminate()
+        assert rig.daemon.wait() == 0 and not os.path.exists(rig.socket)
+    else:
+        rig.run(*{"stop": ["stop"], "disconnect": ["write", "m/.ctl"], "remove": ["remove", "m"]}[how], input=how)
+    assert not any(map(alive, family(rig)))
+
+
+def test_stop_lets_a_running_call_finish(served):
+    caller = served.spawn("call", "m/do", '{"sleep": 1, "text": "finished"}')
+    eventually(served.called)
+    served.run("stop")
+    assert (caller.communicate()[0], caller.returncode) == ("finished\n", 0)
+
+
+def test_a_crash_fails_its_calls_once_and_the_next_call_recovers(rig):
+    wire = rig.serve({"m": rig.mock({"children": True})}).wire()  # the children hold its pipes open
+    bystander, later = wire.open("m/do/.call", ORDWR), wire.open("m/do/.call", ORDWR)
+    wire.write(bystander, b'{"sleep": 60}')
+    eventually(rig.called)
+    with fails(errno.EIO, "outcome is unknown"):
+        rig.call("m/do", {"crash": 9, "stderr": "Error: out of cheese\n    at main\n"})
+    with fails(errno.EIO):
+        wire.read(bystander)
+    assert rig.status("m")["status"] == "error"
+    assert rig.status("m")["error"] == "the server exited with status 9: Error: out of cheese"
+    assert not any(map(alive, family(rig)))
+    wire.write(later, b'{"text": "again"}')
+    assert wire.read(later) == b"again\n"
+    assert len(rig.called()) == 3
+
+
+def test_a_call_straight_after_a_kill_is_not_lost(served):
+    for number in range(10):
+        assert served.call("m/echo", {"text": str(number)}) == f"{number}\n"
+        os.kill(served.journal("start")[-1]["pid"], signal.SIGKILL)
+    assert len(served.called()) == 10
+
+
+def test_a_call_that_a_dying_server_never_read_goes_to_the_next_one(served):
+    served.call("m/do", {"deaf": 0.5})
+    assert served.call("m/echo", {"text": "once"}) == "once\n"
+    assert served.called() == [{"deaf": 0.5}, {"text": "once"}]
+
+
+def test_a_call_cancelled_while_queued_never_arrives(served):
+    served.call("m/do", {"deaf": 1})
+    wire = served.wire(msize=1 << 20)
+    wire.write(wire.open("m/do/.call", ORDWR), json.dumps({"fill": "x" * 500_000}).encode())
+    wire.write(wire.open("m/wipe/.call", ORDWR), b"{}")
+    served.write("m/wipe/.calls/3/ctl", "cancel")
+    assert served.read("m/wipe/.calls/3/wait") == "3\n"
+    served.read("m/do/.calls/2/wait")
+    assert "wipe" not in [entry["tool"] for entry in served.journal("call")]
+
+
+def test_back_off_when_it_keeps_failing(rig):
+    rig.serve({"m": rig.mock({"exit_at_start": "no licence"})})
+    for _ in range(3):
+        with fails(errno.ENOTCONN, "no licence"):
+            rig.ls("m")
+    with fails(errno.ENOTCONN, "next try is in"):
+        rig.ls("m")
+    assert len(rig.journal("start")) == 3
+    assert "no licence" in rig.status("m")["error"] and "no licence" in rig.read("m/.log")
+    time.sleep(1)
+    for attempt in (lambda: rig.ls("m"), lambda: rig.write("m/.ctl", "connect")):
+        with fails(errno.ENOTCONN, "no licence"):
+            attempt()
+    assert len(rig.journal("start")) == 5
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"command": "no-such-program"}, "cannot run no-such-program: command not found"),
+        ({"command": "/etc/passwd"}, "cannot run /etc/passwd: Permission denied"),
+        ({"command": "true", "cwd": "/no/where"}, "cannot enter the server's folder /no/where"),
+        ({"command": "sleep", "args": [60], "connect_timeout": 0.2}, "timed out"),
+        ({"command": "true", "env": {"A": "${NOT_SET}"}}, "${NOT_SET} in env.A is not set"),
+        ({"command": "true", "args": ["${auth.token}"]}, "run: mcpfs auth bad TOKEN"),
+        ({"args": []}, "servers.json:1: the entry has no command"),
+    ],
+)
+def test_a_server_that_cannot_start_fails_alone_and_says_why(rig, entry, cause):
+    rig.serve({"bad": entry, "m": rig.mock()})
+    with fails(errno.ENOTCONN, cause):
+        rig.read("bad/tool/.schema")
+    assert (rig.status("bad")["status"], cause in rig.status("bad")["error"]) == ("error", True)
+    assert rig.call("m/do", {}) == "do\n"
+
+
+def test_list_changed_and_refresh_drop_the_catalogue(served):
+    wire = served.wire()
+    stale = wire.open("m/wipe/.call", ORDWR)
+    served.call("m/do", {"tools": [{"name": "fresh"}]})
+    assert served.ls("m")[-1:] == ["fresh"]
+    wire.write(stale, b"{}")
+    with fails(errno.ENOENT):
+        wire.read(stale)
+    served.write("m/.ctl", "refresh\n")
+    assert (len(served.journal("list")), len(served.journal("start"))) == (3, 1)
+    served.write("m/.ctl", "restart\n")
+    assert "wipe" in served.ls("m") and len(served.journal("start")) == 2
+    with fails(errno.EINVAL, "it takes connect, disconnect, restart, refresh"):
+        served.write("m/.ctl", "reboot")
+
+
+@pytest.mark.parametrize(
+    ("pages", "tools"),
+    [
+        ({"first": (["a"], ""), "": (["b"], "2"), "2": ([], "3"), "3": (["c"], None)}, ["a", "b", "c"]),
+        ({"first": (["a"], "again"), "again": (["a", "b"], "again")}, ["a", "b"]),
+    ],
+)
+def test_paging_neither_ends_early_nor_goes_on_for_ever(rig, pages, tools):
+    pages = {key: {"tools": [{"name": n} for n in names], "nextCursor": then} for key, (names, then) in pages.items()}
+    rig.serve({"m": rig.mock({"pages": pages})})
+    assert [name for name in rig.ls("m") if name[0] != "."] == tools
+
+
+def test_a_malformed_tool_costs_only_itself(rig):
+    odd = {"name": "odd", "inputSchema": {"properties": 5, "required": "x"}, "annotations": [], "description": 1}
+    rig.serve({"m": rig.mock({"tools": [5, None, {}, {"name": 7}, {"name": ""}, odd, {"name": "good"}]})})
+    assert [name for name in rig.ls("m") if name[0] != "."] == ["good", "odd"]
+    assert "skipped tool 4" in rig.read("m/.log") and rig.read("m/odd/help").startswith("m/odd()")
+
+
+def test_noise_on_standard_output_does_not_cost_the_call(served):
+    for noise in [
+        "a banner\n",
+        "a banner with no newline",
+        "\xff\xfe\0\n\n\r\n",
+        '[1, 2]\n{}\n"x"\n{"id": [1]}\n{"method": 5}\n{"level": "info", "id": $ID}\n',
+        '{"jsonrpc": "2.0", "id": 999, "result": {}}\n{"jsonrpc": "2.0", "id": null, "error": {}}\n',
+        '{"jsonrpc": "2.0", "id": $ID, "method": "ping"}\n',
+        '{"a": ' + "[" * 100_000 + "\n",
+    ]:
+        assert served.call("m/do", {"emit": noise, "text": "fine"}) == "fine\n"
+    assert len(served.journal("start")) == 1
+    assert served.journal("answer")[0]["message"]["result"] == {}
+
+
+@pytest.mark.parametrize(
+    ("reply", "shown"),
+    [
+        ('{"id": "$ID", "result": {"content": [{"type": "text", "text": "a"}]}, "error": null}', "a\n"),
+        ('[{"id": $ID, "result": {"structuredContent": {"n": NaN}}}]', '{"n": NaN}\n'),
+        ('{"id": $ID, "result": {"content": [{"type": "text", "text": "caf\xe9"}]}}', "caf\ufffd\n"),
+        ('{"jsonrpc": "2.0", "id": $ID, "result": {"content": [}}', None),
+        ('{"result": {"content": [}, "jsonrpc": "2.0", "id": $ID}', None),
+        ('{"jsonrpc": "2.0", "id": $ID}', None),
+    ],
+)
+def test_an_odd_reply_is_read_or_fails_its_call_at_once(served, reply, shown):
+    arguments = {"emit": reply + "\n", "silent": True}
+    if shown:
+        assert served.call("m/do", arguments) == shown
+    else:
+        with fails(errno.EIO, "the server's reply"):
+            served.call("m/do", arguments)
+
+
+def test_floods_in_both_directions_do_not_deadlock(served):
+    assert len(served.call("m/do", {"text": "x" * 3_000_000, "stderr": "noise\n" * 500_000})) == 3_000_001
+    assert 60_000 < len(served.read("m/.log")) <= 65536
+
+
+def test_environment_folder_and_secrets(rig):
+    rig.env |= {"PRIVATE": "not for children", "WHO": "world"}
+    env = {"KEY": "${auth.token}", "HI": "${WHO} ${env:WHO} ${NONE:-default} $${WHO} $WHO"}
+    rig.serve({"m": rig.mock(env=env), "all": rig.mock(inherit_env=True, cwd="/usr")})
+    rig.run("auth", "m", "-", input="s3cret-${WHO}\n")
+    assert [rig.call("m/do", {"env": name}) for name in ("KEY", "HI", "PRIVATE")] == [
+        "s3cret-${WHO}\n",
+        "world world default ${WHO} $WHO\n",
+        "unset\n",
+    ]
+    assert rig.call("all/do", {"env": "PRIVATE"}) == "not for children\n"
+    assert [rig.call(f"{name}/do", {"cwd": 1}) for name in ("m", "all")] == [f"{rig.home}\n", "/usr\n"]
+    with fails(errno.EIO, "bad key ***"):
+        rig.call("m/do", {"stderr": "using s3cret-${WHO}\n", "error": {"code": 1, "message": "bad key s3cret-${WHO}"}})
+    eventually(lambda: "using ***" in rig.read("m/.log"))
+    assert "s3cret" not in rig.read(".config/servers.json") + rig.read("m/do/.result") + rig.run("list").stdout
+
+
+def test_a_reload_restarts_only_what_changed_and_lets_its_calls_finish(rig):
+    servers = {"same": rig.mock(), "changed": rig.mock(env={"V": "old"})}
+    wire = rig.serve(servers).wire()
+    rig.ls("same")
+    running = wire.open("changed/do/.call", ORDWR)
+    wire.write(running, b'{"env": "V", "sleep": 1}')
+    eventually(rig.called)
+    before = {name: rig.status(name)["pid"] for name in servers}
+    rig.configure({"same": rig.mock(timeout=5), "changed": rig.mock(env={"V": "new"})})
+    rig.write(".ctl", "reload")
+    assert rig.call("changed/do", {"env": "V"}) == "new\n"
+    assert wire.read(running) == b"old\n"
+    assert rig.status("same")["pid"] == before["same"]
+    eventually(lambda: not alive(before["changed"]))
