@@ -4,6 +4,7 @@ import errno
 import itertools
 import re
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from stat import S_IFDIR, S_IFLNK
 from typing import Any, ClassVar
@@ -17,6 +18,8 @@ READ, READ_WRITE, SEARCH = 0o400, 0o600, 0o500
 
 _TARGET = re.compile(r"(.+)@[0-9a-f]{12}")
 _targets = itertools.count()
+_MAX_SEEN = 4096
+_last_seen: OrderedDict[tuple[str, str], tuple[int, int]] = OrderedDict()  # of a Content: its hash, and since when
 
 # Makes the node of a given name in a given directory.
 Maker = Callable[[Any, str], Node]
@@ -79,23 +82,26 @@ class Snapshot(Handle):
 class Content(Node):
     """A read-only file with a true size. Each open keeps what it said at that moment."""
 
-    def __init__(
-        self, parent: Directory, name: str, make: Callable[[Waiter], bytes], changed: Callable[[], int] = time.time_ns
-    ) -> None:
+    def __init__(self, parent: Directory, name: str, make: Callable[[Waiter], bytes]) -> None:
         super().__init__(parent, name, READ)
-        self._held = parent.view.held
+        self._view = parent.view
         self._make = make
-        self._changed = changed
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:
-        return len(self._make(waiter)), self._changed()
+        """Its time is when this content was first seen, so it moves only with the content, as tar insists."""
+        data, key = self._make(waiter), (self._view.name, self.path)
+        seen = _last_seen.pop(key, None)
+        _last_seen[key] = seen if seen and seen[0] == hash(data) else (hash(data), time.time_ns())
+        if len(_last_seen) > _MAX_SEEN:
+            _last_seen.popitem(last=False)
+        return len(data), _last_seen[key][1]
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
         data = self._make(waiter)
         # Small files are bounded by the limit on fids, and .status must open however full the view is.
         cost = len(data) if len(data) > 4096 else 0
-        self._held.take(cost)
-        return Snapshot(data, lambda: self._held.give(cost))
+        self._view.held.take(cost)
+        return Snapshot(data, lambda: self._view.held.give(cost))
 
 
 class Control(Node):

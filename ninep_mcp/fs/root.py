@@ -10,7 +10,7 @@ from ninep_mcp.fs.files import Content, Control, Directory, Maker, one_line
 from ninep_mcp.fs.server import ServerDirectory, describe
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.view import View, Visitor
-from ninep_mcp.ninep.node import STARTED, Node, Tree
+from ninep_mcp.ninep.node import Node, Tree
 from ninep_mcp.waits import Waiter
 
 README = b"""\
@@ -133,7 +133,7 @@ class _Root(_Scope):
         return Control(self, name, commands)
 
     table: ClassVar[Mapping[str, Maker]] = {
-        "README": lambda self, name: Content(self, name, lambda _: README, lambda: STARTED),
+        "README": lambda self, name: Content(self, name, lambda _: README),
         ".status": lambda self, name: Content(self, name, self._status),
         ".status.json": lambda self, name: Content(self, name, lambda _: _pretty(self._report())),
         ".ctl": _control,

@@ -68,12 +68,9 @@ class ServerDirectory(Directory):
         }
         return Control(self, name, commands)
 
-    def _log(self, name: str) -> Node:
-        return Content(self, name, lambda _: self._backend.log.text(), lambda: self._backend.log.changed)
-
     table: ClassVar[Mapping[str, Maker]] = {
         ".status": lambda self, name: Content(self, name, lambda _: key_lines(describe(self._backend))),
         ".schema": lambda self, name: Content(self, name, lambda wait: self.view.catalogue(self._server, wait).schema),
         ".ctl": _control,
-        ".log": _log,
+        ".log": lambda self, name: Content(self, name, lambda _: self._backend.log.text()),
     }

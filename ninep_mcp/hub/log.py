@@ -1,6 +1,5 @@
 """The end of what a server has printed. Secrets are masked on the way out, so none is missed for being split."""
 
-import time
 from collections.abc import Iterable
 
 from ninep_mcp import jsontext
@@ -12,7 +11,6 @@ KEPT = 64 * 1024
 class Log:
     def __init__(self) -> None:
         self.mask = Masker()
-        self.changed = time.time_ns()
         self._data = bytearray()
         self._cut = False
         self._fresh = 0  # bytes since mark()
@@ -26,7 +24,6 @@ class Log:
         self._fresh += len(data)
         self._cut = self._cut or len(data) > KEPT or len(self._data) > KEPT
         del self._data[:-KEPT]
-        self.changed = time.time_ns()
 
     def note(self, text: str) -> None:
         """A line of our own, which is never taken for the server's last words."""
