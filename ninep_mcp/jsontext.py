@@ -6,7 +6,7 @@ UTF-8) goes to the standard library. Every function raises ValueError for anythi
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -49,6 +49,11 @@ def loads(text: Text | None) -> Any:
 
 def dumps(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
+
+
+def join(members: Mapping[str, Text]) -> bytes:
+    """An object, from values that are already JSON."""
+    return b"{%b}" % b",".join(b"%b:%b" % (dumps(key), bytes(value)) for key, value in members.items())
 
 
 def pretty(text: Text) -> bytes:

@@ -4,8 +4,11 @@
 bytes is cut and ends in ~HASH.
 """
 
+import errno
 import re
 from collections.abc import Collection
+
+from ninep_mcp.errors import Error
 
 NAME_MAX = 255
 _UNSAFE = re.compile(r"[%/\x00-\x1f\x7f-\x9f\ud800-\udfff]|\A\.")
@@ -17,6 +20,10 @@ _TAKEN_AT_ROOT = ("README", "INDEX")
 def escape(name: str, *, taken: bool = False, limit: int = NAME_MAX) -> str:
     first = int(taken)
     escaped = _percent(name[:first]) + _UNSAFE.sub(lambda unsafe: _percent(unsafe[0]), name[first:])
+    return cut(escaped, limit)
+
+
+def cut(escaped: str, limit: int = NAME_MAX) -> str:
     encoded = escaped.encode()
     if len(encoded) <= limit:
         return escaped
@@ -45,6 +52,19 @@ def server_path(name: str) -> tuple[str, ...]:
     if scoped := _SCOPED.fullmatch(name):
         return escape(scoped[1]), escape(scoped[2])
     return (escape(name, taken=name in _TAKEN_AT_ROOT or name.startswith("@")),)
+
+
+def resource_path(url: str) -> list[str]:
+    """The path of mcp://SERVER/URI. The URI is opaque: nothing in it is decoded or tidied."""
+    found = re.fullmatch(r"mcp://(@[^/]+/[^/]+|[^@/][^/]*)/(.+)", url, re.DOTALL)
+    if found is None:
+        raise Error(errno.EINVAL, f"expected mcp://SERVER/URI, not {url}")
+    return [*server_path(found[1]), ".resources", ".uri", encode_uri(found[2])]
+
+
+def encode_uri(uri: str) -> str:
+    """Its name in .resources/.uri, which only a kernel needs cut to length."""
+    return re.sub(r"[^-\w.~]|\A\.", lambda unsafe: _percent(unsafe[0]), uri, flags=re.ASCII)
 
 
 def short_name(name: str) -> str:

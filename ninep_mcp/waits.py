@@ -4,7 +4,12 @@ Work is cancelled at a named wait, never by killing its greenlet: a killed green
 A function that may block takes a Waiter, and blocks only through it.
 """
 
+import errno
+import time
+
 from gevent.event import Event
+
+from ninep_mcp.errors import Error
 
 
 class Interrupted(Exception):
@@ -54,3 +59,25 @@ class Waiter:
         if self.interrupted and not flag.is_set:
             raise Interrupted
         return flag.is_set
+
+    def check(self) -> None:
+        if self.interrupted:
+            raise Interrupted
+
+
+class Deadline:
+    def __init__(self, seconds: float | None) -> None:
+        """None is never."""
+        self._seconds = seconds
+        self._end = None if seconds is None else time.monotonic() + seconds
+
+    @property
+    def left(self) -> float | None:
+        return None if self._end is None else max(0.0, self._end - time.monotonic())
+
+    def within(self, seconds: float) -> "Deadline":
+        left = self.left
+        return self if left is not None and left < seconds else Deadline(seconds)
+
+    def error(self, state: str) -> Error:
+        return Error(errno.EIO, f"timed out after {self._seconds:g} s, {state}")

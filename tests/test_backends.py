@@ -182,7 +182,7 @@ def test_a_malformed_tool_costs_only_itself(rig):
     odd = {"name": "odd", "inputSchema": {"properties": 5, "required": "x"}, "annotations": [], "description": 1}
     rig.serve({"m": rig.mock({"tools": [5, None, {}, {"name": 7}, {"name": ""}, odd, {"name": "good"}]})})
     assert [name for name in rig.ls("m") if name[0] != "."] == ["good", "odd"]
-    assert "skipped tool 4" in rig.read("m/.log") and rig.read("m/odd/help").startswith("m/odd()")
+    assert "skipped entry 4" in rig.read("m/.log") and rig.read("m/odd/help").startswith("m/odd()")
 
 
 def test_noise_on_standard_output_does_not_cost_the_call(served):

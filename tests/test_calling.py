@@ -17,7 +17,7 @@ def text(value):
 
 def test_browsing_runs_nothing_and_lists_no_call_that_a_read_would_run(served):
     wire = served.wire()
-    assert served.ls("m") == [".ctl", ".log", ".schema", ".status", "do", "echo", "peek", "wipe"]
+    assert " ".join(served.ls("m")) == ".ctl .log .prompts .resources .schema .status .stream do echo peek wipe"
     assert {tool for tool in ("do", "echo", "peek", "wipe") if ".call" in served.ls(f"m/{tool}")} == {"echo", "wipe"}
     assert [tool["name"] for tool in json.loads(served.read("m/.schema"))] == ["echo", "do", "peek", "wipe"]
     assert json.loads(served.read("m/wipe/.schema"))["annotations"] == {"destructiveHint": True}

@@ -86,7 +86,7 @@ def test_help_describes_nested_arguments_and_its_examples_fit_the_schema():
     for line in ("  limit: integer, required, minimum 5\n      How many.", 'one of "up" "down"', "default false"):
         assert line in text
     assert "      kids: object[]\n          (nested further" in text
-    command, piped = text.splitlines()[-2:]
+    command, _, piped = text.splitlines()[-3:]
     sample = json.loads(arguments(command.removeprefix("  mcpfs call s/t"), schema))
     jsonschema.validate(sample, schema)
     assert json.loads(shlex.split(piped)[2]) == sample

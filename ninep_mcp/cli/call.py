@@ -1,112 +1,176 @@
-"""mcpfs call: one call, its own reply, and an honest exit status."""
+"""mcpfs call: one call, its own reply, and an honest exit status. It does what a tool's run script does, and more."""
 
 import contextlib
 import errno
-import json
+import os
 import signal
 import sys
 
 from ninep_mcp import names
 from ninep_mcp.cli import files, output, reach
 from ninep_mcp.cli.usage import UsageError, parse
-from ninep_mcp.errors import Error
-from ninep_mcp.ninep.client import Client, Lost
-from ninep_mcp.schema import words as argument_words
+from ninep_mcp.errors import Error, from_os
+from ninep_mcp.ninep.client import Client, File, Lost
+from ninep_mcp.schema import argv
 
 _CALL = """Usage: mcpfs call [options] SERVER/TOOL [ARG...]
 
-Call a tool, and print its result. An ARG is key=value or --key value, typed by the tool's schema; key@=FILE;
-one JSON object; or - for one on standard input. After SERVER/TOOL, --help describes the tool.
+Call a tool, or SERVER/.prompts/NAME, and print its result. An ARG is key=value or --key value, typed by the tool's
+schema; key@=FILE; one JSON object; or - for one on standard input. After SERVER/TOOL, --help describes the tool.
+At a terminal it shows progress, and asks you the server's questions.
 
 Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown.
 
 Options:
   --json            print the whole MCP result, on one line
+  --save DIR        keep the result's images and other attachments in DIR
 """
 _DONE, _BAD_ARGUMENTS, _NEVER_SENT, _UNKNOWN = 0, 2, 3, 4
+_TAKE_VALUES = ("--config", "--save")
 _MAX_INPUT = 1 << 30
 
 
 def call_(words: list[str]) -> int:
     ours = 0  # the words after SERVER/TOOL are the tool's
     while ours < len(words) and words[ours].startswith("-"):
-        ours += 2 if words[ours] == "--config" else 1
-    options = parse("call", _CALL, words[: ours + 1])
+        ours += 2 if words[ours] in _TAKE_VALUES else 1
+    options, rest = parse("call", _CALL, words[: ours + 1]), words[ours + 1 :]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
-        client = reach.connect(options["--config"])
+        client = reach.connect(options)
         tool = _find(client, options["SERVER/TOOL"])
-        schema = json.loads(client.read([*tool, ".schema"]).decode(errors="replace"), strict=False).get("inputSchema")
-        invocation = argument_words.parse(words[ours + 1 :], schema, _read_input)
-        if invocation.wants_help:
-            output.emit([client.read([*tool, "help"])])
-            return _DONE
-        call = [*tool, ".calls", client.read([*tool, ".new"]).decode().strip()]
+        save = _prepare(options["--save"] or _take_save(client, tool, rest))
+        framed = _frame(["--json"] * options["--json"] + rest)
+        path = [*tool, ".calls", client.read([*tool, ".new"]).decode().strip()]
+        call = client.walk(path)
+        attended = sys.stderr.isatty() and sys.stdout.isatty()
+        if not (attended and sys.stdin.isatty()):
+            client.write(["ctl"], b"decline", call)
     except (Error, KeyboardInterrupt) as error:
         output.complain(str(error) or "cancelled before it was sent")
         return _BAD_ARGUMENTS if isinstance(error, Error) and error.errno == errno.EINVAL else _NEVER_SENT
     try:
         try:
-            status = _run(client, call, invocation.arguments)
+            status = _run(client, call, framed, attended)
         except KeyboardInterrupt:
-            client = Client(client.address)  # the first connection is in the middle of a request
-            client.write([*call, "ctl"], b"cancel")
-            status = int(client.read([*call, "wait"]))
-        _report(client, call, status, invocation.as_json or options["--json"])
-    except BrokenPipeError:
-        raise
-    except (Error, OSError) as error:
+            client.close()  # it is in the middle of a request
+            client = client.again()
+            call = client.walk(path)
+            client.write(["ctl"], b"cancel", call)
+            status = int(client.read(["wait"], call))
+        return _report(client, call, status, save)
+    except (Error, ConnectionRefusedError, FileNotFoundError) as error:
         output.complain(f"{error}; the outcome is unknown")
         return _UNKNOWN
-    return status
 
 
 def _find(client: Client, target: str) -> list[str]:
     """A tool's path, from that path or from its server's path and its own name."""
     path = files.split(target)
     depth = 2 if path and path[0].startswith("@") else 1
-    if len(path) <= depth or ".." in path[:depth]:
+    depth += path[depth : depth + 1] == [".prompts"]
+    if len(path) <= depth or ".." in path[:depth] or path[0].startswith("."):
         raise UsageError(f"expected SERVER/TOOL, not {target}")
     name = "/".join(path[depth:])
     for candidate in dict.fromkeys([*([] if "/" in name or name[0] == "." else [name]), names.escape(name)]):
         try:
-            client.stat([*path[:depth], candidate])
+            client.walk([*path[:depth], candidate]).close()
         except Error as error:
-            if error.errno != errno.ENOENT:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR):
                 raise Error(errno.ENOTCONN, f"{'/'.join(path[:depth])}: {error}") from None
         else:
             return [*path[:depth], candidate]
     raise UsageError(files.missing(client, [*path[:depth], names.escape(name)]))
 
 
-def _read_input(path: str) -> bytes:
+def _take_save(client: Client, tool: list[str], words: list[str]) -> str | None:
+    """Take --save out of the tool's words, unless the tool has an argument of that name."""
+    at = next((at for at, word in enumerate(words) if word.partition("=")[0] == "--save"), None)
+    if at is None or b"\n  save: " in client.read([*tool, "help"]):
+        return None
+    _, equals, folder = words.pop(at).partition("=")
+    if not equals and at == len(words):
+        raise UsageError("--save needs a folder")
+    return folder if equals else words.pop(at)
+
+
+def _prepare(folder: str | None) -> str | None:
+    """Before the call, as afterwards would be too late."""
     try:
-        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-            data = bytearray()
-            while chunk := file.read(1 << 20):
-                data += chunk
-                if len(data) > _MAX_INPUT:
-                    raise UsageError(f"{path} is larger than {_MAX_INPUT} bytes")
-            return bytes(data)
+        if folder is not None:
+            os.makedirs(folder, exist_ok=True)
+            if not os.access(folder, os.W_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        raise UsageError(f"cannot save in {folder}: {error.strerror}") from None
+    return folder
 
 
-def _run(client: Client, call: list[str], arguments: bytes) -> int:
+def _frame(words: list[str]) -> bytes:
+    contents: dict[bytes, bytes] = {}
+    for name, sure in argv.files_named(words):
+        try:
+            contents[os.fsencode(name)] = contents.get(os.fsencode(name)) or _read_input(name)
+        except OSError as error:
+            if sure:
+                raise UsageError(f"cannot read {name}: {error.strerror}") from None
+    return argv.pack([os.fsencode(word) for word in words], contents)
+
+
+def _read_input(path: str) -> bytes:
+    data = bytearray()
+    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            data += chunk
+            if len(data) > _MAX_INPUT:
+                raise UsageError(f"{path} is larger than {_MAX_INPUT} bytes")
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode("utf-16").encode()
+    return bytes(data)
+
+
+def _run(client: Client, call: File, framed: bytes, attended: bool) -> int:
     try:
-        client.write([*call, "args"], arguments)
+        client.write(["argv"], framed, call)
     except Lost:
         raise
     except Error:
         pass  # the call has failed, and its files say why
-    return int(client.read([*call, "wait"]) or _NEVER_SENT)
+    if attended:
+        from ninep_mcp.cli import attend
+
+        attend.follow(client, call)
+    return int(client.read(["wait"], call) or _NEVER_SENT)
 
 
-def _report(client: Client, call: list[str], status: int, as_json: bool) -> None:
-    if as_json or status == _DONE:
-        with client.open([*call, "json" if as_json else "text"]) as file:
-            output.emit(file.chunks())
-    if status != _DONE:
-        output.complain(client.read([*call, "error"]).decode())
+def _report(client: Client, call: File, status: int, save: str | None) -> int:
+    with client.open(["out"], start=call) as out:
+        if status != _DONE:
+            output.complain(client.read(["error"], call).decode())
+        try:
+            if save is not None:
+                _save(client, call, save)
+            output.emit(out.chunks())
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            output.complain(str(from_os(error, "the call has ended, but its result cannot be written")))
+            os._exit(status or _UNKNOWN)
+    return status
+
+
+def _save(client: Client, call: File, folder: str) -> None:
+    """Never over a file that is there."""
+    for entry in client.entries([], call):
+        stem, dot, extension = entry.name.partition(".")
+        if not stem.isdigit() or not extension.isalnum():
+            continue
+        copy = 1
+        while os.path.lexists(path := os.path.join(folder, f"{stem}{f'-{copy}' * (copy > 1)}{dot}{extension}")):
+            copy += 1
+        with open(path, "xb") as file, client.open([entry.name], start=call) as attachment:
+            file.writelines(attachment.chunks())
+        output.complain(f"saved {path}")

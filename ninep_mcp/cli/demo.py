@@ -42,7 +42,9 @@ def demo_(words: list[str]) -> None:
         signal.signal(number, signal.default_int_handler)
     roomy = len(tempfile.gettempdir()) < 70  # a socket's path is short
     with tempfile.TemporaryDirectory(prefix="mcpfs-demo.", dir=None if roomy else "/tmp") as folder:
-        os.environ.update(MCPFS_CONFIG=f"{folder}/config", MCPFS_SOCKET=f"{folder}/mcp", NAMESPACE=folder)
+        os.environ.update(
+            MCPFS_CONFIG=f"{folder}/config", MCPFS_SOCKET=f"{folder}/mcp", NAMESPACE=folder, XDG_CACHE_HOME=folder
+        )
         _step("Add an MCP server.", "", shlex.join(["add", "demo", "--", *_PYTHON, "ninep_mcp.demo.server"]), 0)
         client, daemon = reach.start(None)
         try:

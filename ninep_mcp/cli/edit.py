@@ -1,5 +1,6 @@
 """mcpfs add, remove, auth and list. An edit returns once a running daemon has applied it."""
 
+import contextlib
 import errno
 import os
 import re
@@ -11,17 +12,21 @@ from typing import Any
 from ninep_mcp import names
 from ninep_mcp.cli import mounts, output, reach
 from ninep_mcp.cli.usage import Options, UsageError, parse
-from ninep_mcp.config import load, places, store
+from ninep_mcp.config import entries, load, places, store
 from ninep_mcp.config.folder import Folder, decode
 from ninep_mcp.config.records import Broken, Server
 from ninep_mcp.errors import Error, suggestion
 
 _ADD = """Usage: mcpfs add [options] [-e KEY=VALUE]... NAME -- COMMAND...
+       mcpfs add [options] [-H HEADER]... NAME --url URL [--sse]
 
-Add a server to servers.json. NAME is a word, or @scope/word. The command will run in the current folder.
+Add a server to servers.json. NAME is a word, or @scope/word. A command will run in the current folder.
 
 Options:
   -e KEY=VALUE      set a variable for it; '${auth.token}' stands for what mcpfs auth stores
+  --url URL         a remote server; it is sent what mcpfs auth stores, as a Bearer token
+  -H HEADER         send it a header, as 'Name: value'
+  --sse             it has the older HTTP+SSE transport, so do not try the newer first
 """
 _REMOVE = """Usage: mcpfs remove [options] NAME
 
@@ -48,27 +53,60 @@ _MAX_TOKEN = 1 << 20
 
 def add_(words: list[str]) -> None:
     options = parse("add", _ADD, words)
-    name, (command, *args) = options["NAME"], options["COMMAND"]
-    if not re.fullmatch(r"(@[^/]+/)?[^/@][^/]*", name) or not name.isprintable() or name != name.strip():
+    name, entry = options["NAME"], _program(options) if options["COMMAND"] else _remote(options)
+    folder = open_folder(options)
+    with folder.editing():
+        check_name(name, {names.short_name(each): each for each in load.read(folder).servers})
+        store.put_server(folder, name, entry)
+    apply(folder)
+    command = entry.get("command", "$")
+    if not re.search(r"[$~ ]", command) and not shutil.which(command, path=entry.get("env", {}).get("PATH")):
+        output.complain(f"added {name}, but there is no command {command} yet")
+    if note := stale_token_note(folder, name, entry):
+        output.complain(f"added {name}; {note}")
+
+
+def check_name(name: str, known: dict[str, str], *, any_form: bool = False) -> None:
+    """known has the names in use, by their short names."""
+    well_formed = re.fullmatch(r"(@[^/]+/)?[^/@][^/]*", name) and name.isprintable() and name == name.strip()
+    if not (well_formed or any_form) or not names.short_name(name) or name == store.WRAPPER:
         raise UsageError(f"{name!r} cannot name a server; use a word, or @scope/word")
+    if other := known.get(names.short_name(name)):
+        clash = "already exists" if other == name else f"would share its short name with {other}"
+        raise Error(errno.EEXIST, f"the server {name} {clash}")
+
+
+def stale_token_note(folder: Folder, name: str, entry: dict[str, Any]) -> str | None:
+    """A removed server's token would go to the new one's URL."""
+    with contextlib.suppress(Error):
+        if "url" in entry and "token" in store.read_auth(folder, name):
+            return f"it will be sent the token that is already in {folder.where(store.auth_file(name))}"
+    return None
+
+
+def _program(options: Options) -> dict[str, Any]:
+    command, *args = options["COMMAND"]
     if not command.strip():
         raise UsageError("the command is empty")
     entry: dict[str, Any] = {"transport": "stdio", "command": command, "args": args}
     if env := dict(map(_variable, options["-e"])):
         entry["env"] = env
-    here = _current_folder()
-    if here is not None:
+    if here := _current_folder():
         entry["cwd"] = here.replace("${", "$${")
-    folder = open_folder(options)
-    with folder.editing():
-        known = {names.short_name(each): each for each in load.read(folder).servers}
-        if other := known.get(names.short_name(name)):
-            clash = "already exists" if other == name else f"would share its short name with {other}"
-            raise Error(errno.EEXIST, f"the server {name} {clash}; remove that first, or choose another name")
-        store.put_server(folder, name, entry)
-    apply(folder)
-    if not re.search(r"[$~ ]", command) and not shutil.which(command, path=env.get("PATH")):
-        output.complain(f"added {name}, but there is no command {command} yet")
+    return entry
+
+
+def _remote(options: Options) -> dict[str, Any]:
+    url = options["--url"].strip()
+    if "${" not in url and (problem := entries.url_problem(url)):
+        raise UsageError(f"the URL {problem}")
+    entry: dict[str, Any] = {"transport": "sse" if options["--sse"] else "http", "url": url}
+    for header in options["-H"]:
+        name, colon, value = header.partition(":")
+        if not colon or not entries.HEADER_NAME.fullmatch(name.strip()) or not value.isprintable():
+            raise UsageError("-H takes 'Name: value', on one line")
+        entry.setdefault("headers", {})[name.strip()] = value.strip()
+    return entry
 
 
 def remove_(words: list[str]) -> None:
@@ -163,6 +201,6 @@ def _listed(server: Server) -> dict[str, Any]:
 
 
 def _summary(server: dict[str, Any]) -> str:
-    parts = [server.get(key) or [] for key in ("command", "args")]
+    parts = [server.get(key) or [] for key in ("command", "args", *entries.URL_KEYS)]
     text = " ".join(shlex.join(map(str, part)) if isinstance(part, list) else str(part) for part in parts).strip()
     return f"{text} (error: {server['error']})".strip() if server["error"] else text

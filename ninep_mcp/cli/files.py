@@ -6,6 +6,7 @@ import stat
 import sys
 from collections.abc import Iterator
 
+from ninep_mcp import names
 from ninep_mcp.cli import output, reach
 from ninep_mcp.cli.usage import parse
 from ninep_mcp.errors import Error, suggestion
@@ -23,7 +24,7 @@ Options:
 """
 _READ = """Usage: mcpfs read [options] PATH
 
-Copy a file of the tree to standard output.
+Copy a file of the tree to standard output. A PATH of mcp://SERVER/URI is a resource.
 
 Options:
 """
@@ -33,12 +34,12 @@ Copy standard input to a file of the tree. For a .call, this waits for the call 
 
 Options:
 """
-_TAKE_JSON = (".call", ".call.json", "args")
+_TAKE_JSON = (".call", ".call.json", "args", "ask")
 
 
 def ls_(words: list[str]) -> None:
     options = parse("ls", _LS, words)
-    client, path = reach.connect(options["--config"]), split(options["PATH"] or "")
+    client, path = reach.connect(options), split(options["PATH"] or "")
     with _about(client, path):
         entries = [client.stat(path)]
         if entries[0].is_directory:
@@ -52,17 +53,18 @@ def ls_(words: list[str]) -> None:
 
 def read_(words: list[str]) -> None:
     options = parse("read", _READ, words)
-    client, path = reach.connect(options["--config"]), split(options["PATH"])
-    with _about(client, path):
-        if client.stat(path).is_directory:
+    is_url = options["PATH"].startswith("mcp://")
+    path = names.resource_path(options["PATH"]) if is_url else split(options["PATH"])
+    client = reach.connect(options)
+    with _about(client, path, options["PATH"] if is_url else None), client.open(path) as file:
+        if file.is_directory:
             raise Error(errno.EISDIR, "it is a directory; mcpfs ls lists it")
-        with client.open(path) as file:
-            output.emit(file.chunks())
+        output.emit(file.chunks())
 
 
 def write_(words: list[str]) -> None:
     options = parse("write", _WRITE, words)
-    client, path = reach.connect(options["--config"]), split(options["PATH"])
+    client, path = reach.connect(options), split(options["PATH"])
     # 9P has no way to fail a close, so it is for us to notice an object that never ends.
     check = Gatherer() if path and path[-1] in _TAKE_JSON else None
     with _about(client, path), client.open(path, OWRITE) as file:
@@ -83,7 +85,7 @@ def missing(client: Client, path: list[str]) -> str:
     with contextlib.suppress(Error):
         for depth, name in enumerate(path):
             try:
-                client.stat(path[: depth + 1])
+                client.walk(path[: depth + 1]).close()
             except Error:
                 near = suggestion(name, [entry.name for entry in client.entries(path[:depth])])
                 return f"there is no {name} in /{'/'.join(path[:depth])}{near}"
@@ -91,10 +93,10 @@ def missing(client: Client, path: list[str]) -> str:
 
 
 @contextlib.contextmanager
-def _about(client: Client, path: list[str]) -> Iterator[None]:
+def _about(client: Client, path: list[str], shown: str | None = None) -> Iterator[None]:
     try:
         yield
     except Error as error:
         if error.message == Error(errno.ENOENT).message:
             raise Error(errno.ENOENT, missing(client, path)) from None
-        raise Error(error.errno, f"/{'/'.join(path)}: {error}") from None
+        raise Error(error.errno, f"{shown or '/' + '/'.join(path)}: {error}") from None

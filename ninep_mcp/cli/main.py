@@ -4,16 +4,19 @@ Usage: mcpfs [--config DIR] COMMAND [ARG...]
 
   demo                          see it work, on a bundled example server
   add NAME -- COMMAND...        add a server          remove NAME    take one out
+  add NAME --url URL            add a remote one      import [FILE]  add an editor's
   auth NAME TOKEN               store its secret      list           show them all
 
   mount DIR                     mount the tree        umount DIR     unmount it
   serve                         run the daemon        stop           end it
   status                        its servers and clients
 
-  call SERVER/TOOL [ARG]...     call a tool; like the next three, it needs no mount
+  tools [QUERY]                 find a tool; this and the rest need no mount
+  call SERVER/TOOL [ARG]...     call a tool
   ls [PATH]                     list a directory of the tree
-  read PATH                     copy a file to standard output
+  read PATH|mcp://SERVER/URI    copy a file, or a resource, to standard output
   write PATH                    copy standard input to a file
+  completion bash|zsh           print the shell's completion script
 
 mcpfs COMMAND --help says more; so do mcpfs(1), mcpfs(4) and mcpfs(5).
 """
@@ -26,23 +29,13 @@ from typing import NoReturn
 
 from ninep_mcp import __version__
 from ninep_mcp.cli import output, privilege
+from ninep_mcp.cli.commands import COMMANDS
 from ninep_mcp.cli.usage import UsageError
 from ninep_mcp.errors import Error, suggestion
 
-# Each command is the function of that name, with a trailing underscore, in its module.
-_MODULES = {
-    "call": ("call",),
-    "control": ("status", "stop"),
-    "demo": ("demo",),
-    "edit": ("add", "auth", "list", "remove"),
-    "files": ("ls", "read", "write"),
-    "mount": ("mount", "umount"),
-    "serve": ("serve",),
-}
-COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
-
 
 def main() -> NoReturn:
+    _mend_streams()
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
@@ -81,6 +74,14 @@ def _run(words: list[str]) -> int:
     privilege.become_invoking_user(keep_root=COMMANDS[command] == "mount")
     function = getattr(importlib.import_module(f"ninep_mcp.cli.{COMMANDS[command]}"), f"{command}_")
     return function([*options, *words[1:]]) or 0
+
+
+def _mend_streams() -> None:
+    """A closed stream becomes /dev/null, so that no socket can take its number; and any text can be printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+        getattr(sys, name).reconfigure(errors="backslashreplace")
 
 
 def _die_by(number: int) -> NoReturn:

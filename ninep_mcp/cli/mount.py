@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import select
 import shlex
@@ -9,13 +10,14 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 
 import ninep_mcp
-from ninep_mcp.cli import mounts, output, privilege, reach
+from ninep_mcp.cli import mounts, notify, output, privilege, reach
 from ninep_mcp.cli.usage import parse
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os
-from ninep_mcp.ninep.client import Client
+from ninep_mcp.ninep.client import Client, Lost
 from ninep_mcp.ninep.codec import MAX_MSIZE
 
 _MOUNT = """Usage: mcpfs mount [options] DIR
@@ -24,6 +26,7 @@ Mount the tree on DIR, starting the daemon if need be. Only mount(8) runs as roo
 
 Options:
   -f                stay in the foreground, and unmount on Ctrl-C
+  --notify          make inotify fire on a .result when a call finishes; this starts each server once
 """
 _UMOUNT = """Usage: mcpfs umount [options] DIR
 
@@ -56,6 +59,8 @@ def mount_(words: list[str]) -> int:
             if "unknown filesystem type" in complaint:
                 return _no_v9fs()
             raise Error(errno.EPERM, f"cannot mount on {folder}: {complaint}")
+        if options["--notify"]:
+            notify.start(folder, client)
         if options["-f"]:
             _stay(folder, client)
     return 0
@@ -70,7 +75,7 @@ def umount_(words: list[str]) -> None:
         raise Error(errno.EINVAL, f"{folder} is not an mcpfs mount")
     _unmount(mount, lazily=not mounts.is_alive(mount))
     if client := client or reach.at(mount.source):
-        reach.ask_to_end(client, "release")
+        _release(client)
 
 
 def _no_v9fs() -> int:
@@ -148,6 +153,18 @@ def _unmount(mount: mounts.Mount, *, lazily: bool) -> None:
         raise Error(errno.EBUSY, f"cannot unmount {mount.folder}: {complaint}")
 
 
+def _release(client: Client) -> None:
+    """The process that notifies, and with it the mount's connection, takes a moment to go."""
+    deadline = time.monotonic() + 5
+    with contextlib.suppress(Lost):
+        while not mounts.of_socket(client.address) and time.monotonic() < deadline:
+            if all(each["kind"] != "notifier" for each in json.loads(client.read([".status.json"]))["clients"]):
+                break
+            time.sleep(0.05)
+        time.sleep(0.05)
+    reach.ask_to_end(client, "release")
+
+
 def _stay(folder: str, client: Client) -> None:
     """Until a signal, an umount from elsewhere, or the end of the daemon."""
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -161,4 +178,4 @@ def _stay(folder: str, client: Client) -> None:
         signal.signal(number, signal.SIG_DFL)
     if mount := mounts.at(folder):
         _unmount(mount, lazily=True)
-    reach.ask_to_end(client, "release")
+    _release(client)

@@ -1,4 +1,4 @@
-"""Printing. What a server wrote must not be able to steer a terminal."""
+"""Printing."""
 
 import codecs
 import json
@@ -6,11 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def tame(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+from ninep_mcp.terminal import tame
 
 
 def complain(message: str) -> None:

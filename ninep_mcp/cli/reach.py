@@ -5,7 +5,8 @@ import errno
 import os
 import sys
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from ninep_mcp.cli import output
 from ninep_mcp.config import places
@@ -35,14 +36,16 @@ def of_folder(folder: str) -> Client | None:
 
 def running(config: str | None) -> Client | None:
     named = places.named_socket()
-    client = (named and at(named)) or of_folder(places.config_folder(config))
-    if client is None and not named and (client := at(places.owner_socket())):
-        _check_default(client, places.named_config(config))
-    return client
+    own = None if named and not config else of_folder(places.config_folder(config))
+    if own is None and (client := at(places.owner_socket())):
+        _check(client, places.named_config(config) if config or not named else None, socket_chosen=bool(named))
+        return client
+    return own or (of_folder(places.config_folder(config)) if named and not config else None)
 
 
-def connect(config: str | None) -> Client:
+def connect(options: Mapping[str, Any]) -> Client:
     """The daemon, started if none answers."""
+    config = options.get("--config")
     client = running(config) or start(config)[0]
     if problem := client.read([".config", "error"]):
         output.complain(f"the last good config is still in force: {problem.decode()}")
@@ -115,13 +118,11 @@ def at(socket: str) -> Client | None:
         raise from_os(error, f"cannot reach the daemon at {socket}") from None
 
 
-def _check_default(client: Client, named_config: str | None) -> None:
-    """Nobody chose this socket, so be sure whose it is."""
-    if client.peer is not None and client.peer.uid not in (0, os.getuid()):
+def _check(client: Client, named_config: str | None, *, socket_chosen: bool) -> None:
+    """Be sure that this is the daemon that was meant."""
+    if not socket_chosen and client.peer is not None and client.peer.uid not in (0, os.getuid()):
         raise Error(errno.EACCES, f"{client.address} is served by another user (uid {client.peer.uid})")
     if named_config is not None:
-        import json
-
-        theirs = json.loads(client.read([".status.json"]))["config"]
+        theirs = os.fsdecode(client.read([".config", "folder"])).removesuffix("\n")
         if os.path.realpath(theirs) != os.path.realpath(named_config):
             raise Error(errno.EADDRINUSE, f"{client.address} serves {theirs}; set MCPFS_SOCKET to run a second daemon")

@@ -1,20 +1,41 @@
 """One server's entry, from what was written to its record."""
 
 import dataclasses
+import hashlib
 import json
 import os
+import re
 import shlex
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
+from urllib.parse import urlsplit
 
+from ninep_mcp import revisions
 from ninep_mcp.config import places, secrets
 from ninep_mcp.config.expand import REFERENCE, Expander
-from ninep_mcp.config.records import BARE_READ, Broken, Program, Server, Settings
+from ninep_mcp.config.records import CHOICES, Broken, Program, Remote, Server, Settings
 from ninep_mcp.config.values import Number, Table
 from ninep_mcp.errors import Error
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
-KEYS = ("transport", "type", "command", "args", "env", "cwd", "inherit_env", "disabled", "description", *SETTINGS)
+URL_KEYS = ("url", "httpUrl", "serverUrl")
+FILES = ("ca_file", "client_cert", "client_key")
+KEYS = (
+    *("transport", "type", "protocol", "roots", "disabled", "description", *SETTINGS),
+    *("command", "args", "env", "cwd", "inherit_env"),
+    *(*URL_KEYS, "headers", "proxy", *FILES),
+)
+HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_TRANSPORTS = {
+    "stdio": "stdio",
+    "local": "stdio",
+    "http": "http",
+    "streamablehttp": "http",
+    "remote": "http",
+    "sse": "sse",
+}
+_OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
 
 # What a child gets of the daemon's environment: who and where it is, and how to reach the network.
 _INHERITED = (
@@ -26,7 +47,7 @@ _INHERITED = (
 
 def settings(table: Table, defaults: Settings) -> Settings:
     changes: dict[str, Any] = {
-        key: table.choice(key, BARE_READ) if key == "bare_read" else table.duration(key)
+        key: table.choice(key, CHOICES[key]) if key in CHOICES else table.duration(key)
         for key in SETTINGS
         if table.get(key) is not None
     }
@@ -35,20 +56,69 @@ def settings(table: Table, defaults: Settings) -> Settings:
 
 def server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str]) -> Server:
     expand = Expander(name, auth)
-    target: Program | Broken
+    target: Program | Remote | Broken
     try:
-        chosen = settings(entry, defaults)
-        target = _program(entry, expand)
+        chosen, kind = settings(entry, defaults), transport(entry)
+        common = {"transport": kind, "protocol": _protocol(entry), "roots": _roots(entry, expand)}
+        target = _program(entry, expand, common) if kind == "stdio" else _remote(entry, expand, common, auth)
     except Error as error:
         chosen, target = defaults, Broken(error.message)
     found = frozenset(expand.secrets)
-    return Server(name, target, chosen, found, _shown(entry, secrets.Masker(found)))
+    # Not the whole target: a child's environment differs from one login to the next.
+    written = {key: value for key, value in entry.items() if key in KEYS and key not in SETTINGS}
+    shown = _shown(entry, secrets.Masker(found))
+    where = (getattr(target, "commands", ""), getattr(target, "url", ""))
+    identity = hashlib.sha256(ascii((_shown(written, secrets.Masker(found)), where)).encode()).hexdigest()
+    return Server(name, target, chosen, found, shown, identity)
 
 
-def _program(entry: Table, expand: Expander) -> Program:
+def transport(entry: Table) -> str:
     key = "transport" if "transport" in entry else "type"
-    if entry.text(key, "stdio") != "stdio" or "url" in entry:
-        raise entry.error(key, "only stdio servers are supported")
+    has_url = any(entry.get(each) for each in URL_KEYS)
+    if entry.get(key) is None and has_url and entry.get("command"):
+        raise entry.error("command", "the entry has both a command and a url; say which with transport")
+    word = re.sub(r"[-_ ]", "", entry.text(key, "http" if has_url else "stdio").lower())
+    if word not in _TRANSPORTS:
+        raise entry.error(key, f"{key} must be stdio, http or sse")
+    return _TRANSPORTS[word]
+
+
+def readings(entry: Table) -> list[list[str]]:
+    """The command line. A command with spaces is a path if that exists, and else a command with its arguments."""
+    args = _split(entry, "args") if isinstance(entry.get("args"), str) else entry.texts("args")
+    words = entry.texts("command") if isinstance(entry.get("command"), list) else [entry.text("command").strip()]
+    if not words or not words[0]:
+        raise entry.error("command", "the entry has no command")
+    if len(words) > 1 or len(words[0].split()) == 1:
+        return [words + args]
+    try:
+        return [words + args, _split(entry, "command") + args]
+    except Error:
+        return [words + args]
+
+
+def url_problem(url: str) -> str | None:
+    """It never quotes the URL, which may hold a secret."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            return "must begin with http:// or https:// and a host"
+    except ValueError:
+        return "has a malformed host or port"
+    return None if url.isprintable() and " " not in parts.netloc else "has a space or a control character"
+
+
+def _protocol(entry: Table) -> str:
+    chosen = entry.choice("protocol", ("auto", *revisions.ALL)) if entry.get("protocol") is not None else "auto"
+    return "" if chosen == "auto" else chosen
+
+
+def _roots(entry: Table, expand: Expander) -> tuple[str, ...]:
+    roots = [expand.path(root, "roots") for root in entry.texts("roots")]
+    return tuple(root if root.startswith("file://") else PurePosixPath(places.home(), root).as_uri() for root in roots)
+
+
+def _program(entry: Table, expand: Expander, common: dict[str, Any]) -> Program:
     commands = tuple(
         tuple(expand.path(word, "args" if at else "command") for at, word in enumerate(words))
         for words in readings(entry)
@@ -67,21 +137,32 @@ def _program(entry: Table, expand: Expander) -> Program:
             env[name] = expand.path(own.text(name), f"env.{name}")
     for name, value in env.items():
         expand.secrets.update(secrets.in_value(name, value))
-    return Program(commands, env, os.path.join(places.home(), expand.path(entry.text("cwd", "~"), "cwd")))
+    return Program(commands, env, os.path.join(places.home(), expand.path(entry.text("cwd", "~"), "cwd")), **common)
 
 
-def readings(entry: Table) -> list[list[str]]:
-    """The command line. A command with spaces is a path if that exists, and else a command with its arguments."""
-    args = _split(entry, "args") if isinstance(entry.get("args"), str) else entry.texts("args")
-    words = entry.texts("command") if isinstance(entry.get("command"), list) else [entry.text("command").strip()]
-    if not words or not words[0]:
-        raise entry.error("command", "the entry has no command")
-    if len(words) > 1 or len(words[0].split()) == 1:
-        return [words + args]
-    try:
-        return [words + args, _split(entry, "command") + args]
-    except Error:
-        return [words + args]
+def _remote(entry: Table, expand: Expander, common: dict[str, Any], auth: Mapping[str, str]) -> Remote:
+    own, headers = entry.table("headers"), {}
+    for name in [name for name in own if own[name] is not None]:
+        value = headers[name] = expand(own.text(name), f"headers.{name}").strip()
+        expand.secrets.update(secrets.in_value(name, value))
+        if not HEADER_NAME.fullmatch(name) or name.lower() in _OUR_HEADERS:
+            raise own.error(name, f"{name!r} cannot be the name of a header")
+    if auth.get("token") and "token" not in expand.used_keys and "authorization" not in map(str.lower, headers):
+        headers["Authorization"] = f"Bearer {auth['token'].strip()}"
+    for name, value in headers.items():
+        if not value.replace("\t", " ").isprintable():
+            raise own.error(name, f"the header {name} holds a line break or another control character")
+    key = next((key for key in URL_KEYS if entry.get(key)), "url")
+    url, proxy = expand(entry.text(key), key).strip(), expand(entry.text("proxy"), "proxy").strip()
+    expand.secrets.update(secrets.in_words([url, proxy]))
+    for field, value in ((key, url), ("proxy", proxy)):
+        if (field == key or value not in ("", "none")) and (problem := url_problem(value)):
+            raise entry.error(field, f"{field} {problem}")
+    files = {
+        name: os.path.join(places.home(), expand.path(entry.text(name), name)) for name in FILES if entry.get(name)
+    }
+    common.update(files)
+    return Remote(url, headers, proxy, **common)
 
 
 def _split(entry: Table, key: str) -> list[str]:
@@ -93,7 +174,7 @@ def _split(entry: Table, key: str) -> list[str]:
 
 def _shown(value: object, mask: secrets.Masker, key: str = "", hidden: bool = False, depth: int = 0) -> object:
     """Any value in env or headers may be a secret, so there only references are shown."""
-    hidden = hidden or secrets.is_secret_name(key) or depth > 3
+    hidden = hidden or (secrets.is_secret_name(key) and key not in FILES) or depth > 3
     if isinstance(value, dict) and depth <= 3:
         inside = hidden or key in ("env", "headers")
         return {name: _shown(item, mask, name, inside, depth + 1) for name, item in value.items()}
@@ -106,8 +187,8 @@ def _shown(value: object, mask: secrets.Masker, key: str = "", hidden: bool = Fa
         return secrets.MASK
     if hidden:
         return value if REFERENCE.sub("", value).strip() in ("", "Bearer") and ":-" not in value else secrets.MASK
-    if isinstance(value, Number) and value.replace(".", "", 1).isdigit() and not value.startswith(("0", ".")):
-        return json.loads(value.rstrip(".")[:100])
+    if isinstance(value, Number) and re.fullmatch(r"(0|[1-9][0-9]{0,14})(\.[0-9]{1,6})?", value):
+        return json.loads(value)
     return secrets.Masker(mask.secrets | _literal(value.split()))(value)
 
 

@@ -41,11 +41,16 @@ class Folder:
     def read(self, name: str) -> str | None:
         return read_text(name, self.where(name), self.fd)
 
-    def write(self, name: str, text: str) -> None:
-        """Replace a file, or what it links to, whole or not at all. A new file is private."""
+    def resolve(self, name: str) -> str:
+        """What a link leads to, absolute or relative to the folder."""
         with contextlib.suppress(OSError):
             for _ in range(16):
                 name = os.path.join(os.path.dirname(name), os.readlink(name, dir_fd=self.fd))
+        return name
+
+    def write(self, name: str, text: str, *, durable: bool = True) -> None:
+        """Replace a file, or what it links to, whole or not at all. The new file is private."""
+        name = self.resolve(name)
         folder, base = os.path.split(name)
         temporary = os.path.join(folder, f".{base[:200]}.{os.getpid()}.new")
         try:
@@ -55,13 +60,15 @@ class Folder:
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.fd), "wb") as file:
                 file.write(text.encode(errors="backslashreplace"))
                 file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             os.replace(temporary, name, src_dir_fd=self.fd, dst_dir_fd=self.fd)
-            parent = os.open(folder or ".", os.O_RDONLY, dir_fd=self.fd)
-            try:
-                os.fsync(parent)
-            finally:
-                os.close(parent)
+            if durable:
+                parent = os.open(folder or ".", os.O_RDONLY, dir_fd=self.fd)
+                try:
+                    os.fsync(parent)
+                finally:
+                    os.close(parent)
         except OSError as error:
             self.remove(temporary)
             raise from_os(error, f"cannot write {self.where(name)}") from None

@@ -141,6 +141,8 @@ def _explain(error: json.JSONDecodeError) -> str:
     found = error.doc[error.pos : error.pos + 1]
     if found and found in "'\u2018\u2019\u201c\u201d":
         return f"not valid JSON: it has {found} where JSON needs a plain double quote"
+    if found == "`":
+        return "not valid JSON: take out the ``` lines around it"
     if error.msg.startswith("Invalid \\"):
         return "not valid JSON: a backslash in a string must be doubled"
     problem = error.msg.removesuffix(" at").removesuffix(" starting") if found else "the text ends too early"

@@ -45,22 +45,22 @@ def read(folder: Folder) -> Written:
     return Written(yaml, servers)
 
 
-def load(folder: Folder) -> Config:
+def load(folder: Folder, previous: Config | None = None) -> Config:
     yaml, tables = read(folder)
     defaults = entries.settings(yaml.table("defaults"), Settings())
+    servers: dict[str, Server] = {}
+    problem = ""
+    for name, table in tables.items():
+        try:
+            auth = store.read_auth(folder, name)
+        except Error as error:
+            problem = error.message
+            servers[name] = (previous and previous.servers.get(name)) or Server(name, Broken(problem), defaults)
+            continue
+        try:
+            if not table.table(name).truth("disabled"):
+                servers[name] = entries.server(name, table.table(name), defaults, auth)
+        except Error as error:
+            servers[name] = Server(name, Broken(error.message), defaults)
     limits = yaml.table("limits")
-    servers = {name: _server(folder, name, table, defaults) for name, table in tables.items()}
-    return Config(
-        {name: server for name, server in servers.items() if server is not None},
-        Limits(**{key: limits.amount(key) for key in limits}),
-    )
-
-
-def _server(folder: Folder, name: str, table: Table, defaults: Settings) -> Server | None:
-    try:
-        entry = table.table(name)
-        if entry.truth("disabled"):
-            return None
-        return entries.server(name, entry, defaults, store.read_auth(folder, name))
-    except Error as error:
-        return Server(name, Broken(error.message), defaults)
+    return Config(servers, Limits(**{key: limits.amount(key) for key in limits}), problem)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-BARE_READ = ("unless-destructive", "read-only", "never")
+CHOICES = {"bare_read": ("unless-destructive", "read-only", "never"), "resource_sizes": ("true", "lazy")}
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,8 @@ class Settings:
     idle_timeout: float | None = 300.0
     timeout: float | None = 120.0
     connect_timeout: float | None = 60.0
-    bare_read: str = BARE_READ[0]
+    bare_read: str = "unless-destructive"
+    resource_sizes: str = "true"
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,25 @@ class Limits:
     held: int = 512 << 20
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Target:
+    transport: str
+    protocol: str = ""  # a revision to insist on
+    roots: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
-class Program:
+class Remote(_Target):
+    url: str
+    headers: Mapping[str, str]
+    proxy: str = ""
+    ca_file: str = ""
+    client_cert: str = ""
+    client_key: str = ""
+
+
+@dataclass(frozen=True)
+class Program(_Target):
     commands: tuple[tuple[str, ...], ...]  # the ways to read the command, best first
     env: Mapping[str, str]
     cwd: str
@@ -43,13 +61,15 @@ class Broken:
 @dataclass(frozen=True)
 class Server:
     name: str
-    target: Program | Broken
+    target: Program | Remote | Broken
     settings: Settings = Settings()
     secrets: frozenset[str] = frozenset()
     shown: object = None  # the entry as written, its secrets masked
+    identity: str = ""  # the same for as long as the entry means the same server
 
 
 @dataclass(frozen=True)
 class Config:
     servers: Mapping[str, Server] = field(default_factory=dict)
     limits: Limits = Limits()
+    problem: str = ""  # a file that did not parse, and for which what was there before stays in force

@@ -46,6 +46,8 @@ def in_words(words: Sequence[str]) -> Iterator[str]:
     for previous, word in zip(["", *words], words, strict=False):
         if pair := re.fullmatch(r"([-\w.]+)(?:=|:(?!//)\s*)(.+)", word, re.DOTALL):
             yield from in_value(pair[1], pair[2])
+            if pair[1].startswith("-") and not is_secret_name(pair[1]):  # --header=Authorization:X
+                yield from in_words([pair[2].lstrip("-")])
         if not word.startswith("-"):
             yield from in_value(previous if previous.startswith("-") and "=" not in previous else "", word)
 

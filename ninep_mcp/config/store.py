@@ -28,6 +28,9 @@ def server_map(servers: Document) -> Object:
     wrapped = servers.root[WRAPPER]
     if not isinstance(wrapped, Object):
         raise servers.root.error(WRAPPER, f"{WRAPPER} must be a map of names to servers")
+    for name, value in servers.root.items():
+        if isinstance(value, Object) and {"command", "url"} & set(value) and name != WRAPPER:
+            raise servers.root.error(name, f"the server {name} is outside {WRAPPER}")
     return wrapped
 
 

@@ -1,6 +1,7 @@
 """YAML into tables. Only maps, lists and text are ever built, and a scalar stays as it was written."""
 
 import errno
+import re
 from typing import Any
 
 import yaml
@@ -16,7 +17,11 @@ def parse(text: str, file: str) -> Table:
         root = _Builder(file).build(yaml.compose(text, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Error(errno.EINVAL, f"{file}:{line}: not valid YAML: {error.problem}") from None
+        odd = re.search(r":\u00a0|^\u00a0", text, re.MULTILINE)
+        line, problem = (
+            (text.count("\n", 0, odd.start()) + 1, "it has a no-break space") if odd else (line, error.problem)
+        )
+        raise Error(errno.EINVAL, f"{file}:{line}: not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Error(errno.EINVAL, f"{file}:{line}: not valid YAML: {error.reason}") from None

@@ -9,16 +9,20 @@ import signal
 from collections.abc import Callable, Sequence
 
 import gevent
+from gevent import monkey
 
 from ninep_mcp import __version__
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.load import load
 from ninep_mcp.daemon.sockets import UnixListener
+from ninep_mcp.daemon.watch import Watch
 from ninep_mcp.errors import Error
 from ninep_mcp.fs.root import ViewTree
 from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.memory import Memory
 from ninep_mcp.hub.view import OWNER
+from ninep_mcp.mcp import process
 from ninep_mcp.ninep.node import Tree
 from ninep_mcp.ninep.peer import Peer
 from ninep_mcp.ninep.server import Server
@@ -40,12 +44,22 @@ class Daemon:
         self._listeners: list[tuple[UnixListener, Server]] = []
         self._stopping = Flag()
         self._folder = _claim(places.config_folder(self._named_config))
-        self.hub = Hub(load(self._folder))
+        self._watch = Watch(lambda: self._folder, self._reload_quietly)
+        self.hub = Hub(load(self._folder), Memory(self._folder.path))
 
     def run(self, on_ready: Callable[[list[str]], None]) -> None:
         os.chdir("/")
+        # For requests, which is imported later or never. Nothing else here needs it.
+        monkey.patch_all(
+            os=False, select=False, thread=False, subprocess=False, signal=False, queue=False, builtins=False
+        )
         _allow_descriptors()
-        for number, action in ((signal.SIGTERM, self.stop), (signal.SIGINT, self.stop), (signal.SIGHUP, self._hup)):
+        process.adopt_orphans()
+        for number, action in (
+            (signal.SIGTERM, self.stop),
+            (signal.SIGINT, self.stop),
+            (signal.SIGHUP, self._reload_quietly),
+        ):
             gevent.signal_handler(number, action)
         try:
             for path in self._paths:
@@ -59,6 +73,7 @@ class Daemon:
                 listener.unlink()
                 server.close()
             self.hub.close(STOP_GRACE)
+            process.end_descendants()
             self._folder.remove(places.DAEMON_FILE)
             gevent.idle()  # the last replies leave
 
@@ -76,7 +91,8 @@ class Daemon:
         """Files that do not parse leave the last good config in force."""
         try:
             self._follow_folder()
-            config = load(self._folder)
+            self._watch.mark()
+            config = load(self._folder, self.hub.config)
         except Error as error:
             self.hub.config_error = error.message
             raise Error(errno.EINVAL, error.message) from None
@@ -89,9 +105,19 @@ class Daemon:
     def release(self) -> None:
         """Stop, if the daemon is automatic and the one who asks is its only client."""
         if self._automatic and len(self.hub.owner.visitors) == 1:
+            if self.hub.running():
+                gevent.spawn(self._release_later)
+            else:
+                self.stop()
+
+    def _release_later(self) -> None:
+        """A call that has its arguments runs to its end."""
+        while running := self.hub.running():
+            Waiter().wait(running[0].done)
+        if not self.hub.owner.visitors:
             self.stop()
 
-    def _hup(self) -> None:
+    def _reload_quietly(self) -> None:
         try:
             self.reload()
         except Error as error:

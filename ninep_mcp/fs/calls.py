@@ -1,47 +1,62 @@
 """Calls as directories: .new and .calls/N/."""
 
 import errno
-import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar
 
 from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
-from ninep_mcp.fs.clone import UNFINISHED, Intake
+from ninep_mcp.fs import starting
 from ninep_mcp.fs.files import READ, READ_WRITE, Content, Control, Directory, Link, Maker, Snapshot, key_lines, piece
 from ninep_mcp.hub.call import Call, Key
+from ninep_mcp.hub.catalogue import Entry
+from ninep_mcp.hub.stream import clock
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import STARTED, Handle, Node
+from ninep_mcp.terminal import tame
 from ninep_mcp.waits import Waiter
+
+Part = Callable[[Call], bytes]
 
 
 class Outcome(Node):
-    """A read-only part of a call. An open keeps the call that it found."""
+    """A part of a call. An open to read keeps the call that it found."""
 
     def __init__(
         self,
         parent: Directory,
         name: str,
         find: Callable[[], Call | None],
-        part: Callable[[Call], bytes],
+        part: Part,
         on_read: Callable[[Call], None] | None = None,
+        to_write: Callable[[Waiter], Handle] | None = None,
     ) -> None:
-        super().__init__(parent, name, READ)
-        self._find, self._part, self._on_read = find, part, on_read
+        super().__init__(parent, name, READ_WRITE if to_write else READ)
+        self._find, self._part, self._on_read, self._to_write = find, part, on_read, to_write
+        self._held = parent.view.held
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:
         call = self._find()
         return (len(self._part(call)), call.changed) if call else (0, STARTED)
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        if writing and self._to_write is not None:
+            return self._to_write(waiter)
         call = self._find()
         if call is None:
             return Snapshot(b"")
-        call.pin()
         data = self._part(call)
+        cost = 0 if data is self._part(call) else len(data)  # made for this open, and not the call's own
+        self._held.take(cost)
+        call.pin()
         if self._on_read is not None and call.done.is_set:
             self._on_read(call)
-        return Snapshot(data, call.unpin)
+
+        def close() -> None:
+            self._held.give(cost)
+            call.unpin()
+
+        return Snapshot(data, close)
 
 
 class Reserving(Handle):
@@ -51,43 +66,64 @@ class Reserving(Handle):
         self._view, self._key, self._number = view, key, b""
 
     def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
+        self._view.backend(self._key.server)
         self._number = self._number or b"%d\n" % self._view.ledger.reserve(self._key).number
         return piece(self._number, offset, count)
 
 
 class CallsDirectory(Directory):
-    def __init__(self, parent: Directory, name: str, key: Key) -> None:
+    def __init__(self, parent: Directory, name: str, key: Key, help: Callable[[Entry], bytes]) -> None:
         super().__init__(parent, name, parent.view)
-        self.key = key
-
-    def check(self) -> None:
-        self.view.backend(self.key.server)
+        self.key, self.help = key, help
+        self.check = parent.check  # type: ignore[method-assign]
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         number = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else 0
-        return _CallDirectory(self, number) if name == str(number) and number in self._calls() else None
+        return _CallDirectory(self, number) if name == str(number) and number in self.calls() else None
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
-        return [_CallDirectory(self, number) for number in self._calls()]
+        return [_CallDirectory(self, number) for number in self.calls()]
 
-    def _calls(self) -> Mapping[int, Call]:
+    def calls(self) -> Mapping[int, Call]:
+        self.check()
         return self.view.ledger.calls(self.key)
+
+
+def _text(call: Call) -> bytes:
+    return call.result.text if call.result else call.help
+
+
+def _error(call: Call) -> bytes:
+    return jsontext.utf8(f"{call.error}\n") if call.error else b""
+
+
+def _out(call: Call) -> bytes:
+    return call.json if call.wants_json else b"" if call.error else _text(call)
+
+
+def _tamed(part: Part) -> Part:
+    return lambda call: tame(part(call).decode(errors="backslashreplace")).encode()
+
+
+_FOR_TERMINALS = {"out.tty": _tamed(_out), "error.tty": _tamed(_error)}
 
 
 class _CallDirectory(Directory):
     def __init__(self, parent: CallsDirectory, number: int) -> None:
         super().__init__(parent, str(number), parent.view)
-        self._key, self._number = parent.key, number
+        self._calls, self._number = parent, number
 
     def call(self) -> Call:
-        self.view.backend(self._key.server)
-        call = self.view.ledger.calls(self._key).get(self._number)
+        call = self._calls.calls().get(self._number)
         if call is None:
             raise Error(errno.ENOENT)
         return call
 
     def check(self) -> None:
         self.call()
+
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        return self._part(name, _FOR_TERMINALS[name]) if name in _FOR_TERMINALS else super().find(name, waiter)
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
         result = self.call().result
@@ -96,8 +132,27 @@ class _CallDirectory(Directory):
     def _attachment(self, name: str) -> Node:
         return Outcome(self, name, self.call, lambda call: call.result.attachments[name] if call.result else b"")
 
-    def _part(self, name: str, part: Callable[[Call], bytes]) -> Node:
+    def _part(self, name: str, part: Part) -> Node:
         return Outcome(self, name, self.call, part, self.view.ledger.mark_read)
+
+    def _input(self, name: str, part: Part, to_write: Callable[[Waiter], Handle]) -> Node:
+        return Outcome(self, name, self.call, part, to_write=to_write)
+
+    def _json_in(self, waiter: Waiter) -> Handle:
+        return starting.WithJson(self.view, self.call())
+
+    def _words_in(self, waiter: Waiter) -> Handle:
+        call = self.call()
+        try:
+            entry = self.view.entry(call.key, waiter)
+        except Error as error:
+            if self.view.ledger.is_reserved(call):
+                call.fail(error)
+            raise
+        return starting.WithWords(self.view, call, entry, lambda: self._calls.help(entry))
+
+    def _answer_in(self, waiter: Waiter) -> Handle:
+        return starting.Answering(self.view, self.call())
 
     def _status(self, waiter: Waiter) -> bytes:
         call = self.call()
@@ -106,9 +161,10 @@ class _CallDirectory(Directory):
                 "status": call.state,
                 "errno": call.error and errno.errorcode.get(call.error.errno),
                 "exit": call.exit_status if call.done.is_set else None,
-                "created": _clock(call.created),
-                "started": call.started and _clock(call.started),
-                "ended": _clock(call.changed) if call.done.is_set else None,
+                **call.progress,
+                "created": clock(call.created),
+                "started": call.started and clock(call.started),
+                "ended": clock(call.changed) if call.done.is_set else None,
             }
         )
 
@@ -117,16 +173,20 @@ class _CallDirectory(Directory):
         call.cancel()
         waiter.wait(call.done)
 
+    def _control(self, name: str) -> Node:
+        return Control(self, name, {"cancel": self._cancel, "decline": lambda _: self.call().decline_questions()})
+
     table: ClassVar[Mapping[str, Maker]] = {
-        "args": lambda self, name: _Arguments(self, name),
-        "ctl": lambda self, name: Control(self, name, {"cancel": self._cancel}),
+        "args": lambda self, name: self._input(name, lambda call: call.arguments, self._json_in),
+        "argv": lambda self, name: self._input(name, lambda call: b"", self._words_in),
+        "ask": lambda self, name: self._input(name, starting.question_text, self._answer_in),
+        "ctl": _control,
         "status": lambda self, name: Content(self, name, self._status),
         "wait": lambda self, name: Link(self, name, READ, lambda reading, writing: _Waiting(self.call())),
-        "text": lambda self, name: self._part(name, lambda call: call.result.text if call.result else b""),
+        "text": lambda self, name: self._part(name, _text),
         "json": lambda self, name: self._part(name, lambda call: call.json),
-        "error": lambda self, name: self._part(
-            name, lambda call: jsontext.utf8(f"{call.error}\n" if call.error else "")
-        ),
+        "error": lambda self, name: self._part(name, _error),
+        "out": lambda self, name: self._part(name, _out),
     }
 
 
@@ -143,55 +203,3 @@ class _Waiting(Handle):
 
     def close(self) -> None:
         self._call.unpin()
-
-
-class _Arguments(Outcome):
-    def __init__(self, parent: _CallDirectory, name: str) -> None:
-        super().__init__(parent, name, parent.call, lambda call: call.arguments)
-        self.perm = READ_WRITE
-        self._directory = parent
-
-    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
-        if not writing:
-            return super().open(reading, writing, waiter)
-        return _Starting(self._directory.view, self._directory.call())
-
-
-class _Starting(Handle):
-    """An open of args for writing: the write that completes the object starts the call, and returns."""
-
-    def __init__(self, view: View, call: Call) -> None:
-        self._view, self._call, self._intake = view, call, Intake(view)
-        self._check_reserved()
-
-    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
-        return b""
-
-    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
-        if not self._intake.gatherer.complete:
-            self._check_reserved()
-        try:
-            arguments = self._intake.feed(data)
-        except Error as error:
-            self._give_up(error)
-            raise
-        if arguments is not None:
-            self._view.start(self._call, arguments)
-
-    def close(self) -> None:
-        self._intake.close()
-        self._give_up(Error(errno.EINVAL, UNFINISHED))
-
-    def _give_up(self, error: Error) -> None:
-        if self._view.ledger.is_reserved(self._call):
-            self._call.fail(error)
-
-    def _check_reserved(self) -> None:
-        if not self._view.ledger.is_reserved(self._call):
-            state = "its reservation has run out" if self._call.state == "new" else f"it is {self._call.state}"
-            raise Error(errno.EINVAL, f"call {self._call.number} takes no arguments now: {state}")
-
-
-def _clock(nanoseconds: int) -> str:
-    seconds, rest = divmod(nanoseconds, 10**9)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{rest // 10**6:03}Z"

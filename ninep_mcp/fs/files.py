@@ -19,7 +19,7 @@ READ, READ_WRITE, SEARCH = 0o400, 0o600, 0o500
 _TARGET = re.compile(r"(.+)@[0-9a-f]{12}")
 _targets = itertools.count()
 _MAX_SEEN = 4096
-_last_seen: OrderedDict[tuple[str, str], tuple[int, int]] = OrderedDict()  # of a Content: its hash, and since when
+_last_seen: OrderedDict[tuple[str, str], tuple[int, int]] = OrderedDict()  # of a file: its hash, and since when
 
 # Makes the node of a given name in a given directory.
 Maker = Callable[[Any, str], Node]
@@ -82,19 +82,14 @@ class Snapshot(Handle):
 class Content(Node):
     """A read-only file with a true size. Each open keeps what it said at that moment."""
 
-    def __init__(self, parent: Directory, name: str, make: Callable[[Waiter], bytes]) -> None:
-        super().__init__(parent, name, READ)
+    def __init__(self, parent: Directory, name: str, make: Callable[[Waiter], bytes], perm: int = READ) -> None:
+        super().__init__(parent, name, perm)
         self._view = parent.view
         self._make = make
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:
-        """Its time is when this content was first seen, so it moves only with the content, as tar insists."""
-        data, key = self._make(waiter), (self._view.name, self.path)
-        seen = _last_seen.pop(key, None)
-        _last_seen[key] = seen if seen and seen[0] == hash(data) else (hash(data), time.time_ns())
-        if len(_last_seen) > _MAX_SEEN:
-            _last_seen.popitem(last=False)
-        return len(data), _last_seen[key][1]
+        data = self._make(waiter)
+        return len(data), time_of(self._view, self, data)
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
         data = self._make(waiter)
@@ -167,6 +162,16 @@ class Link(Node):
 
     def follow(self) -> Node:
         return self._file
+
+
+def time_of(view: View, node: Node, data: bytes) -> int:
+    """When this content was first seen there. So a file's time moves only with its content, as tar insists."""
+    key = view.name, node.path
+    seen = _last_seen.pop(key, None)
+    _last_seen[key] = seen if seen and seen[0] == hash(data) else (hash(data), time.time_ns())
+    if len(_last_seen) > _MAX_SEEN:
+        _last_seen.popitem(last=False)
+    return _last_seen[key][1]
 
 
 def piece(data: bytes, offset: int, count: int) -> memoryview:

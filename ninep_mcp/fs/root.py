@@ -1,35 +1,39 @@
 """The top of the tree, and one connection's way into it."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, Protocol
 
 from ninep_mcp import jsontext, names
-from ninep_mcp.fs.files import Content, Control, Directory, Maker, one_line
+from ninep_mcp.fs import index
+from ninep_mcp.fs.changes import Changes
+from ninep_mcp.fs.files import READ, Active, Content, Control, Directory, Maker, one_line
 from ninep_mcp.fs.server import ServerDirectory, describe
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.view import View, Visitor
-from ninep_mcp.ninep.node import Node, Tree
+from ninep_mcp.ninep.node import Handle, Node, Tree
 from ninep_mcp.waits import Waiter
 
 README = b"""\
 This tree is a set of MCP servers. Each server is a directory, and so is each of its tools.
 
-  ls SERVER                                 its tools
-  cat SERVER/TOOL/help                      what a tool does and takes (.schema is the JSON)
+  grep -i WORD INDEX                        find a tool: a line each, with its arguments
+  cat SERVER/TOOL/help                      what it does and takes, with an example
+  SERVER/TOOL/run key=value ...             call it; the exit status is 0 if it worked
 
-Call a tool by writing its arguments as one JSON object:
+Or write its arguments as one JSON object:
 
   echo '{"a":1}' > TOOL/.call; cat TOOL/.result         .result is the last call, by anyone
   exec 3<>TOOL/.call; echo '{"a":1}' >&3; cat <&3       this open gets its own reply
-  cat TOOL/.call                                        a harmless tool with no arguments
 
-.call.json and .result.json give the whole MCP result in place of its text. Recent calls, and
-their images, are in TOOL/.calls/. A failed call fails the write or the read, and .result says why.
+.call.json, .result.json and run --json give the whole MCP result in place of its text.
 
-  cat .status                               every server and client
-  cat SERVER/.status SERVER/.log            why a server does not work
+  ls TOOL/.calls/                           recent calls, and the images that they made
+  ls -R SERVER/.resources SERVER/.prompts   resources are files; prompts are called like tools
+  tail -f SERVER/.stream                    calls, progress, logs and changes as they happen
+  cat .status SERVER/.status                what is running, and why a server does not work
 
 Listing, stat and grep -r never run a tool. The manual is mcpfs(4).
 """
@@ -54,7 +58,7 @@ class ViewTree(Tree):
 
     def attach(self, name: str, dialect: str) -> Node:
         self._visitor.kind = dialect
-        return _Root(self._daemon, self._view)
+        return _Root(self._daemon, self._view, self._visitor)
 
     def close(self) -> None:
         self._view.leave(self._visitor)
@@ -93,9 +97,16 @@ def _layout(servers: tuple[str, ...]) -> dict[str, dict[str, str | None]]:
 
 
 class _Root(_Scope):
-    def __init__(self, daemon: Daemon, view: View) -> None:
+    def __init__(self, daemon: Daemon, view: View, visitor: Visitor) -> None:
         super().__init__(None, "/", view)
-        self.daemon = daemon
+        self.daemon, self._visitor = daemon, visitor
+
+    def _changes(self, reading: bool, writing: bool) -> Handle:
+        self._visitor.kind = "notifier"
+        return Changes(self.view)
+
+    def lists(self, name: str, waiter: Waiter) -> bool:
+        return name != ".changes"  # it blocks
 
     def _report(self) -> dict[str, Any]:
         view = self.view
@@ -105,8 +116,8 @@ class _Root(_Scope):
             "fids": view.fids.used,
             "held": view.held.used,
             "servers": [
-                {"name": name, "path": "/".join(names.server_path(name)), **describe(backend)}
-                for name, backend in view.backends.items()
+                {"name": name, "path": "/".join(names.server_path(name)), **describe(view, name)}
+                for name in view.backends
             ],
             "clients": [
                 {"number": each.number, "view": view.name, "kind": each.kind, "peer": each.peer}
@@ -134,6 +145,9 @@ class _Root(_Scope):
 
     table: ClassVar[Mapping[str, Maker]] = {
         "README": lambda self, name: Content(self, name, lambda _: README),
+        "INDEX": lambda self, name: index.Index(self, name, index.as_lines),
+        ".index.json": lambda self, name: index.Index(self, name, index.as_json),
+        ".changes": lambda self, name: Active(self, name, READ, self._changes),
         ".status": lambda self, name: Content(self, name, self._status),
         ".status.json": lambda self, name: Content(self, name, lambda _: _pretty(self._report())),
         ".ctl": _control,
@@ -144,7 +158,7 @@ class _Root(_Scope):
 class _ConfigDirectory(Directory):
     def __init__(self, parent: _Root, name: str) -> None:
         super().__init__(parent, name, parent.view)
-        self._hub = parent.daemon.hub
+        self._daemon, self._hub = parent.daemon, parent.daemon.hub
 
     def _servers(self, waiter: Waiter) -> bytes:
         return _pretty({name: server.shown for name, server in self._hub.config.servers.items()})
@@ -154,6 +168,7 @@ class _ConfigDirectory(Directory):
 
     table: ClassVar[Mapping[str, Maker]] = {
         "servers.json": lambda self, name: Content(self, name, self._servers),
+        "folder": lambda self, name: Content(self, name, lambda _: os.fsencode(f"{self._daemon.facts()['config']}\n")),
         "error": lambda self, name: Content(self, name, self._error),
     }
 

@@ -1,62 +1,52 @@
 """A server's directory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
-from ninep_mcp import names
 from ninep_mcp.fs.files import Content, Control, Directory, Maker, key_lines
-from ninep_mcp.fs.tool import ToolDirectory
+from ninep_mcp.fs.resources import ResourcesDirectory
+from ninep_mcp.fs.stream import StreamFile
+from ninep_mcp.fs.tool import Callables
 from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.call import Key
+from ninep_mcp.hub.catalogue import PROMPTS, TOOLS
+from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Node
 from ninep_mcp.waits import Waiter
 
 
-def describe(backend: Backend) -> dict[str, object]:
+def describe(view: View, server: str) -> dict[str, object]:
     """A server's state, as far as it is known without asking it."""
-    state = backend.state
-    client = backend.client if state == "connected" else None
+    backend = view.backend(server)
+    state, client, tools = backend.state, backend.link.client, backend.held()
     return {
         "status": state,
-        "error": backend.problem if state == "error" else None,
+        "error": view.problem(backend) if state == "error" else None,
+        "transport": client and client.connection.name,
         "pid": client and client.connection.pid,
-        "server": client and " ".join(str(client.info[key])[:100] for key in ("name", "version") if key in client.info),
+        "server": client
+        and " ".join(str(client.info[key])[:100] for key in ("name", "version") if client.info.get(key)),
         "protocol": client and client.revision,
-        "tools": backend.held and len(backend.held.tools),
-        "running": backend.users,
+        "tools": tools and len(view.visible(server, TOOLS, tools).entries),
+        "running": sum(call.key.server == server for call in view.ledger.running.values()),
     }
 
 
-class ServerDirectory(Directory):
+class ServerDirectory(Callables):
     def __init__(self, parent: Directory, name: str, server: str) -> None:
-        super().__init__(parent, name, parent.view)
-        self._server = server
+        super().__init__(parent, name, server, TOOLS)
 
     @property
     def _backend(self) -> Backend:
-        return self.view.backend(self._server)
-
-    def check(self) -> None:
-        self.view.backend(self._server)
-
-    def find(self, name: str, waiter: Waiter) -> Node | None:
-        if name.startswith("."):  # no tool's name does, so a prompt that looks for .git starts nothing
-            return None
-        tool = names.find(name, self.view.catalogue(self._server, waiter).tools)
-        return None if tool is None else ToolDirectory(self, Key(self._server, tool))
-
-    def others(self, waiter: Waiter) -> Iterable[Node]:
-        return [
-            ToolDirectory(self, Key(self._server, tool)) for tool in self.view.catalogue(self._server, waiter).tools
-        ]
+        return self.view.backend(self.server)
 
     def _disconnect(self, waiter: Waiter) -> None:
-        backend = self._backend
-        backend.disconnect()
-        backend.wait_stopped(waiter)
+        link = self._backend.link
+        link.park()
+        link.wait_stopped(waiter)
 
     def _restart(self, waiter: Waiter) -> None:
         self._disconnect(waiter)
+        self._backend.link.forget_revision()
         self._backend.connect(waiter)
 
     def _control(self, name: str) -> Node:
@@ -68,9 +58,15 @@ class ServerDirectory(Directory):
         }
         return Control(self, name, commands)
 
+    def _schema(self, waiter: Waiter) -> bytes:
+        return self.view.catalogue(self.server, TOOLS, waiter).schema
+
     table: ClassVar[Mapping[str, Maker]] = {
-        ".status": lambda self, name: Content(self, name, lambda _: key_lines(describe(self._backend))),
-        ".schema": lambda self, name: Content(self, name, lambda wait: self.view.catalogue(self._server, wait).schema),
+        ".status": lambda self, name: Content(self, name, lambda _: key_lines(describe(self.view, self.server))),
+        ".schema": lambda self, name: Content(self, name, self._schema),
         ".ctl": _control,
         ".log": lambda self, name: Content(self, name, lambda _: self._backend.log.text()),
+        ".stream": lambda self, name: StreamFile(self, name, self.server),
+        ".resources": lambda self, name: ResourcesDirectory(self, name, self.server),
+        ".prompts": lambda self, name: Callables(self, name, self.server, PROMPTS),
     }

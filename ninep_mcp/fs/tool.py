@@ -1,22 +1,64 @@
-"""A tool's directory."""
+"""The directory of a tool or a prompt, and the directories that hold those."""
 
-from collections.abc import Callable, Mapping
+import errno
+from collections.abc import Iterable, Mapping
 from functools import partial
+from importlib.resources import files
 from typing import ClassVar
 
 from ninep_mcp import jsontext, names
-from ninep_mcp.fs.calls import CallsDirectory, Outcome, Reserving
+from ninep_mcp.errors import Error
+from ninep_mcp.fs.calls import CallsDirectory, Outcome, Part, Reserving
 from ninep_mcp.fs.clone import open_clone
-from ninep_mcp.fs.files import READ, READ_WRITE, Content, Directory, Link, Maker
+from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Content, Directory, Link, Maker
+from ninep_mcp.fs.stream import StreamFile
 from ninep_mcp.hub.call import Call, Key
+from ninep_mcp.hub.catalogue import Entry
 from ninep_mcp.ninep.node import Node
 from ninep_mcp.schema.help import help_text
+from ninep_mcp.terminal import tame
 from ninep_mcp.waits import Waiter
 
+RUN = files("ninep_mcp.fs").joinpath("run.sh").read_bytes()
 
-class ToolDirectory(Directory):
+
+class Callables(Directory):
+    """A directory with one for each of a server's tools, or each of its prompts."""
+
+    def __init__(self, parent: Directory, name: str, server: str, kind: str) -> None:
+        super().__init__(parent, name, parent.view)
+        self.server, self._kind = server, kind
+
+    def check(self) -> None:
+        self.view.backend(self.server)
+
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        if name.startswith("."):  # no tool's name does, so a prompt that looks for .git starts nothing
+            return None
+        found = self._name_of(name, waiter)
+        return None if found is None else _ToolDirectory(self, Key(self.server, found, self._kind))
+
+    def others(self, waiter: Waiter) -> Iterable[Node]:
+        entries = self.view.catalogue(self.server, self._kind, waiter).entries
+        return [_ToolDirectory(self, Key(self.server, name, self._kind)) for name in entries]
+
+    def _name_of(self, name: str, waiter: Waiter) -> str | None:
+        """The way to a call's files stays open while its server restarts, is down, or no longer lists the tool."""
+        view, server, kind = self.view, self.server, self._kind
+        if view.backend(server).held(kind) is None and (found := names.find(name, view.lingering(server, kind))):
+            return found
+        try:
+            entries = view.catalogue(server, kind, waiter).entries
+        except Error:
+            if found := names.find(name, [key.name for key in view.ledger.keys(server, kind)]):
+                return found
+            raise
+        return names.find(name, entries) or names.find(name, view.lingering(server, kind))
+
+
+class _ToolDirectory(Directory):
     def __init__(self, parent: Directory, key: Key) -> None:
-        super().__init__(parent, names.escape(key.tool), parent.view)
+        super().__init__(parent, names.escape(key.name), parent.view)
         self.key = key
 
     def check(self) -> None:
@@ -27,16 +69,19 @@ class ToolDirectory(Directory):
         return name != ".call" or self.view.bare_refusal(self.key, waiter) is not None
 
     def _schema(self, waiter: Waiter) -> bytes:
-        return jsontext.pretty(self.view.tool(self.key, waiter).raw)
+        return jsontext.pretty(self.view.entry(self.key, waiter).raw)
 
-    def _help(self, waiter: Waiter) -> bytes:
-        tool = jsontext.loads(self.view.tool(self.key, waiter).raw)
-        return jsontext.utf8(help_text(self.path[1:], tool, runs_when_read=not self.lists(".call", waiter)))
+    def _help(self, entry: Entry) -> bytes:
+        refusal = entry.bare_refusal(self.view.backend(self.key.server).config.settings.bare_read)
+        try:
+            return tame(help_text(self.path[1:], entry.fields(), runs_when_read=refusal is None)).encode()
+        except RecursionError:
+            raise Error(errno.EIO, "the schema is nested too deeply to describe") from None
 
     def _clone(self, name: str, as_json: bool) -> Node:
         return Link(self, name, READ_WRITE, partial(open_clone, self.view, self.key, as_json))
 
-    def _result(self, name: str, part: Callable[[Call], bytes]) -> Node:
+    def _result(self, name: str, part: Part) -> Node:
         return Outcome(self, name, self._latest, part)
 
     def _latest(self) -> Call | None:
@@ -44,12 +89,14 @@ class ToolDirectory(Directory):
         return self.view.ledger.latest(self.key)
 
     table: ClassVar[Mapping[str, Maker]] = {
-        "help": lambda self, name: Content(self, name, self._help),
+        "help": lambda self, name: Content(self, name, lambda waiter: self._help(self.view.entry(self.key, waiter))),
+        "run": lambda self, name: Content(self, name, lambda _: RUN, SEARCH),
         ".schema": lambda self, name: Content(self, name, self._schema),
         ".call": lambda self, name: self._clone(name, as_json=False),
         ".call.json": lambda self, name: self._clone(name, as_json=True),
         ".result": lambda self, name: self._result(name, lambda call: call.text),
         ".result.json": lambda self, name: self._result(name, lambda call: call.json),
+        ".stream": lambda self, name: StreamFile(self, name, self.key.server, self.key),
         ".new": lambda self, name: Link(self, name, READ, lambda reading, writing: Reserving(self.view, self.key)),
-        ".calls": lambda self, name: CallsDirectory(self, name, self.key),
+        ".calls": lambda self, name: CallsDirectory(self, name, self.key, self._help),
     }

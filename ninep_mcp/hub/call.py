@@ -3,18 +3,21 @@
 import errno
 import logging
 import time
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import gevent
 
 from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.backend import Backend
+from ninep_mcp.hub.catalogue import TOOLS
 from ninep_mcp.hub.result import Result
-from ninep_mcp.mcp.client import Delivery
-from ninep_mcp.mcp.rpc import Refusal
+from ninep_mcp.mcp.client import Client
+from ninep_mcp.mcp.delivery import DECLINE, Delivery, Question
+from ninep_mcp.mcp.rpc import HEADER_MISMATCH, Refusal
 from ninep_mcp.quota import Quota
-from ninep_mcp.waits import Flag, Interrupted, Waiter
+from ninep_mcp.waits import Deadline, Flag, Interrupted, Waiter
 
 DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN = range(5)  # exit statuses
 _OVERHEAD = 2048  # what a call costs in memory, besides its data
@@ -25,12 +28,14 @@ log = logging.getLogger(__name__)
 
 class Key(NamedTuple):
     server: str
-    tool: str
+    name: str
+    kind: str = TOOLS  # or PROMPTS
 
 
 class Keeper(Protocol):
     held: Quota
 
+    def on_event(self, call: "Call", event: str, fields: dict[str, Any]) -> None: ...
     def on_finished(self, call: "Call") -> None: ...
 
 
@@ -38,18 +43,33 @@ class Call(Delivery):
     def __init__(self, number: int, key: Key, keeper: Keeper) -> None:
         self.number = number
         self.key = key
-        self.state = "new"
+        self.keeper = keeper
         self.arguments = b""
         self.result: Result | None = None
         self.error: Error | None = None
         self.exit_status = NEVER_SENT
+        self.progress: dict[str, Any] = {}
         self.done = Flag()
         self.created = self.changed = time.time_ns()
         self.started: int | None = None
         self.pins = 0
-        self._keeper = keeper
+        self.takes_questions = False
+        self.wants_json = False
+        self.help = b""  # in place of a result, when that is all that was asked for
+        self._questions: list[Question] = []
+        self._backend: Backend | None = None
         self._waiter = Waiter()
         self._size = 0
+
+    @property
+    def state(self) -> str:
+        if self.done.is_set:
+            return "done" if self.error is None else "cancelled" if self.error.errno == errno.ECANCELED else "failed"
+        return "new" if self.started is None else "asking" if self.question else "running"
+
+    @property
+    def question(self) -> Question | None:
+        return next((question for question in self._questions if not question.done.is_set), None)
 
     @property
     def text(self) -> bytes:
@@ -73,13 +93,13 @@ class Call(Delivery):
     def unpin(self) -> None:
         self.pins -= 1
         if not self.pins:
-            self._keeper.held.give(self._size)
+            self.keeper.held.give(self._size)
             self._size = 0
 
     def start(self, backend: Backend, arguments: bytes, *, bare: bool) -> None:
-        self._keeper.held.take(len(arguments))
+        self.keeper.held.take(len(arguments))
         self._size += len(arguments)
-        self.arguments, self.state = arguments, "running"
+        self.arguments, self._backend = arguments, backend
         self.started = self.changed = time.time_ns()
         gevent.spawn(self._run, backend, bare)
 
@@ -87,6 +107,11 @@ class Call(Delivery):
         if self.state == "new":
             self.fail(Error(errno.ECANCELED, "cancelled before it was sent"))
         self._waiter.interrupt()
+
+    def decline_questions(self) -> None:
+        self.takes_questions = False
+        for question in self._questions:
+            question.answer(DECLINE)
 
     def fail(self, error: Error) -> None:
         """End with no result."""
@@ -98,55 +123,74 @@ class Call(Delivery):
             status = TOOL_FAILED if isinstance(error, Refusal) else UNKNOWN
         self._finish(status, error)
 
+    def explain(self, help: bytes) -> None:
+        """End without calling anything."""
+        self.keeper.held.force(len(help))
+        self._size += len(help)
+        self.help = help
+        self._finish(DONE, None)
+
+    def on_progress(self, fields: dict[str, Any]) -> None:
+        self.progress = {key: fields[key] for key in ("progress", "total") if type(fields.get(key)) in (int, float)}
+        if isinstance(fields.get("message"), str) and self._backend is not None:
+            self.progress["message"] = self._backend.log.mask(fields["message"])[:1000]
+        self.keeper.on_event(self, "progress", self.progress)
+
+    def on_question(self, question: Question) -> None:
+        self._questions = [each for each in self._questions if not each.done.is_set] + [question]
+        if self.takes_questions and len(question.params) <= _MAX_MESSAGE:
+            self.keeper.on_event(self, "ask", {})
+        else:
+            question.answer(DECLINE)
+
     def _run(self, backend: Backend, bare: bool) -> None:
         try:
-            result = Result(self._send(backend, bare), f".calls/{self.number}")
-            self._keeper.held.take(result.size)
+            raw = backend.link.perform(self._waiter, partial(self._send, backend, bare), self)
+            result = Result(raw, f".calls/{self.number}")
+            self.keeper.held.take(result.size)
         except Interrupted:
             when = "while the server had it; the outcome is unknown" if self.sent else "before it was sent"
             self.fail(Error(errno.ECANCELED, f"cancelled {when}"))
         except Error as error:
             unknown = "; the outcome is unknown" if self.sent and not isinstance(error, Refusal) else ""
-            error.message = backend.log.mask(error.message)[:_MAX_MESSAGE] + unknown
+            error.message = error.message[:_MAX_MESSAGE] + unknown
             self.fail(error)
         except Exception:
-            log.exception("fault in a call of %s", "/".join(self.key))
+            log.exception("fault in a call of %s/%s", self.key.server, self.key.name)
             self.fail(Error(errno.EIO, "internal error; see the daemon's log"))
         else:
             self.result = result
             self._size += result.size
+            backend.link.forgive()
             if result.is_error:
-                message = backend.log.mask(result.text.decode())[:_MAX_MESSAGE].rstrip("\n")
+                message = backend.log.mask(result.text.decode(errors="replace"))[:_MAX_MESSAGE].rstrip("\n")
                 self._finish(TOOL_FAILED, Error(errno.EIO, message or "the tool failed, and gave no reason"))
             else:
                 self._finish(DONE, None)
 
-    def _send(self, backend: Backend, bare: bool) -> jsontext.Raw:
-        """A second try is only for a call that provably never ran, on a connection that has died."""
-        for last_try in (False, True):
-            with backend.session(self._waiter) as (client, catalogue):
-                if self._waiter.interrupted:
-                    raise Interrupted
-                settings, tool = backend.config.settings, catalogue.tool(self.key.tool)
-                # The catalogue that allowed a bare read may be older than this connection.
-                if bare and (refusal := tool.bare_refusal(settings.bare_read)):
-                    raise refusal
-                try:
-                    result = client.call_tool(tool.name, self.arguments, self, self._waiter, settings.timeout)
-                except Error:
-                    if self.sent or last_try or client.connection.alive:
-                        raise
-                else:
-                    backend.answered()
-                    return result
-        raise AssertionError("unreachable")
+    def _send(self, backend: Backend, bare: bool, client: Client, last_try: bool = False) -> jsontext.Raw:
+        kind, settings = self.key.kind, backend.config.settings
+        entry = backend.fresh(kind, self._waiter, client).entry(self.key.name)
+        self._waiter.check()
+        # The list that allowed a bare read may be older than this connection.
+        if bare and (refusal := entry.bare_refusal(settings.bare_read)):
+            raise refusal
+        method, deadline = "tools/call" if kind == TOOLS else "prompts/get", Deadline(settings.timeout)
+        try:
+            return client.invoke(method, entry.name, self.arguments, entry.mirrors, self, self._waiter, deadline)
+        except Refusal as error:
+            if error.code != HEADER_MISMATCH or self.sent or last_try:
+                raise
+        finally:
+            backend.epoch += kind == TOOLS
+        backend.on_list_changed(kind)  # it wants other headers than the list that we hold says
+        return self._send(backend, bare, client, last_try=True)
 
     def _finish(self, status: int, error: Error | None) -> None:
-        cancelled = error is not None and error.errno == errno.ECANCELED
-        self.state = "cancelled" if cancelled else "failed" if error else "done"
         self.exit_status, self.error, self.changed = status, error and error.again(), time.time_ns()
+        self._questions, self._backend = [], None
         cost = _OVERHEAD + (len(error.message) if error else 0)
         self._size += cost
-        self._keeper.held.force(cost)
-        self._keeper.on_finished(self)
+        self.keeper.held.force(cost)
         self.done.set()
+        self.keeper.on_finished(self)

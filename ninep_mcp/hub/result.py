@@ -36,6 +36,9 @@ class Result:
         self.size = len(self.json) + len(self.text) + sum(map(len, self.attachments.values()))
 
     def _lines(self, fields: dict[str, Raw]) -> Iterator[bytes]:
+        if "messages" in fields and "content" not in fields:
+            yield from self._messages(fields["messages"])
+            return
         content = fields.get("content", _NULL)
         try:
             blocks = [] if content == _NULL else jsontext.elements(content)
@@ -46,6 +49,15 @@ class Result:
         if structured != _NULL and not any(is_text for is_text, _ in shown):
             yield jsontext.line(structured)[:-1]
         yield from (line for _, line in shown)
+
+    def _messages(self, messages: Raw) -> Iterator[bytes]:
+        """A prompt's: "ROLE: TEXT" for each."""
+        try:
+            for message in map(jsontext.members, jsontext.elements(messages)):
+                role = jsontext.utf8(str(jsontext.loads(message.get("role")) or "user"))
+                yield b"%b: %b" % (role, self._block(message.get("content", _NULL))[1])
+        except ValueError:
+            raise Error(errno.EIO, "the server's prompt is malformed: it needs a list of messages") from None
 
     def _block(self, raw: Raw) -> tuple[bool, bytes]:
         """Whether it is a text block, and what stands for it."""

@@ -6,11 +6,12 @@ we put in its environment, and the descendants of both.
 """
 
 import contextlib
+import ctypes
 import errno
 import os
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import gevent
 from gevent import subprocess
@@ -20,6 +21,7 @@ from ninep_mcp.waits import Flag
 
 _TERM_GRACE = 2.0
 _POLL = 0.02
+_PR_SET_CHILD_SUBREAPER = 36
 _MARK = "MCPFS_FAMILY"
 
 
@@ -66,8 +68,7 @@ class Process:
             for pid, (_, session, born) in table.items()
             if session == self.pid or (pid, born) in self._known or (born >= since and self._has_mark(pid))
         }
-        while more := {pid for pid, (parent, _, _) in table.items() if parent in found} - found:
-            found |= more
+        found = _with_descendants(found, table)
         self._known = {(pid, table[pid][2]) for pid in found}
         if table:
             return list(found)
@@ -83,19 +84,40 @@ class Process:
         return False
 
     def end_family(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            deadline = time.monotonic() + _TERM_GRACE
-            told: set[int] = set()
-            while family := set(self.family()):
-                for pid in family - told:
-                    with contextlib.suppress(OSError):
-                        os.kill(pid, number)
-                told |= family
-                if time.monotonic() > deadline:
-                    break
-                gevent.sleep(_POLL)
-            else:
-                return
+        _end(self.family)
+
+
+def adopt_orphans() -> None:
+    """Make a process whose parent has gone our own child, so that end_descendants still finds it."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "prctl"):
+        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def end_descendants() -> None:
+    _end(lambda: list(_with_descendants({os.getpid()}, _process_table()) - {os.getpid()}))
+
+
+def _end(find: Callable[[], list[int]]) -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        deadline = time.monotonic() + _TERM_GRACE
+        told: set[int] = set()
+        while family := set(find()):
+            for pid in family - told:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, number)
+            told |= family
+            if time.monotonic() > deadline:
+                break
+            gevent.sleep(_POLL)
+        else:
+            return
+
+
+def _with_descendants(found: set[int], table: dict[int, tuple[int, int, int]]) -> set[int]:
+    while more := {pid for pid, (parent, _, _) in table.items() if parent in found} - found:
+        found |= more
+    return found
 
 
 def _start(
@@ -103,14 +125,26 @@ def _start(
 ) -> "subprocess.Popen[bytes]":
     # gevent's Popen waits for the exec without blocking, so a cwd or PATH inside our own mount cannot deadlock.
     stdin, stdout, stderr = streams
+    env = {_native(name): _native(value) for name, value in env.items()}
     try:
         return subprocess.Popen(
-            commands[0], stdin=stdin, stdout=stdout, stderr=stderr, env=env, cwd=cwd, start_new_session=True
+            [*map(_native, commands[0])],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            env=env,
+            cwd=_native(cwd),
+            start_new_session=True,
         )
     except FileNotFoundError:
         if len(commands) == 1:
             raise
         return _start(commands[1:], env, cwd, streams)
+
+
+def _native(text: str) -> str:
+    """Text that goes to the system as UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _close(fds: list[int]) -> None:

@@ -6,18 +6,24 @@ blocks. Messages are told apart by "method", because the server's own requests r
 
 import errno
 import logging
+import os
 import re
+from collections.abc import Mapping
 from typing import Any, Protocol
 
-from ninep_mcp import jsontext
+from ninep_mcp import jsontext, revisions
 from ninep_mcp.errors import Error
 from ninep_mcp.jsontext import Raw
-from ninep_mcp.waits import Flag, Waiter
+from ninep_mcp.waits import Deadline, Flag, Waiter
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
+HEADER_MISMATCH = -32020
+UNSUPPORTED_VERSION = -32022
 EDGE = 512  # how much of each end of an unreadable message is searched for its id
 
+_KEYS = {"id", "method", "params", "result", "error"}
+_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\{|\[(?=\s*\{))")
 _VERSION = rb'(?:\s*"jsonrpc"\s*:\s*"2\.0"\s*,)?'
 _ID = rb'\s*"id"\s*:\s*"?([0-9]{1,18})"?\s*'
 _ID_FIRST = re.compile(rb"\s*\{%b%b,%b\s*\"(?:result|error)\"" % (_VERSION, _ID, _VERSION))
@@ -27,22 +33,60 @@ _ID_LAST = re.compile(rb',%b(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*\Z' % _ID)
 log = logging.getLogger(__name__)
 
 
-class Refusal(Error):
+class Rejected(Error):
+    """The server answered, but not with a result."""
+
+    def __init__(self, errno: int, message: str, status: int = 0) -> None:
+        super().__init__(errno, message)
+        self.status = status  # over HTTP
+
+
+class Refusal(Rejected):
     """The server answered with a JSON-RPC error."""
 
     def __init__(self, error: Any) -> None:
         fields = error if isinstance(error, dict) else {"message": error}
         self.code = fields.get("code")
-        self.data = fields.get("data")
+        supported = fields["data"].get("supported") if isinstance(fields.get("data"), dict) else None
+        self.supported = supported if isinstance(supported, list) else []
+        self.offers_legacy = any(revision in self.supported for revision in revisions.LEGACY)
         message = f"{fields.get('message') or 'the server gave no reason'} (JSON-RPC error {self.code})"
         super().__init__(errno.EINVAL if self.code == INVALID_PARAMS else errno.EIO, message)
+
+
+class Capped:
+    """A message as it arrives. Past the limit only its two ends are kept, which may say whose reply it was."""
+
+    def __init__(self, limit: int) -> None:
+        self.data = bytearray()
+        self.overflowed = False
+        self._limit = limit
+
+    def add(self, piece: bytes) -> None:
+        self.data += piece
+        if self.overflowed or len(self.data) > self._limit:
+            self.overflowed = True
+            self.data = self.data[:EDGE] + self.data[-EDGE:]
+
+
+class Backoff:
+    """How long to wait before opening a stream again, so that one which closes at once cannot cause a tight loop."""
+
+    def __init__(self, first: float = 1.0) -> None:
+        self._first = self._delay = first
+
+    def next(self, lasted: float = 0) -> float:
+        delay = self._first if lasted > 30 else self._delay
+        self._delay = min(2 * delay, 60)
+        return delay
 
 
 class Exchange:
     """One request, and what became of it."""
 
-    def __init__(self, number: int, method: str, params: bytes) -> None:
+    def __init__(self, number: int, method: str, params: bytes, headers: Mapping[str, str]) -> None:
         self.id = number
+        self.headers = headers
         self.method = method
         self.message = b'{"jsonrpc":"2.0","id":%d,"method":"%b","params":%b}\n' % (number, method.encode(), params)
         self.sent = False  # False only while the server provably has not acted on it
@@ -53,24 +97,31 @@ class Exchange:
 
 
 class Listener(Protocol):
-    """What a connection tells its owner. None of these may block."""
+    """What a connection tells its owner. None of these may block. An origin is the request whose stream it came on."""
 
-    def on_notification(self, method: str, params: Raw) -> None: ...
-    def on_request(self, request_id: Raw, method: str, params: Raw) -> None: ...
+    def on_notification(self, method: str, params: Raw, origin: Exchange | None) -> None: ...
+    def on_request(self, request_id: Raw, method: str, params: Raw, origin: Exchange | None) -> None: ...
+    def on_gap(self) -> None: ...
     def on_output(self, data: bytes) -> None: ...
     def on_end(self, error: Error | None) -> None: ...
 
 
 class Connection:
+    name: str
     pid: int | None = None
+    exclusive = True  # its successor must wait for its end, as they may want the same port or lock
 
     def __init__(self, listener: Listener, max_message: int) -> None:
         self.alive = True  # whether it is worth sending anything
+        self.is_closing = False
+        self.revision = ""
         self.ended = Flag()  # nothing of it is left
+        self.problem: Error | None = None  # why it is ending, unless it was asked to
         self.max_message = max_message
         self.listener = listener
         self._pending: dict[int, Exchange] = {}
-        self._last_id = 0
+        # Far from 1, so that JSON-RPC which a server logs to its output is not taken for a reply to us.
+        self.next_id = (1 << 24) + int.from_bytes(os.urandom(4)) % (1 << 29)
 
     def close(self) -> None:
         """Begin to end the connection."""
@@ -80,25 +131,36 @@ class Connection:
         """Never blocks."""
         raise NotImplementedError
 
+    def begin(self) -> None:
+        """The revision is settled."""
+
     def abandon(self, exchange: Exchange) -> None:
         """Stop sending a request, or tell the server that its answer is not wanted."""
-        if exchange.sent and exchange.method != "initialize":
+        raise NotImplementedError
+
+    def cancel(self, exchange: Exchange) -> None:
+        if exchange.sent and exchange.method not in ("initialize", "server/discover"):
             self.notify("notifications/cancelled", b'{"requestId":%d}' % exchange.id)
 
-    def request(self, method: str, params: bytes) -> Exchange:
-        self._last_id += 1
-        exchange = self._pending[self._last_id] = Exchange(self._last_id, method, params)
-        if self.ended.is_set:
-            self.fail(exchange, Error(errno.ENOTCONN, "the connection to the server has ended"))
+    def cancelled_by_server(self, number: object) -> None:
+        exchange = self._pending.get(number) if isinstance(number, int) else None
+        if exchange is not None and exchange.method == "subscriptions/listen":
+            self.fail(exchange, Error(errno.ECANCELED))
+
+    def request(self, method: str, params: bytes, headers: Mapping[str, str] = {}) -> Exchange:
+        exchange = self._pending[self.next_id] = Exchange(self.next_id, method, params, headers)
+        self.next_id += 1
+        if self.ended.is_set or not (self.alive or self.exclusive):
+            self.fail(exchange, (self.problem or Error(errno.ENOTCONN, "the connection has ended")).again())
         elif self.alive:
             self.send(exchange.message, exchange)
         return exchange
 
-    def wait(self, exchange: Exchange, waiter: Waiter, timeout: float | None) -> Raw:
+    def wait(self, exchange: Exchange, waiter: Waiter, deadline: Deadline) -> Raw:
         """The result. A time-out or an interruption cancels the request."""
         try:
-            if not waiter.wait(exchange.done, timeout):
-                raise Error(errno.EIO, f"timed out after {timeout:.3g} s, with no answer to {exchange.method}")
+            if not waiter.wait(exchange.done, deadline.left):
+                raise deadline.error(f"with no answer to {exchange.method}")
         finally:
             if self._pending.pop(exchange.id, None):
                 self.abandon(exchange)
@@ -121,37 +183,50 @@ class Connection:
             exchange.error = error
             exchange.done.set()
 
-    def finish(self, reason: str, *, asked: bool) -> None:
-        """The transport is gone: fail what was still waiting."""
-        self.alive = False
+    def fail_pending(self) -> None:
+        problem = self.problem or Error(errno.ENOTCONN, "the server was disconnected")
         for exchange in list(self._pending.values()):
-            if exchange.sent:
-                self.fail(exchange, Error(errno.EIO, f"{reason} during {exchange.method}"))
-            else:
-                self.fail(exchange, Error(errno.ENOTCONN, reason))
-        self.ended.set()
-        self.listener.on_end(None if asked else Error(errno.ENOTCONN, reason))
+            during = Error(errno.EIO, f"{problem} during {exchange.method}")
+            self.fail(exchange, during if exchange.sent else problem.again())
 
-    def receive(self, data: bytes | bytearray) -> None:
+    def finish(self) -> None:
+        """The transport is gone."""
+        self.alive = False
+        self.fail_pending()
+        self.ended.set()
+        self.listener.on_end(self.problem)
+
+    def receive(self, message: Capped, origin: Exchange | None = None) -> None:
         """Take one message or batch. What is neither is the server's chatter."""
-        start = 0 if data.startswith((b"{", b"[{")) else data.find(b'{"')  # a banner may lack its newline
-        text = data[start:] if start > 0 else data
+        data = message.data
+        if message.overflowed:
+            self._unreadable(data, self.too_large())
+            return
+        if not data or data.isspace():
+            return
+        opening = _OPENING.match(data)
+        start = opening.start(1) if opening else max(0, data.find(b'{"'))  # a banner may lack its newline
+        text = data[start:] if start else data
         try:
-            batch = jsontext.elements(text) if data.startswith(b"[{") else [text]
-            understood = [self._dispatch(jsontext.members(message)) for message in batch]
+            batch = jsontext.elements(text) if opening and opening[1] == b"[" else [text]
+            parsed = [jsontext.members(each) for each in batch]
+            # Without "jsonrpc" it may be a line of a log, unless it is alone and has nothing else.
+            plausible = [each for each in parsed if "jsonrpc" in each or (opening and each.keys() <= _KEYS)]
+            understood = [self._dispatch(each, origin) for each in plausible]
         except ValueError as error:
-            self.unreadable(text[:EDGE], text[-EDGE:], Error(errno.EIO, f"the server's reply is not JSON: {error}"))
+            self._unreadable(text, Error(errno.EIO, f"the server's reply is not JSON: {error}"))
             understood = []
         except Exception:
             log.exception("fault while reading a server's message")
             return
         if not any(understood):
             self.listener.on_output(bytes(data) + b"\n")
-        elif start > 0:
+        elif not opening:
             self.listener.on_output(bytes(data[:start]) + b"\n")
 
-    def unreadable(self, head: bytes | bytearray, tail: bytes | bytearray, error: Error) -> None:
+    def _unreadable(self, data: bytearray, error: Error) -> None:
         """Fail the request that a broken or oversized message was the reply to, if its ends tell."""
+        head, tail = data[:EDGE], data[-EDGE:]
         found = _ID_FIRST.match(head) or (_OUTCOME_FIRST.match(head) and _ID_LAST.search(tail))
         if found and (exchange := self._pending.get(int(found[1]))):
             self.fail(exchange, error)
@@ -159,26 +234,26 @@ class Connection:
     def too_large(self) -> Error:
         return Error(errno.EFBIG, f"the server's reply is past the limit on result ({self.max_message} bytes)")
 
-    def _dispatch(self, message: dict[str, Raw]) -> bool:
+    def _dispatch(self, message: dict[str, Raw], origin: Exchange | None) -> bool:
         method, params = jsontext.loads(message.get("method")), message.get("params", Raw(b"{}"))
         number = jsontext.loads(message.get("id"))
         if isinstance(method, str):
             if number is None:
-                self.listener.on_notification(method, params)
+                self.listener.on_notification(method, params, origin)
             else:
-                self.listener.on_request(message["id"], method, params)
+                self.listener.on_request(message["id"], method, params, origin)
             return True
         if isinstance(number, str) and re.fullmatch(r"[0-9]{1,18}", number):
             number = int(number)
         if type(number) not in (int, float) or not message.keys() & {"jsonrpc", "result", "error"}:
             return False
         exchange = self._pending.get(number)
-        # No waiter means a late or repeated reply. One for a request not yet sent is a guess, and no answer.
-        if exchange is not None and exchange.sent:
-            self.settle(exchange, message)
+        # No waiter means a late or repeated reply. One for a request not yet sent, or on another's stream, is wrong.
+        if exchange is not None and exchange.sent and origin in (None, exchange):
+            self._settle(exchange, message)
         return True
 
-    def settle(self, exchange: Exchange, reply: dict[str, Raw]) -> None:
+    def _settle(self, exchange: Exchange, reply: dict[str, Raw]) -> None:
         error = jsontext.loads(reply.get("error"))
         if error is not None:
             self.fail(exchange, Refusal(error))

@@ -1,5 +1,6 @@
 """The stdio transport: a line per message, over a child's pipes. Each pipe has one owner."""
 
+import errno
 import fcntl
 import os
 import select
@@ -11,8 +12,9 @@ from functools import partial
 import gevent
 from gevent.socket import wait_read
 
+from ninep_mcp.errors import Error
 from ninep_mcp.mcp.process import Process
-from ninep_mcp.mcp.rpc import EDGE, Connection, Exchange, Listener
+from ninep_mcp.mcp.rpc import Capped, Connection, Exchange, Listener
 from ninep_mcp.outbox import Outbox
 from ninep_mcp.waits import Flag, Waiter
 
@@ -21,6 +23,8 @@ _MAX_QUEUED = 65536  # of notifications and answers, to a server that is not rea
 
 
 class Stdio(Connection):
+    name = "stdio"
+
     def __init__(self, process: Process, listener: Listener, max_message: int) -> None:
         super().__init__(listener, max_message)
         self.pid = process.pid
@@ -28,8 +32,7 @@ class Stdio(Connection):
         self._ending = Flag()
         self._asked = False
         self._outbox = Outbox(process.stdin, self._end)
-        self._line = bytearray()
-        self._head: bytes | None = None  # set while an oversized line is being skipped
+        self._line = Capped(max_message)
         self._readers = [
             gevent.spawn(_pump, process.stdout, self._take),
             gevent.spawn(_pump, process.stderr, listener.on_output),
@@ -49,7 +52,7 @@ class Stdio(Connection):
 
     def abandon(self, exchange: Exchange) -> None:
         self._outbox.withdraw(exchange.message)
-        super().abandon(exchange)
+        self.cancel(exchange)
 
     def _started(self, exchange: Exchange, position: int) -> None:
         exchange.sent = True
@@ -60,24 +63,13 @@ class Stdio(Connection):
             self._end()
         *ends, rest = (data or b"\n").split(b"\n")
         for end in ends:
-            self._extend(end)
-            line, head = self._line, self._head
-            self._line, self._head = bytearray(), None
-            if head is not None:
-                self.unreadable(head, line, self.too_large())
-            elif line and not line.isspace():
-                self.receive(line)
-        self._extend(rest)
-
-    def _extend(self, data: bytes) -> None:
-        self._line += data
-        if self._head is None and len(self._line) > self.max_message:
-            self._head = bytes(self._line[:EDGE])
-        if self._head is not None:
-            self._line = self._line[-EDGE:]
+            line, self._line = self._line, Capped(self.max_message)
+            line.add(end)
+            self.receive(line)
+        self._line.add(rest)
 
     def _end(self) -> None:
-        self.alive = False
+        self.alive, self.is_closing = False, True
         self._ending.set()
 
     def _await_exit(self) -> None:
@@ -98,13 +90,12 @@ class Stdio(Connection):
         gevent.killall(self._readers)  # they block only before a read, so nothing is lost
         os.close(process.stdout)
         os.close(process.stderr)
-        if self._asked:
-            reason = "the server was stopped"
-        else:
-            reason = f"the server {process.how_it_ended() if exited else 'closed its input or output'}"
+        if not self._asked:
+            how = process.how_it_ended() if exited else "closed its input or output"
+            self.problem = Error(errno.ENOTCONN, f"the server {how}")
             self._mark_unread()
             os.close(process.stdin)
-        self.finish(reason, asked=self._asked)
+        self.finish()
 
     def _mark_unread(self) -> None:
         """A request that is still in a pipe which nobody can read any more provably never ran."""

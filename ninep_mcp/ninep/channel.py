@@ -1,6 +1,7 @@
 """Whole frames from a socket, and the one way out to it."""
 
 import contextlib
+import os
 import socket
 import struct
 
@@ -15,6 +16,7 @@ _TURN = 64  # frames that a busy connection is served before the others run
 _SIZE = struct.Struct("<I").unpack_from
 # All connections receive into one buffer, and copy out of it before anything else can run.
 _SCRATCH = memoryview(bytearray(256 * 1024))
+_SCRATCHES = (_SCRATCH,)
 
 
 class Hangup(Exception):
@@ -25,7 +27,7 @@ class Channel:
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         hub = gevent.get_hub()
-        self._socket = sock
+        self._socket, self._fd = sock, sock.fileno()
         self._wait = hub.wait
         self._readable = hub.loop.io(sock.fileno(), _READABLE)
         self._outbox = Outbox(sock.fileno(), self.hang_up)
@@ -84,7 +86,7 @@ class Channel:
         self._turn = _TURN
         self._wait(self._readable)
         try:
-            count = self._socket.recv_into(_SCRATCH)
+            count = os.readv(self._fd, _SCRATCHES)
         except BlockingIOError:
             return b""
         except OSError:

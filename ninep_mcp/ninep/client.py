@@ -34,9 +34,9 @@ class Entry(NamedTuple):
 
 
 class Client:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, token: str = "") -> None:
         """Raises OSError if nothing listens there."""
-        self.address = address
+        self.address, self.token = address, token
         self._socket = socket.socket(socket.AF_UNIX)
         self._stream = self._socket.makefile("rb")
         self._last_fid = _ROOT
@@ -49,7 +49,7 @@ class Client:
             self._msize, version = self.ask(codec.Tversion, codec.Rversion, codec.MAX_MSIZE, codec.NATIVE)
             if version != codec.NATIVE:
                 raise Error(errno.EPROTO, f"{address} is not served by mcpfs")
-            self.ask(codec.Tattach, codec.Rattach, _ROOT, codec.NOFID, "", "")
+            self.ask(codec.Tattach, codec.Rattach, _ROOT, codec.NOFID, "", token)
             self._socket.settimeout(None)
         except BaseException:
             self.close()
@@ -61,6 +61,10 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def again(self) -> "Client":
+        """Another connection to the same place."""
+        return Client(self.address, self.token)
 
     def close(self) -> None:
         self._in_step = False
@@ -92,53 +96,50 @@ class Client:
         message, number = codec.Rerror_native.decode(frame)
         raise Error(number, message)
 
-    def open(self, path: Path, mode: int = codec.OREAD) -> "File":
-        file = self.walk(path)
+    def open(self, path: Path, mode: int = codec.OREAD, start: "File | None" = None) -> "File":
+        file = self.walk(path, start)
         try:
-            self.ask(codec.Topen, codec.Ropen, file.fid, mode)
+            file.is_directory = self.ask(codec.Topen, codec.Ropen, file.fid, mode)[0][0] == codec.QTDIR
         except Error:
             file.close()
             raise
         return file
 
-    def walk(self, path: Path) -> "File":
-        if any(len(name) > 1024 for name in path):
+    def walk(self, path: Path, start: "File | None" = None) -> "File":
+        """A name at a time, because a walk that fails past its first name does not say why."""
+        if any(len(name.encode(errors="replace")) > 0xFFFF for name in path):
             raise Error(errno.ENAMETOOLONG)
         self._last_fid += 1
         file = File(self, self._last_fid)
-        names = list(path[: codec.MAX_WALK])
-        (qids,) = self.ask(codec.Twalk, codec.Rwalk, _ROOT, file.fid, names)
-        rest = path[len(names) :]
-        if len(qids) < len(names):
-            # A walk that fails part-way does not say why; one that fails at its first name does.
-            file, rest = self.walk(path[: len(qids)]), path[len(qids) :]
+        self.ask(codec.Twalk, codec.Rwalk, start.fid if start else _ROOT, file.fid, path[:1])
         try:
-            for name in rest:
+            for name in path[1:]:
                 self.ask(codec.Twalk, codec.Rwalk, file.fid, file.fid, [name])
         except Error:
             file.close()
             raise
         return file
 
-    def read(self, path: Path) -> bytes:
-        with self.open(path) as file:
+    def read(self, path: Path, start: "File | None" = None) -> bytes:
+        with self.open(path, start=start) as file:
             return b"".join(file.chunks())
 
-    def write(self, path: Path, data: bytes) -> None:
-        with self.open(path, codec.OWRITE) as file:
+    def write(self, path: Path, data: bytes, start: "File | None" = None) -> None:
+        with self.open(path, codec.OWRITE, start) as file:
             file.write(data)
 
     def stat(self, path: Path) -> Entry:
         with self.walk(path) as file:
             return next(_entries(*self.ask(codec.Tstat, codec.Rstat, file.fid)))
 
-    def entries(self, path: Path) -> list[Entry]:
-        return list(_entries(self.read(path)))
+    def entries(self, path: Path, start: "File | None" = None) -> list[Entry]:
+        return list(_entries(self.read(path, start)))
 
 
 class File:
     def __init__(self, client: Client, fid: int) -> None:
         self.fid = fid
+        self.is_directory = False  # known once it is open
         self._client = client
         self._offset = 0
 

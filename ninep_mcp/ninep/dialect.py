@@ -51,8 +51,10 @@ class Dialect:
         return node
 
     def reset(self) -> None:
-        while self._fids:
-            self._drop(next(reversed(self._fids)))
+        for number, fid in list(self._fids.items()):
+            if fid.handle is not None:
+                fid.handle.abandon()
+            self._drop(number)
 
     def attach(self, request: Request, number: int, afid: int, user: str, name: str, uid: int = 0) -> Fields:
         """Who the client says it is decides nothing."""

@@ -34,6 +34,9 @@ class Handle:
         """Take all of the data: Linux repeats a short write for ever."""
         raise Error(errno.EACCES)
 
+    def abandon(self) -> None:
+        """The client has gone without closing it. close() follows."""
+
     def close(self) -> None:
         """Called once, when the last request on the fid has left."""
 
@@ -56,6 +59,10 @@ class Node:
     def stat(self, waiter: Waiter) -> tuple[int, int]:
         """The size, and the time of the last change in nanoseconds."""
         return 0, STARTED
+
+    def stat_in_listing(self, waiter: Waiter) -> tuple[int, int]:
+        """Plain 9P2000 lists a directory with sizes, which may be too dear to find out."""
+        return self.stat(waiter)
 
     def walk(self, name: str, waiter: Waiter) -> "Node":
         raise Error(errno.ENOENT)

@@ -43,6 +43,7 @@ def help_text(path: str, tool: dict[str, Any], *, runs_when_read: bool) -> str:
         "",
         "Example, from anywhere, and from this directory:",
         "  " + shlex.join(["mcpfs", "call", path, *_words(sample)]),
+        "  " + shlex.join(["./run", *_words(sample)]),
         f"  printf %s {shlex.quote(json.dumps(sample))} > .call; cat .result",
     ]
     if runs_when_read:

@@ -50,7 +50,7 @@ def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes]) ->
         )
     if missing := [name for name in shape.required if name not in given]:
         _refuse(f"missing {'argument' if len(missing) == 1 else 'arguments'}: {', '.join(missing)}")
-    members = [f"{_string(name)}:{_values(name, values, _shape_of(name, shape))}" for name, values in given.items()]
+    members = [f"{_string(name)}:{typed(name, values, _shape_of(name, shape))}" for name, values in given.items()]
     return Invocation(f"{{{','.join(members)}}}".encode(errors="backslashreplace"), as_json)
 
 
@@ -71,7 +71,9 @@ def _pair(word: str, rest: list[str], shape: Shape, read: Callable[[str], bytes]
             return name, "true"
         value = rest.pop() if rest else _refuse(f"--{name} needs a value")
     try:
-        return name, (read(value) if from_file else value.encode(errors="surrogateescape")).decode()
+        return name, (read(value) if from_file else value.encode(errors="surrogateescape")).decode(
+            "utf-8-sig" if from_file else "utf-8"
+        )
     except UnicodeDecodeError:
         _refuse(f"the value of {name} is not UTF-8 text")
 
@@ -90,8 +92,8 @@ def _shape_of(name: str, shape: Shape) -> Shape:
     return shape.properties.get(name) or shape.child("additionalProperties")
 
 
-def _values(name: str, values: list[str], shape: Shape) -> str:
-    """A list is given as JSON, or by giving the name once for each item."""
+def typed(name: str, values: list[str], shape: Shape) -> str:
+    """The value as JSON. A list is given as JSON, or by giving the name once for each item."""
     if "array" in shape.types:
         if len(values) == 1 and values[0].lstrip().startswith("[") and (whole := _json(values[0])):
             return whole

@@ -1,0 +1,14 @@
+"""Which module has each command. A command is the function of its name, with a trailing underscore."""
+
+_MODULES = {
+    "call": ("call",),
+    "control": ("status", "stop"),
+    "demo": ("demo",),
+    "edit": ("add", "auth", "list", "remove"),
+    "files": ("ls", "read", "write"),
+    "importing": ("import",),
+    "mount": ("mount", "umount"),
+    "serve": ("serve",),
+    "tools": ("complete", "completion", "tools"),
+}
+COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}

@@ -1,0 +1,63 @@
+"""mcpfs import."""
+
+from typing import Any
+
+from ninep_mcp import names
+from ninep_mcp.cli import output
+from ninep_mcp.cli.edit import apply, check_name, open_folder, stale_token_note
+from ninep_mcp.cli.usage import parse
+from ninep_mcp.config import foreign, load, store, vault
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.errors import Error
+
+_IMPORT = """Usage: mcpfs import [options] [FILE...]
+
+Add the servers in another program's config: Claude Desktop or Code, Cursor, Windsurf, VS Code, Gemini CLI, Codex,
+Zed or mcpd. With no FILE, look in their usual places. An entry that exists is never changed.
+
+Options:
+"""
+
+
+def import_(words: list[str]) -> int:
+    options = parse("import", _IMPORT, words)
+    files = options["FILE"] or foreign.usual_files()
+    if not files:
+        output.complain("found no other program's config in the home folder; name a FILE")
+        return 1
+    folder, status = open_folder(options), 0
+    with folder.editing():
+        known = {names.short_name(each): each for each in load.read(folder).servers}
+        for path in files:
+            try:
+                found = list(foreign.servers_in(path))
+            except Error as error:
+                output.complain(error.message)
+                status = 1
+                continue
+            lines = [f"{path}:" if found else f"{path}: no servers"]
+            lines += [f"  {line}" for each in found for line in _take(folder, each, known)]
+            output.table([(line,) for line in lines])
+            status = status or int(not found and bool(options["FILE"]))
+    apply(folder)
+    return status
+
+
+def _take(folder: Folder, found: foreign.Found, known: dict[str, str]) -> list[str]:
+    """Add one server, and say what was done."""
+    name, notes = found.name, list[str]()
+    try:
+        check_name(name, known, any_form=True)
+        entry: dict[str, Any] = foreign.convert(found, notes)
+        stored = store.read_auth(folder, name)
+    except Error as error:
+        return [f"skipped {name}: {error}"]
+    notes += filter(None, [stale_token_note(folder, name, entry)])
+    auth = dict(stored)
+    if keys := vault.move_secrets(entry, auth):
+        notes.insert(0, f"moved to {store.auth_file(name)}: {', '.join(keys)}")
+    for key in [key for key in keys if key not in stored]:  # first, so that the entry never lacks them
+        store.put_auth(folder, name, key, auth[key])
+    store.put_server(folder, name, entry)
+    known[names.short_name(name)] = name
+    return [f"added {name}", *(f"  {note}" for note in dict.fromkeys(notes))]

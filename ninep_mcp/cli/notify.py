@@ -1,0 +1,139 @@
+"""What mcpfs mount --notify leaves running: it makes inotify fire on a .result when a call finishes.
+
+inotify sees only changes made through the mount, and only on a file that something has held since before the watch.
+So this holds every .result, and sets its time when the daemon says so. It holds them through a second mount of the
+same tree that is attached nowhere, so the visible one is never busy; when that is unmounted, this ends.
+"""
+
+import contextlib
+import ctypes
+import errno
+import os
+import resource
+import select
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from ninep_mcp.cli import mounts, privilege
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep.client import Client
+
+_RESULTS = (".result", ".result.json")
+_PATIENCE = 20.0  # for servers to start, before mount returns
+
+
+def start(folder: str, client: Client) -> None:
+    """Returns once the files are held."""
+    spare = tempfile.mkdtemp(prefix="mcpfs-notify.")
+    try:
+        if complaint := privilege.run_as_root(["mount", "--bind", folder, spare]):
+            raise Error(errno.EIO, f"mounted, but cannot notify: {complaint}")
+        try:
+            root = os.open(spare, os.O_PATH)
+        finally:
+            privilege.run_as_root(["umount", "-l", spare])
+    finally:
+        with contextlib.suppress(OSError):
+            os.rmdir(spare)
+    command = [sys.executable, "-P", "-m", __name__, folder, str(root), client.address]
+    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    helper = subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=nowhere, pass_fds=[root], cwd="/", start_new_session=True
+    )
+    os.close(root)
+    assert helper.stdin is not None and helper.stdout is not None
+    helper.stdin.write(client.token.encode())
+    helper.stdin.close()
+    if not helper.stdout.readline():
+        raise Error(errno.EIO, "mounted, but the process that notifies did not start")
+
+
+class _Holder:
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._held: dict[str, int] = {}
+
+    def servers(self) -> Iterator[str]:
+        for name in self._folders("."):
+            yield from (f"{name}/{each}" for each in self._folders(name)) if name.startswith("@") else [name]
+
+    def hold(self, server: str) -> None:
+        """This starts the server, the first time: its tools must be held before anyone can watch them."""
+        for folder in (server, f"{server}/.prompts"):
+            for path in (f"{folder}/{tool}/{file}" for tool in self._folders(folder) for file in _RESULTS):
+                if path not in self._held:
+                    with contextlib.suppress(OSError):
+                        self._held[path] = os.open(path, os.O_PATH, dir_fd=self._root)
+
+    def release_all_but(self, servers: set[str]) -> None:
+        for path in list(self._held):
+            if "/".join(path.split("/")[: 2 if path.startswith("@") else 1]) not in servers:
+                os.close(self._held.pop(path))
+
+    def touch(self, tool: str) -> None:
+        for file in _RESULTS:
+            _set_mtime(self._root, f"{tool}/{file}")
+
+    def _folders(self, path: str) -> list[str]:
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._root)
+        except OSError:
+            return []
+        try:
+            with os.scandir(fd) as entries:
+                return [each.name for each in entries if each.name[0] != "." and each.is_dir(follow_symlinks=False)]
+        except OSError:
+            return []
+        finally:
+            os.close(fd)
+
+
+def _set_mtime(folder: int, path: str) -> None:
+    """Only a change of the mtime alone counts as MODIFY, and os.utime cannot leave the atime out."""
+    omit, now = (1 << 30) - 2, (1 << 30) - 1
+    ctypes.CDLL(None).utimensat(folder, os.fsencode(path), (ctypes.c_long * 4)(0, omit, 0, now), 0)
+
+
+def _in_background(work: Callable[..., None], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=args, daemon=True)
+    thread.start()
+    return thread
+
+
+def _end_with_mount(folder: str) -> None:
+    with open(mounts.TABLE, "rb") as table:
+        while mounts.at(folder):
+            select.select([], [], [table])
+    os._exit(0)
+
+
+def _main(folder: str, root: int, address: str) -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 1 << 20),) * 2)
+    _in_background(_end_with_mount, folder)
+    holder, client = _Holder(root), Client(address, sys.stdin.read())
+    changes, known = client.open([".changes"]), set(holder.servers())
+    deadline = time.monotonic() + _PATIENCE
+    for thread in [_in_background(holder.hold, server) for server in known]:
+        thread.join(max(0, deadline - time.monotonic()))
+    print("ready", flush=True)
+    rest = b""
+    for chunk in changes.chunks():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for kind, _, path in (os.fsdecode(line).partition(" ") for line in lines):
+            if kind == "result":
+                holder.touch(path)
+                continue
+            before, known = known, set(holder.servers())
+            holder.release_all_but(known)
+            for server in known - before | {path} & known:
+                _in_background(holder.hold, server)
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(Error):
+        _main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    os._exit(0)

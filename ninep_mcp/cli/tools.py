@@ -1,0 +1,106 @@
+"""Finding a tool: mcpfs tools, and completion in the shell."""
+
+import contextlib
+import json
+import re
+from importlib.resources import files as package_files
+from itertools import pairwise
+
+from ninep_mcp.cli import files, output, reach
+from ninep_mcp.cli.commands import COMMANDS
+from ninep_mcp.cli.usage import UsageError, parse
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep.client import Client
+from ninep_mcp.schema.search import search
+from ninep_mcp.terminal import tame
+
+_TOOLS = """Usage: mcpfs tools [options] [QUERY...]
+
+List the tools that have every word of QUERY in their path, arguments or description. It starts only servers that
+have never been seen. The exit status is 1 if there is none.
+
+Options:
+  --json            as a JSON array
+"""
+_COMPLETION = """Usage: mcpfs completion [options] SHELL
+
+Print the completion script for bash or zsh. In ~/.bashrc: source <(mcpfs completion bash)
+
+Options:
+"""
+_VALUED = ("--config", "--save", "--view", "--key", "--address", "--token")
+
+
+def tools_(words: list[str]) -> int:
+    options = parse("tools", _TOOLS, words)
+    index = json.loads(reach.connect(options).read([".index.json"]))
+    found = search(
+        " ".join(options["QUERY"]),
+        index["tools"],
+        name=lambda tool: tool["path"],
+        text=lambda tool: f"{tool['signature']} {tool['description']}",
+    )
+    if options["--json"]:
+        output.as_json(found)
+    else:
+        output.emit(tame(f"{it['path']}\t{it['signature']}\t{it['summary']}\n").encode() for it in found)
+    for server, problem in index["failures"].items():
+        output.complain(f"{server}: {problem}")
+    return int(not found and bool(options["QUERY"]))
+
+
+def completion_(words: list[str]) -> None:
+    shell = parse("completion", _COMPLETION, words)["SHELL"]
+    if shell not in ("bash", "zsh"):
+        raise UsageError(f"there is completion for bash and zsh, not {shell}")
+    output.emit([package_files("ninep_mcp.cli").joinpath(f"completion.{shell}").read_bytes()])
+
+
+def complete_(words: list[str]) -> None:
+    """For the scripts: the words so far, the last of them unfinished. Prints what it may become."""
+    *before, word = words or [""]
+    options = {name: value for name, value in pairwise(before) if name in _VALUED}
+    plain = [it for last, it in zip(["", *before], before, strict=False) if last not in _VALUED and it[:1] != "-"]
+    with contextlib.suppress(Error):
+        if not plain:
+            found = [command for command in COMMANDS if command != "complete"]
+        elif before[-1] in _VALUED:
+            found = []
+        else:
+            found = _candidates(plain[0], plain[1:], word, options)
+        print("".join(f"{each}\n" for each in found if each.startswith(word) and each.isprintable()), end="")
+
+
+def _candidates(command: str, given: list[str], word: str, options: dict[str, str]) -> list[str]:
+    if command in ("remove", "auth") and not given:
+        from ninep_mcp.cli.edit import open_folder
+        from ninep_mcp.config import load
+
+        return list(load.read(open_folder({"--config": options.get("--config")})).servers)
+    if command not in ("call", "ls", "read", "write") or (given and command != "call"):
+        return []
+    client = reach.connect(options)
+    if not given:
+        return _paths(client, word, tools_only=command == "call")
+    # The help has a line for each argument, for prompts as for tools.
+    text = (
+        client.read([*files.split(given[0]), "help"])
+        .decode()
+        .rpartition("\nArguments:\n")[2]
+        .partition("\n\nExample")[0]
+    )
+    names = re.findall(r"^  (\S+): ", text, re.MULTILINE)
+    return [f"--{name}" for name in (*names, "json", "help", "save")] if word[:1] == "-" else [f"{it}=" for it in names]
+
+
+def _paths(client: Client, word: str, *, tools_only: bool) -> list[str]:
+    folder, slash, start = word.rpartition("/")
+    path = files.split(folder)
+    at_tools = len(path) >= (2 if folder.lstrip("/").startswith("@") else 1)
+    found = []
+    for entry in client.entries(path):
+        hidden = entry.name.startswith(".") and not start.startswith(".")
+        if not hidden and not (tools_only and (not entry.is_directory or entry.name in (".config", ".resources"))):
+            ends = not entry.is_directory or (tools_only and at_tools and entry.name != ".prompts")
+            found.append(f"{folder}{slash}{entry.name}{'' if ends else '/'}")
+    return found

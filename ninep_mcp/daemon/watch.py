@@ -1,0 +1,65 @@
+"""Noticing that the config files have changed: by inotify where there is one, and else by looking now and then."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable
+
+import gevent
+from gevent.socket import wait_read
+
+from ninep_mcp.config import store
+from ninep_mcp.config.folder import Folder
+
+_SETTLE = 0.15  # an editor saves in several steps
+_POLL = 2.0
+_ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
+_EVENTS = _ATTRIB | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
+
+
+class Watch:
+    def __init__(self, folder: Callable[[], Folder], on_change: Callable[[], None]) -> None:
+        self._folder, self._on_change = folder, on_change
+        self._libc = ctypes.CDLL(None)
+        has_inotify = hasattr(self._libc, "inotify_init1")
+        self._fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if has_inotify else -1
+        self._seen: object = None
+        self.mark()
+        gevent.spawn(self._run)
+
+    def mark(self) -> None:
+        """Call before reading the files: a change from now on is a new one."""
+        self._seen = self._look()
+
+    def _run(self) -> None:
+        while True:
+            if self._fd < 0:
+                gevent.sleep(_POLL)
+            else:
+                wait_read(self._fd)
+                with contextlib.suppress(BlockingIOError):
+                    for _ in range(20):  # until a quiet moment
+                        os.read(self._fd, 65536)
+                        gevent.sleep(_SETTLE)
+            if self._look() != self._seen:
+                self._on_change()
+
+    def _look(self) -> object:
+        """The state of every file, and a watch on each folder that one of them, or its link's target, is in."""
+        base = self._folder().fd
+        files = [store.SERVERS, store.YAML]
+        with contextlib.suppress(OSError):
+            auth = os.open(store.AUTH, os.O_RDONLY | os.O_DIRECTORY, dir_fd=base)
+            files += [f"{store.AUTH}/{name}" for name in sorted(os.listdir(auth)) if name.endswith(".json")]
+            os.close(auth)
+        state, folders = [], {"", store.AUTH}
+        for name in files:
+            with contextlib.suppress(OSError):
+                found = os.stat(name, dir_fd=base)
+                state.append((name, found.st_ino, found.st_size, found.st_ctime_ns))
+                folders.add(os.path.dirname(self._folder().resolve(name)))
+        for name in folders if self._fd >= 0 else ():
+            path = os.fsencode(os.path.join(f"/proc/self/fd/{base}", name))
+            if self._libc.inotify_add_watch(self._fd, path, _EVENTS) < 0 and not name:
+                self._fd = -1
+        return state

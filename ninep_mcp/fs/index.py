@@ -1,0 +1,52 @@
+"""INDEX and .index.json. Their stat asks no server, so that ls -l of the root starts nothing; their open does."""
+
+from collections.abc import Callable
+
+from ninep_mcp import jsontext, names
+from ninep_mcp.fs.files import Content, Directory, one_line
+from ninep_mcp.hub import index
+from ninep_mcp.hub.view import View
+from ninep_mcp.ninep.node import Handle
+from ninep_mcp.waits import Waiter
+
+
+class Index(Content):
+    def __init__(self, parent: Directory, name: str, render: Callable[[View], bytes]) -> None:
+        super().__init__(parent, name, lambda _: render(parent.view))
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        index.ask_unseen(self._view, waiter)
+        return super().open(reading, writing, waiter)
+
+
+def as_lines(view: View) -> bytes:
+    parts = []
+    for server, tools, problem in index.sections(view):
+        folder = "/".join(names.server_path(server))
+        if tools is None:
+            parts.append(f"# {folder}: {one_line(problem)}\n".encode())
+            continue
+        if as_lines not in tools.derived:
+            rows = [
+                (f"{folder}/{names.escape(it['name'])}", it["signature"], it["summary"]) for it in index.digests(tools)
+            ]
+            tools.derived[as_lines] = "".join("\t".join(map(one_line, row)) + "\n" for row in rows).encode()
+        parts.append(tools.derived[as_lines])
+    return b"".join(parts)
+
+
+def as_json(view: View) -> bytes:
+    parts: list[bytes] = []
+    failures = {}
+    for server, tools, problem in index.sections(view):
+        folder = "/".join(names.server_path(server))
+        if tools is None:
+            failures[server] = problem
+            continue
+        if as_json not in tools.derived:
+            rows = [
+                {"path": f"{folder}/{names.escape(it['name'])}", "server": server, **it} for it in index.digests(tools)
+            ]
+            tools.derived[as_json] = b",\n".join(map(jsontext.dumps, rows))
+        parts += filter(None, [tools.derived[as_json]])
+    return b'{"failures":%b,"tools":[\n%b\n]}\n' % (jsontext.dumps(failures), b",\n".join(parts))

@@ -1,0 +1,151 @@
+""".resources: resources as plain files with true sizes, because tar, mmap and DuckDB silently believe a 0."""
+
+import errno
+import re
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, NamedTuple
+from urllib.parse import unquote
+
+from ninep_mcp import jsontext, names
+from ninep_mcp.errors import Error
+from ninep_mcp.fs.files import READ, Content, Directory, Maker, Snapshot, time_of
+from ninep_mcp.hub import resources
+from ninep_mcp.hub.catalogue import RESOURCES, TEMPLATES, Catalogue
+from ninep_mcp.ninep.node import STARTED, Handle, Node
+from ninep_mcp.waits import Waiter
+
+_MAX_DEPTH = 64
+
+
+class _Layout(NamedTuple):
+    folders: dict[tuple[str, ...], dict[str, str | None]]  # each entry is a URI, or None for a folder
+    left_out: dict[str, str]  # the URIs with no path of their own, by their names in .uri
+
+
+def path_of(uri: str) -> tuple[str, ...]:
+    scheme = re.match(r"([A-Za-z][-+.A-Za-z0-9]*):", uri)
+    steps = [scheme[1], *uri[scheme.end() :].split("/")] if scheme else uri.split("/")
+    return tuple(names.escape(_unquoted(step)) for step in steps if step)
+
+
+def _unquoted(step: str) -> str:
+    try:
+        return unquote(step, errors="strict")
+    except UnicodeDecodeError:
+        return step
+
+
+def _layout(catalogue: Catalogue) -> _Layout:
+    """Where paths collide, a folder wins over a file, and an earlier file over a later."""
+    if _layout not in catalogue.derived:
+        paths = {uri: path for uri in catalogue.entries if 0 < len(path := path_of(uri)) <= _MAX_DEPTH}
+        folders: dict[tuple[str, ...], dict[str, str | None]] = {(): {}}
+        for path in paths.values():
+            for depth in range(1, len(path)):
+                folders[path[: depth - 1]][path[depth - 1]] = None
+                folders.setdefault(path[:depth], {})
+        placed = {uri for uri, path in paths.items() if folders[path[:-1]].setdefault(path[-1], uri) == uri}
+        left_out = [uri for uri in catalogue.entries if uri not in placed]
+        catalogue.derived[_layout] = _Layout(folders, {_encoded(uri): uri for uri in left_out})
+    layout: _Layout = catalogue.derived[_layout]
+    return layout
+
+
+def _encoded(uri: str) -> str:
+    return names.cut(names.encode_uri(uri))
+
+
+class _Folder(Directory):
+    def __init__(self, parent: Directory, name: str, server: str, steps: tuple[str, ...] = ()) -> None:
+        super().__init__(parent, name, parent.view)
+        self.server, self._steps = server, steps
+
+    def check(self) -> None:
+        self.view.backend(self.server)
+
+    def layout(self, waiter: Waiter) -> _Layout:
+        return _layout(self.view.catalogue(self.server, RESOURCES, waiter))
+
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        entries = {} if name.startswith(".") else self._entries(waiter)
+        return self._node(name, entries[name]) if name in entries else None
+
+    def others(self, waiter: Waiter) -> Iterable[Node]:
+        return [self._node(name, uri) for name, uri in self._entries(waiter).items()]
+
+    def _entries(self, waiter: Waiter) -> Mapping[str, str | None]:
+        return self.layout(waiter).folders.get(self._steps, {})
+
+    def _node(self, name: str, uri: str | None) -> Node:
+        return _Folder(self, name, self.server, (*self._steps, name)) if uri is None else _Resource(self, name, uri)
+
+
+class ResourcesDirectory(_Folder):
+    def _list(self, name: str, kind: str) -> Node:
+        return Content(
+            self, name, lambda wait: jsontext.pretty(self.view.catalogue(self.server, kind, wait).as_array())
+        )
+
+    table: ClassVar[Mapping[str, Maker]] = {
+        ".index": lambda self, name: self._list(name, RESOURCES),
+        ".templates": lambda self, name: self._list(name, TEMPLATES),
+        ".uri": lambda self, name: _ByUri(self, name, self.server),
+        ".json": lambda self, name: _ByUri(self, name, self.server),
+    }
+
+
+class _ByUri(_Folder):
+    """Any URI is here, percent-encoded. Only those that have no other path are listed."""
+
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        uri = None
+        if re.search(r"~[0-9a-f]{16}\Z", name):
+            listed = self.view.catalogue(self.server, RESOURCES, waiter).entries
+            uri = next((each for each in listed if _encoded(each) == name), None)
+        if uri is None and name.startswith("."):  # a program looking for .git
+            return None
+        return _Resource(self, name, uri or _unquoted(name), whole=self.name == ".json")
+
+    def others(self, waiter: Waiter) -> Iterable[Node]:
+        left_out = self.layout(waiter).left_out if self.name == ".uri" else {}
+        return [_Resource(self, name, uri) for name, uri in left_out.items()]
+
+
+class _Resource(Node):
+    def __init__(self, parent: _Folder, name: str, uri: str, *, whole: bool = False) -> None:
+        super().__init__(parent, name, READ)
+        self._view, self._server, self._uri, self._whole = parent.view, parent.server, uri, whole
+        # Linux sends fstat to the fid that an open was cloned from, which has this same node.
+        self._opened: list[resources.Snapshot] = []
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        if self._opened or self._view.backend(self._server).config.settings.resource_sizes == "lazy":
+            return self.stat_in_listing(waiter)
+        return self._facts(self._fetch(waiter))
+
+    def stat_in_listing(self, waiter: Waiter) -> tuple[int, int]:
+        recent = self._view.recent_resource(self._server, self._uri, whole=self._whole)
+        snapshot = self._opened[-1] if self._opened else recent
+        return (0, STARTED) if snapshot is None else self._facts(snapshot)
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        snapshot = self._fetch(waiter)
+        snapshot.pin()
+        self._opened.append(snapshot)
+
+        def close() -> None:
+            self._opened.remove(snapshot)
+            snapshot.unpin()
+
+        return Snapshot(snapshot.data, close)
+
+    def _facts(self, snapshot: resources.Snapshot) -> tuple[int, int]:
+        return len(snapshot.data), time_of(self._view, self, snapshot.data)
+
+    def _fetch(self, waiter: Waiter) -> resources.Snapshot:
+        try:
+            return self._view.resource(self._server, self._uri, waiter, whole=self._whole)
+        except Error as error:
+            if error.errno == errno.ENOENT:
+                raise Error(errno.ENOENT, f"there is no such resource: {error}") from None
+            raise

@@ -1,0 +1,54 @@
+#!/bin/sh
+# Call the tool whose directory this is in; --help describes it. The daemon parses the words: see mcpfs(4).
+# Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown.
+
+case $0 in */*) tool=${0%/*} ;; *) tool=. ;; esac
+case $tool in -*) tool=./$tool ;; esac
+
+# Runs the command $1 for each file that the other words name. A word after --key may be only its value.
+each_file() {
+	action=$1 sure=yes
+	shift
+	for word; do
+		case $word in
+		-) [ -z "$sure" ] || "$action" - || return ;;
+		*=*)
+			file=${word#*=}
+			case ${word%%=*} in *@)
+				if [ "$file" = - ] || { [ -r "$file" ] && [ ! -d "$file" ]; }; then
+					"$action" "$file" || return
+				elif [ -n "$sure" ]; then
+					printf 'run: cannot read %s\n' "$file" >&2
+					return 1
+				fi
+			esac
+		esac
+		case $word in --json | --help | --*=*) sure=yes ;; --*) sure= ;; *) sure=yes ;; esac
+	done
+}
+count() { files=$((files + 1)); }
+send() { printf '%s\0' "$1" && if [ "$1" = - ]; then cat; else cat <"$1"; fi && printf '\0'; }
+
+files=0
+each_file count "$@" || exit 2
+read -r number <"$tool/.new" || exit 3
+call=$tool/.calls/$number
+echo decline >"$call/ctl" || exit 3
+trap 'echo cancel >"$call/ctl"' HUP INT TERM
+
+# The call starts when argv is closed, and only if all that the frame announces has come.
+{ printf '%s\0' "--frame=$#,$files" "$@" && each_file send "$@"; } >"$call/argv"
+
+# In the background, because a shell runs no trap while it waits for a command in the foreground.
+cat "$call/wait" >/dev/null &
+wait $!
+if ! read -r status <"$call/wait"; then
+	echo 'run: the call cannot be followed; the outcome is unknown' >&2
+	exit 4
+fi
+trap - HUP INT TERM
+if [ "$status" != 0 ]; then
+	if [ -t 2 ]; then cat "$call/error.tty"; else cat "$call/error"; fi >&2
+fi
+if [ -t 1 ]; then cat "$call/out.tty"; else cat "$call/out"; fi || [ "$status" != 0 ] || status=4
+exit "$status"

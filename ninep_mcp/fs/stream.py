@@ -1,0 +1,43 @@
+""".stream: a regular file that grows and never blocks, which is what tail -f needs on every route."""
+
+import contextlib
+from collections.abc import Callable
+
+from ninep_mcp.fs.files import READ, Directory
+from ninep_mcp.hub.call import Key
+from ninep_mcp.ninep.node import Handle, Node
+from ninep_mcp.waits import Waiter
+
+
+class StreamFile(Node):
+    def __init__(self, parent: Directory, name: str, server: str, key: Key | None = None) -> None:
+        """With a key, only that tool's lines."""
+        super().__init__(parent, name, READ)
+        self._directory, self._server, self._key = parent, server, key
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        return len(self._lines()), self._directory.view.stream(self._server).changed
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        view, closers = self._directory.view, contextlib.ExitStack()
+        closers.enter_context(view.backend(self._server).link.held())
+        if self._key is None:
+            follower = view.follower(self._server)
+            follower.join()
+            closers.callback(follower.leave)
+        return _Following(self._lines, closers.close)
+
+    def _lines(self) -> bytearray:
+        self._directory.check()
+        return self._directory.view.stream(self._server).lines(self._key)
+
+
+class _Following(Handle):
+    def __init__(self, lines: Callable[[], bytearray], on_close: Callable[[], None]) -> None:
+        self._lines, self._on_close = lines, on_close
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> bytes:
+        return bytes(self._lines()[offset : offset + count])
+
+    def close(self) -> None:
+        self._on_close()

@@ -1,0 +1,75 @@
+"""While anyone follows a server's events: keep it connected, and subscribed to its resources."""
+
+import contextlib
+import itertools
+import time
+from functools import partial
+
+import gevent
+
+from ninep_mcp.errors import Error
+from ninep_mcp.hub.backend import Backend
+from ninep_mcp.hub.catalogue import RESOURCES
+from ninep_mcp.mcp.client import Client
+from ninep_mcp.mcp.rpc import Backoff
+from ninep_mcp.waits import Flag, Interrupted, Waiter
+
+MAX_SUBSCRIBED = 1000
+_MAX_RECENT = 256
+
+
+class Follower:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._count = 0
+        self._recent: dict[str, None] = {}  # read, though perhaps not listed
+        self._waiter: Waiter | None = None
+
+    def join(self) -> None:
+        self._count += 1
+        if self._waiter is None:
+            self._waiter = Waiter()
+            gevent.spawn(self._run, self._waiter)
+
+    def leave(self) -> None:
+        self._count -= 1
+        if not self._count and self._waiter is not None:
+            self._waiter.interrupt()
+
+    def note(self, uri: str) -> None:
+        if uri not in self._recent:
+            self._recent[uri] = None
+            if len(self._recent) > _MAX_RECENT:
+                del self._recent[next(iter(self._recent))]
+            self._backend.stir()
+
+    def _run(self, waiter: Waiter) -> None:
+        link = self._backend.link
+        with link.held(), contextlib.suppress(Interrupted):
+            waiter.wait(Flag(), 0.1)  # grep -r opens the stream only for a moment
+            backoff, since = Backoff(0.5), time.monotonic()
+            while not link.closed:
+                stirred = self._backend.stirred
+                try:
+                    if not link.parked:
+                        link.perform(waiter, partial(self._subscribe, waiter))
+                    waiter.wait(stirred)
+                    pause = 0.05 if link.client or link.parked else backoff.next(time.monotonic() - since)
+                except Error:
+                    pause = backoff.next(time.monotonic() - since)
+                if link.client is None:
+                    since = time.monotonic() + pause
+                    waiter.wait(self._backend.stirred, pause)
+                else:
+                    waiter.wait(Flag(), pause)
+        if link.client is not None:
+            link.client.subscriptions.watch((), Waiter())
+        self._waiter = None
+        if self._count and not link.closed:  # someone came while we were leaving
+            self._count -= 1
+            self.join()
+
+    def _subscribe(self, waiter: Waiter, client: Client) -> None:
+        if client.offers("resources", "subscribe"):
+            listed = self._backend.fresh(RESOURCES, waiter, client).entries
+            client.subscriptions.watch([*itertools.islice(listed, MAX_SUBSCRIBED), *self._recent], waiter)

@@ -1,0 +1,59 @@
+"""What outlives the daemon, in the user's cache folder: each server's revision and tools, and the call numbers used.
+
+All of it may be lost at any time, so a file that cannot be read or written is passed over.
+"""
+
+import contextlib
+import hashlib
+import os
+
+from ninep_mcp import jsontext, names
+from ninep_mcp.config import places
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.config.records import Server
+from ninep_mcp.errors import Error
+
+_BLOCK = 1000
+
+
+class Memory:
+    def __init__(self, config_folder: str) -> None:
+        name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
+        self._folder: Folder | None = None
+        with contextlib.suppress(Error):
+            self._folder = Folder(os.path.join(places.xdg_folder("XDG_CACHE_HOME", ".cache"), name))
+
+    def recall(self, server: Server, what: str) -> bytes | None:
+        """Only what was kept for this very entry."""
+        identity, _, value = self._read(_file(server, what)).partition("\n")
+        return value.encode() if identity == server.identity else None
+
+    def keep(self, server: Server, what: str, value: bytes) -> None:
+        self._write(_file(server, what), f"{server.identity}\n{value.decode(errors='replace')}")
+
+    def forget(self, server: Server, what: str) -> None:
+        if self._folder is not None:
+            self._folder.remove(_file(server, what))
+
+    def call_numbers(self, view: str, after: int) -> range:
+        """Numbers that no earlier daemon has given out, so that an old path never shows another caller's result."""
+        file = f"{names.escape(view, limit=200)}.numbers"
+        with contextlib.suppress(ValueError, TypeError):
+            after = max(after, int(jsontext.loads(self._read(file).encode())) % 10**15)
+        end = after + _BLOCK
+        self._write(file, str(end))
+        return range(after + 1, end + 1)
+
+    def _read(self, file: str) -> str:
+        with contextlib.suppress(Error):
+            return (self._folder and self._folder.read(file)) or ""
+        return ""
+
+    def _write(self, file: str, text: str) -> None:
+        if self._folder is not None and self._read(file) != text:
+            with contextlib.suppress(Error):
+                self._folder.write(file, text, durable=False)
+
+
+def _file(server: Server, what: str) -> str:
+    return f"{names.escape(server.name, limit=200)}.{what}"

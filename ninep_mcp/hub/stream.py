@@ -1,0 +1,32 @@
+"""A server's events as JSON Lines that only grow, until they start again from empty like a rotated log."""
+
+import time
+from typing import Any
+
+from ninep_mcp import jsontext
+
+MAX_SIZE = 4 << 20
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.changed = time.time_ns()
+        self._sequence = 0
+        self._lines: dict[object, bytearray] = {}  # all of them under None, and each tool's under its key
+
+    def lines(self, key: object = None) -> bytearray:
+        return self._lines.get(key) or bytearray()
+
+    def add(self, event: str, fields: dict[str, Any], key: object = None) -> None:
+        self._sequence += 1
+        self.changed = time.time_ns()
+        line = jsontext.dumps({"seq": self._sequence, "time": clock(self.changed), "event": event, **fields}) + b"\n"
+        if len(self.lines()) + len(line) > MAX_SIZE:
+            self._lines.clear()
+        for each in {None, key}:
+            self._lines.setdefault(each, bytearray()).extend(line)
+
+
+def clock(nanoseconds: int) -> str:
+    seconds, rest = divmod(nanoseconds, 10**9)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{rest // 10**6:03}Z"

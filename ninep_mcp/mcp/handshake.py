@@ -1,0 +1,110 @@
+"""Finding out which revision a server speaks, without harming it.
+
+An old stdio server may hang or exit on a request that it does not know, so it gets initialize first. Only one
+that accepts the last revision with a handshake is asked whether it knows the next. If it does, it is started
+again, as its first request has fixed its era. Over HTTP a refused request harms nobody, so the newest goes first.
+"""
+
+import contextlib
+import errno
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ninep_mcp import revisions
+from ninep_mcp.errors import Error
+from ninep_mcp.mcp.client import Client
+from ninep_mcp.mcp.rpc import UNSUPPORTED_VERSION, Refusal, Rejected
+from ninep_mcp.waits import Deadline, Waiter
+
+_PROBE_SECONDS = 10.0
+_NOT_THIS_TRANSPORT = (400, 404, 405)
+
+
+class Way(NamedTuple):
+    """How to talk to a server. An empty revision is yet to be found."""
+
+    transport: str
+    revision: str = ""
+
+
+def connect(
+    dial: Callable[[str], Client], wanted: Way, remembered: Way | None, waiter: Waiter, deadline: Deadline
+) -> Client:
+    """A client whose handshake is done. Of those that it dials, the caller closes any other that is still open."""
+    if remembered is not None and not wanted.revision:
+        client = dial(remembered.transport)
+        try:
+            return _speak(client, remembered.revision, waiter, deadline, exactly=False)
+        except Error as error:
+            if error.errno == errno.EACCES or deadline.left == 0 or (client.is_local and _died(client, remembered)):
+                raise
+            _close(client, waiter)
+    if wanted.transport == "stdio":
+        return _stdio(dial, wanted.revision, waiter, deadline)
+    try:
+        return _http(dial(wanted.transport), wanted.revision, waiter, deadline)
+    except Rejected as error:
+        if wanted.transport != "http" or error.status not in _NOT_THIS_TRANSPORT or wanted.revision == revisions.MODERN:
+            raise
+        with contextlib.suppress(Error):
+            return _http(dial("sse"), wanted.revision, waiter, deadline)
+        raise
+
+
+def _died(client: Client, remembered: Way) -> bool:
+    """Whether it failed by itself. One that has become an old server may instead have died of our question."""
+    return not client.connection.alive and remembered.revision != revisions.MODERN
+
+
+def _speak(client: Client, revision: str, waiter: Waiter, deadline: Deadline, *, exactly: bool) -> Client:
+    if revision == revisions.MODERN:
+        client.discover(waiter, deadline)
+    else:
+        client.initialize(revision if exactly else revisions.LEGACY[0], waiter, deadline)
+        if exactly and client.revision != revision:
+            raise Error(
+                errno.ENOTCONN, f"the config asks for revision {revision}, but the server chose {client.revision}"
+            )
+    return client
+
+
+def _stdio(dial: Callable[[str], Client], forced: str, waiter: Waiter, deadline: Deadline) -> Client:
+    client = dial("stdio")
+    if forced:
+        return _speak(client, forced, waiter, deadline, exactly=True)
+    try:
+        client.initialize(revisions.LEGACY[0], waiter, deadline)
+    except Refusal:
+        with contextlib.suppress(Error):
+            client.discover(waiter, deadline.within(_PROBE_SECONDS))
+            return client
+        raise
+    if client.revision != revisions.LEGACY[0] or not client.knows_modern(waiter):
+        return client
+    _close(client, waiter)
+    client = dial("stdio")
+    try:
+        client.discover(waiter, deadline)
+    except Refusal:
+        client.initialize(revisions.LEGACY[0], waiter, deadline)
+    return client
+
+
+def _http(client: Client, forced: str, waiter: Waiter, deadline: Deadline) -> Client:
+    if forced:
+        return _speak(client, forced, waiter, deadline, exactly=True)
+    if client.connection.name == "http":
+        try:
+            client.discover(waiter, deadline.within(_PROBE_SECONDS))
+            return client
+        except Error as error:
+            modern_only = isinstance(error, Refusal) and error.code == UNSUPPORTED_VERSION and not error.offers_legacy
+            if modern_only or error.errno == errno.EAGAIN or not client.connection.alive:
+                raise
+    client.initialize(revisions.LEGACY[0], waiter, deadline)
+    return client
+
+
+def _close(client: Client, waiter: Waiter) -> None:
+    client.connection.close()
+    waiter.wait(client.connection.ended)

@@ -1,0 +1,67 @@
+"""The parts of a request that revision 2026-07-28 mirrors in HTTP headers. Text never goes in as more than text."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping
+
+from ninep_mcp import jsontext
+
+_TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_PLAIN = re.compile(r"(?!=\?base64\?.*\?=\Z)(?:[!-~](?:[ -~]*[!-~])?)?")
+_MARK = "x-mcp-header"
+_PRIMITIVE = ("string", "integer", "boolean")
+_NOT_SCHEMAS = ("default", "examples", "const", "enum")
+
+# For each header's name, the path of the argument that it mirrors.
+Mirrors = Mapping[str, tuple[str, ...]]
+
+
+def encode(text: str) -> str:
+    return text if _PLAIN.fullmatch(text) else f"=?base64?{base64.b64encode(jsontext.utf8(text)).decode()}?="
+
+
+def mirrors(schema: object) -> Mirrors:
+    """Raises ValueError for a schema whose marks break the rules; over HTTP such a tool must not be offered."""
+    found: dict[str, tuple[str, ...]] = {}
+    for node, path in _marked(schema, ()):
+        name, kind = node[_MARK], node.get("type")
+        kinds = [each for each in kind if each != "null"] if isinstance(kind, list) else [kind]
+        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+            raise ValueError(f"its {_MARK} {name!r} cannot name a header")
+        if name.lower() in map(str.lower, found):
+            raise ValueError(f"its {_MARK} {name} is used twice")
+        if not path or not kinds or any(each not in _PRIMITIVE for each in kinds):
+            raise ValueError(f"its {_MARK} {name} is not on a plain string, integer or boolean property")
+        found[name] = path
+    return found
+
+
+def mirrored(wanted: Mirrors, arguments: bytes) -> dict[str, str]:
+    headers = {}
+    for name, path in wanted.items():
+        raw: jsontext.Text = arguments
+        try:
+            for key in path:
+                raw = jsontext.members(raw)[key]
+            value = jsontext.loads(raw)
+        except (KeyError, ValueError):
+            continue
+        if isinstance(value, str | int | float):
+            headers[f"Mcp-Param-{name}"] = encode(value) if isinstance(value, str) else bytes(raw).decode()
+    return headers
+
+
+def _marked(node: object, path: tuple[str, ...] | None) -> Iterator[tuple[dict[str, object], tuple[str, ...] | None]]:
+    """Every marked schema, with its path if nothing but "properties" leads to it."""
+    if isinstance(node, list):
+        for item in node:
+            yield from _marked(item, None)
+    elif isinstance(node, dict):
+        if _MARK in node:
+            yield node, path
+        for keyword, value in node.items():
+            if keyword == "properties" and isinstance(value, dict):
+                for name, child in value.items():
+                    yield from _marked(child, None if path is None else (*path, name))
+            elif keyword not in _NOT_SCHEMAS:
+                yield from _marked(value, None)

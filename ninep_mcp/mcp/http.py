@@ -1,0 +1,169 @@
+"""What the two HTTP transports share: a greenlet per message, and the meaning of each way to fail."""
+
+import errno
+import logging
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import gevent
+
+from ninep_mcp import jsontext
+from ninep_mcp.errors import Error
+from ninep_mcp.mcp import web
+from ninep_mcp.mcp.rpc import Connection, Exchange, Listener, Refusal, Rejected
+from ninep_mcp.mcp.web import Response, Unreachable, Web
+from ninep_mcp.waits import Flag, Waiter
+
+EVENT_STREAM = "text/event-stream"
+# Statuses that turn a request away before anything can act on it.
+_NOT_RUN = (307, 308, 401, 403, 405, 406, 407, 411, 413, 414, 415, 429, 431)
+_NOTICE_SECONDS = 10
+_MAX_NOTICES = 256
+
+log = logging.getLogger(__name__)
+
+
+class Http(Connection):
+    exclusive = False
+
+    def __init__(self, link: Web, url: str, headers: Mapping[str, str], listener: Listener, max_message: int) -> None:
+        super().__init__(listener, max_message)
+        self._web, self._url, self._headers = link, url, headers
+        self._workers: dict[gevent.Greenlet[Any, Any], Exchange | None] = {}
+        self._notices = 0
+        self._turn = Flag()  # requests wait for it, so that none overtakes notifications/initialized
+        self._turn.set()
+
+    def close(self) -> None:
+        self.alive = False
+        if not self.is_closing:
+            self.is_closing = True
+            gevent.spawn(self._shut_down)
+
+    def send(self, message: bytes, exchange: Exchange | None = None) -> None:
+        if exchange is not None:
+            self._spawn(partial(self._carry, exchange), exchange)
+        elif self._notices < _MAX_NOTICES and not self.is_closing:
+            self._notices += 1
+            done = Flag()
+            if b'"method":"notifications/initialized"' in message[:80]:
+                self._turn = done
+            self._spawn(partial(self._post_notice, message, done))
+
+    def abandon(self, exchange: Exchange) -> None:
+        # Closing a response from outside leaves its reader stuck, so the reader is killed, and closes it.
+        gevent.killall([worker for worker, its in self._workers.items() if its is exchange], block=False)
+        self._close_if_spent()
+
+    def _exchange(self, exchange: Exchange) -> None:
+        """Send a request. Raises Error if that is known to have failed."""
+        raise NotImplementedError
+
+    def _post(self, message: bytes, exchange: Exchange | None) -> Response:
+        raise NotImplementedError
+
+    def _goodbye(self) -> None:
+        """The last thing said to the server."""
+
+    def _request(
+        self, method: str, url: str, headers: Mapping[str, str | bytes], body: bytes | None, exchange: Exchange | None
+    ) -> Response:
+        def on_send() -> None:
+            if exchange is not None:
+                if exchange.id not in self._pending:  # given up, and reported as never sent
+                    raise gevent.GreenletExit
+                exchange.sent = True
+
+        return self._web.request(method, url, {**self._headers, **headers}, body, on_send)
+
+    def _spawn(self, work: Callable[[], None], exchange: Exchange | None = None) -> None:
+        worker = gevent.spawn(work)
+        self._workers[worker] = exchange
+        worker.rawlink(self._workers.pop)
+
+    def _carry(self, exchange: Exchange) -> None:
+        try:
+            Waiter().wait(self._turn)
+            self._exchange(exchange)
+        except Error as error:
+            if error.errno == errno.ENOTCONN and exchange.sent:
+                error.errno = errno.EIO
+            elif isinstance(error, Unreachable) or (isinstance(error, Rejected) and error.status == 401):
+                self._give_up(error)
+            self.fail(exchange, error)
+        except Exception:
+            log.exception("fault in an HTTP request")
+            self.fail(exchange, Error(errno.EIO, "internal error; see the daemon's log"))
+        self._close_if_spent()
+
+    def _post_notice(self, message: bytes, done: Flag) -> None:
+        try:
+            with web.at_most(_NOTICE_SECONDS):
+                web.body_start(self._post(message, None))
+        except Error as error:
+            self.listener.on_output(jsontext.utf8(f"mcpfs: a notification was not delivered: {error}\n"))
+        finally:
+            self._notices -= 1
+            done.set()
+
+    def _give_up(self, problem: Error | None) -> None:
+        """Take no more requests. Those under way have connections of their own, and may still finish."""
+        if self.alive:
+            self.alive, self.problem = False, problem and problem.again()
+
+    def _close_if_spent(self) -> None:
+        if not self.alive and all(each.method == "subscriptions/listen" for each in self._pending.values()):
+            self.close()
+
+    def _shut_down(self) -> None:
+        self.fail_pending()
+        gevent.killall(list(self._workers))
+        if self.problem is None:
+            try:
+                with web.at_most(2):
+                    self._goodbye()
+            except Error:
+                pass  # it is only a courtesy
+        self._web.close()
+        self.finish()
+
+    def _rejection(self, response: Response, exchange: Exchange | None) -> Error:
+        """What a response that is not the hoped-for one means."""
+        status, body = response.status_code, web.body_start(response)
+        refusal = _refusal_in(body)
+        if exchange is not None and status in _NOT_RUN:
+            exchange.sent = False
+        if refusal is not None and status in (200, 400, 404, 422):
+            refusal.status = status
+            return refusal
+        said = f"HTTP {status} {(response.reason or '')[:60]}".strip()
+        if 300 <= status < 400:
+            target = response.headers.get("Location", "").partition("?")[0][:200]
+            said += f" to {target}, which is not followed; if that is no login page, put it in the config"
+        elif web.media_type(response) == "text/html" or re.match(rb"\s*<(!doctype|html)", body, re.IGNORECASE):
+            title = re.search(rb"<title[^>]*>([^<]{1,100})", body, re.IGNORECASE)
+            said += ", an HTML page" + (f' ("{_words(title[1])}")' if title else "")
+            said += " and not MCP; it may be a login page, or the wrong URL" if status < 300 else ""
+        elif detail := str(refusal or _words(body)):
+            said += f": {detail}"
+        if wait := response.headers.get("Retry-After"):
+            said += f"; retry after {wait[:40]}"
+        if status in (401, 403):
+            return Rejected(errno.EACCES, f"the server refused the credentials: {said}", status)
+        return Rejected(errno.EAGAIN if status == 429 else errno.EIO, f"the server answered {said}", status)
+
+
+def _refusal_in(body: bytes) -> Refusal | None:
+    try:
+        error = jsontext.loads(jsontext.members(body).get("error"))
+    except ValueError:
+        return None
+    return Refusal(error) if isinstance(error, dict) and isinstance(error.get("code"), int) else None
+
+
+def _words(data: bytes) -> str:
+    # Long enough that a secret which it quotes is whole, and so is masked.
+    text = " ".join(data.decode(errors="replace").split())
+    return text if len(text) <= 4000 else "(a long body)"

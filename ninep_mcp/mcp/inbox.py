@@ -1,0 +1,111 @@
+"""What a server sends unasked: notifications and its own requests, each taken to whoever it is for."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from ninep_mcp import jsontext
+from ninep_mcp.errors import Error
+from ninep_mcp.jsontext import Raw
+from ninep_mcp.mcp.delivery import CANCEL, Delivery, Question
+from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, Connection, Exchange
+from ninep_mcp.waits import Flag
+
+LISTS = ("tools", "prompts", "resources")
+_CHANGES = {f"notifications/{each}/list_changed": each for each in LISTS}
+_MAX_QUESTIONS = 16  # of one call, at once
+_ECHO_SECONDS = 5.0  # how long a request that was given up may still be what a question is about
+
+
+class Owner(Protocol):
+    """What a client tells whoever keeps it. None of these may block."""
+
+    def on_output(self, data: bytes) -> None: ...
+    def on_log(self, fields: dict[str, Any], delivery: Delivery | None) -> None: ...
+    def on_list_changed(self, which: str) -> None: ...
+    def on_resource_updated(self, uri: str) -> None: ...
+    def on_end(self, error: Error | None) -> None: ...
+
+
+class Inbox:
+    connection: Connection
+
+    def __init__(self, owner: Owner, roots: Sequence[str]) -> None:
+        self.roots = jsontext.dumps({"roots": [{"uri": uri} for uri in roots]})
+        self.acknowledged = Flag()  # the newest subscriptions/listen has been accepted
+        self.on_output, self.on_end = owner.on_output, owner.on_end
+        self._owner = owner
+        self._calls: dict[int, tuple[Delivery, dict[bytes, Question]]] = {}
+        self._doubt_until = 0.0
+
+    @contextlib.contextmanager
+    def tracking(self, exchange: Exchange, delivery: Delivery) -> Iterator[None]:
+        questions: dict[bytes, Question] = {}
+        self._calls[exchange.id] = delivery, questions
+        try:
+            yield
+        finally:
+            del self._calls[exchange.id]
+            if (
+                exchange.sent
+                and not exchange.done.is_set
+                and not any(not each.done.is_set for each in questions.values())
+            ):
+                self._doubt_until = time.monotonic() + _ECHO_SECONDS
+            for question in questions.values():
+                question.answer(CANCEL)
+
+    def on_gap(self) -> None:
+        for which in LISTS:
+            self._owner.on_list_changed(which)
+
+    def on_notification(self, method: str, params: Raw, origin: Exchange | None) -> None:
+        fields = jsontext.loads(params)
+        fields = fields if isinstance(fields, dict) else {}
+        if method in _CHANGES:
+            self._owner.on_list_changed(_CHANGES[method])
+        elif method == "notifications/resources/updated" and isinstance(fields.get("uri"), str):
+            self._owner.on_resource_updated(fields["uri"])
+        elif method == "notifications/message":
+            call = self._calls.get(origin.id) if origin else None
+            self._owner.on_log(fields, call[0] if call else None)
+        elif method == "notifications/progress":
+            token = str(fields.get("progressToken"))
+            if token.isascii() and token.isdigit() and (call := self._calls.get(int(token))):
+                call[0].on_progress(fields)
+        elif method == "notifications/subscriptions/acknowledged":
+            self.acknowledged.set()
+        elif method == "notifications/cancelled":
+            self.connection.cancelled_by_server(fields.get("requestId"))
+            for _, questions in self._calls.values():
+                if question := questions.pop(jsontext.dumps(fields.get("requestId")), None):
+                    question.withdraw()
+
+    def on_request(self, request_id: Raw, method: str, params: Raw, origin: Exchange | None) -> None:
+        if method == "ping":
+            self.connection.answer(request_id, b"{}")
+        elif method == "roots/list":
+            self.connection.answer(request_id, self.roots)
+        elif method == "elicitation/create":
+            question = Question(bytes(params), partial(self.connection.answer, request_id.copy()))
+            self._route(jsontext.dumps(jsontext.loads(request_id)), question, origin)
+        else:
+            self.connection.refuse(request_id, METHOD_NOT_FOUND, "Method not found")
+
+    def _route(self, key: bytes, question: Question, origin: Exchange | None) -> None:
+        """A shared stream does not say which call a question is about, so it goes to one only if no other can be."""
+        call = self._calls.get(origin.id) if origin else None
+        if origin is None and len(self._calls) == 1 and time.monotonic() >= self._doubt_until:
+            (call,) = self._calls.values()
+        if call is not None:
+            delivery, questions = call
+            for done in [old for old, each in questions.items() if each.done.is_set]:
+                del questions[done]
+            if len(questions) < _MAX_QUESTIONS:
+                questions[key] = question
+                delivery.on_question(question)
+                return
+        self.on_output(b"mcpfs: dismissed a question of the server's, as it cannot be told which call it is about\n")
+        question.answer(CANCEL)

@@ -1,0 +1,82 @@
+"""Server-sent events, with no I/O: bytes in any pieces go in, and events come out, in linear time."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ninep_mcp.mcp.rpc import Capped
+
+_LINE_END = re.compile(rb"\r\n?|\n")
+_BOM = b"\xef\xbb\xbf"
+_MAX_FIELD = 4096  # of any line but data
+
+
+class Event(NamedTuple):
+    name: str
+    data: Capped
+
+
+class Parser:
+    def __init__(self, limit: int, last_id: bytes = b"") -> None:
+        self.last_id = last_id  # of the last whole event
+        self.retry: float | None = None
+        self._limit = limit
+        self._id = last_id
+        self._name = ""
+        self._data: Capped | None = None
+        self._line = b""  # the start of the line, until it is known to be data
+        self._in_data = False
+        self._after_cr = False
+        self._first = True
+
+    def feed(self, chunk: bytes) -> Iterator[Event]:
+        at = int(self._after_cr and chunk.startswith(b"\n"))
+        self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
+        for end in _LINE_END.finditer(chunk, at):
+            self._extend(chunk[at : end.start()])
+            at = end.end()
+            if event := self._end_line():
+                yield event
+        self._extend(chunk[at:])
+
+    def _extend(self, text: bytes) -> None:
+        if self._in_data:
+            assert self._data is not None
+            self._data.add(text)
+            return
+        line = self._line + text
+        if self._first and not _BOM.startswith(line):
+            line, self._first = line.removeprefix(_BOM), False
+        if line.startswith(b"data:") and len(line) > len(b"data:"):
+            self._add_data(line[len(b"data:") :].removeprefix(b" "))
+            self._line, self._in_data = b"", True
+        else:
+            self._line = line[: _MAX_FIELD + 1]
+
+    def _add_data(self, text: bytes) -> None:
+        if self._data is None:
+            self._data = Capped(self._limit)
+        else:
+            self._data.add(b"\n")
+        self._data.add(text)
+
+    def _end_line(self) -> Event | None:
+        line, was_data = self._line.removeprefix(_BOM) if self._first else self._line, self._in_data
+        self._line, self._in_data, self._first = b"", False, False
+        if was_data or len(line) > _MAX_FIELD:
+            return None
+        if not line:
+            event = None if self._data is None else Event(self._name or "message", self._data)
+            self.last_id, self._name, self._data = self._id, "", None
+            return event
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            self._add_data(value)
+        elif field == b"event":
+            self._name = value.decode(errors="replace")
+        elif field == b"id" and b"\0" not in value:
+            self._id = value
+        elif field == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry = int(value) / 1000
+        return None

@@ -1,0 +1,95 @@
+"""Hearing of changes. The old way has a request per resource; the new way has one long request for everything."""
+
+import time
+from collections.abc import Collection, Mapping
+from typing import Protocol
+
+import gevent
+
+from ninep_mcp import jsontext
+from ninep_mcp.errors import Error
+from ninep_mcp.mcp.inbox import LISTS, Inbox
+from ninep_mcp.mcp.rpc import Backoff, Connection, Exchange, Refusal
+from ninep_mcp.waits import Deadline, Flag, Interrupted, Waiter
+
+_PATIENCE = 5.0
+_AT_ONCE = 16
+
+
+class Session(Protocol):
+    connection: Connection
+    inbox: Inbox
+
+    @property
+    def is_modern(self) -> bool: ...
+    def offers(self, feature: str, option: str = "") -> bool: ...
+    def request(self, method: str, members: Mapping[str, bytes]) -> Exchange: ...
+
+
+class Subscriptions:
+    def __init__(self, client: Session) -> None:
+        self._client = client
+        self._uris: frozenset[str] = frozenset()
+        self._listener: Waiter | None = None
+
+    def start(self, waiter: Waiter) -> None:
+        """Before the first list is fetched, so that no change to it can be missed."""
+        if self._client.is_modern:
+            self._listen(waiter)
+
+    def watch(self, uris: Collection[str], waiter: Waiter) -> None:
+        """From now on, hear of updates to exactly these resources."""
+        old, new = self._uris, frozenset(uris)
+        if old == new or not self._client.offers("resources", "subscribe"):
+            return
+        self._uris = new
+        if self._client.is_modern:
+            self._listen(waiter)
+            return
+        changes = [("resources/subscribe" if uri in new else "resources/unsubscribe", uri) for uri in sorted(old ^ new)]
+        for at in range(0, len(changes), _AT_ONCE):
+            deadline = Deadline(_PATIENCE)
+            batch = changes[at : at + _AT_ONCE]
+            for exchange in [self._client.request(method, {"uri": jsontext.dumps(uri)}) for method, uri in batch]:
+                try:
+                    self._client.connection.wait(exchange, Waiter(), deadline)
+                except Error as error:
+                    self._client.inbox.on_output(jsontext.utf8(f"mcpfs: {exchange.method} failed: {error}\n"))
+            waiter.check()
+
+    def _listen(self, waiter: Waiter) -> None:
+        """The new request is accepted before the old one is given up."""
+        client, old = self._client, self._listener
+        wanted: dict[str, object] = {f"{each}ListChanged": True for each in LISTS if client.offers(each, "listChanged")}
+        if self._uris:
+            wanted["resourceSubscriptions"] = sorted(self._uris)
+        self._listener = Waiter() if wanted else None
+        try:
+            if self._listener is not None:
+                accepted = client.inbox.acknowledged = Flag()
+                gevent.spawn(self._keep_open, jsontext.dumps(wanted), self._listener, accepted)
+                waiter.wait(accepted, 1)
+        finally:
+            if old is not None:
+                old.interrupt()
+
+    def _keep_open(self, wanted: bytes, waiter: Waiter, accepted: Flag) -> None:
+        client, backoff = self._client, Backoff()
+        exchange: Exchange | None = None
+        try:
+            while client.connection.alive:
+                reopened, opened = exchange is not None, time.monotonic()
+                exchange = client.request("subscriptions/listen", {"notifications": wanted})
+                if reopened:
+                    client.inbox.on_gap()
+                try:
+                    client.connection.wait(exchange, waiter, Deadline(None))
+                except Refusal:
+                    return
+                except Error:
+                    pass  # it broke, or the server ended it; either way it is opened again
+                finally:
+                    accepted.set()
+                waiter.wait(client.connection.ended, backoff.next(lasted=time.monotonic() - opened))
+        except Interrupted:
+            pass  # another has taken its place
