@@ -59,4 +59,20 @@ kill -0 $pids
 mcpfs umount ~/.mcp
 [ "$(mounted ~/.mcp)" = 0 ]
 for pid in $pids; do gone "$pid"; done
+
+# With --notify, inotify hears of a call that did not come through the mount, and neither umount finds it busy.
+mcpfs mount --notify watched
+inotifywait -t 60 -e modify watched/demo/now/.result >heard 2>waiting &
+until grep -qs established waiting; do sleep 0.2; done
+before=$(stat -c %y watched/demo/now/.result)
+mcpfs call demo/now >called
+wait $!
+[ "$(cat heard)" = 'watched/demo/now/.result MODIFY ' ]
+[ "$(stat -c %y watched/demo/now/.result)" != "$before" ]
+cmp called watched/demo/now/.result
+mcpfs mount --notify other
+sudo umount watched
+pids=$(daemon)
+mcpfs umount other
+gone "$pids"
 echo 'all held'

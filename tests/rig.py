@@ -127,6 +127,16 @@ class Rig:
             call.write(arguments if isinstance(arguments, bytes) else json.dumps(arguments).encode())
             return b"".join(call.chunks()).decode(errors="surrogateescape")
 
+    def start(self, tool, arguments):
+        """Make a call as a directory, and give its path."""
+        call = f"{tool}/.calls/{self.read(f'{tool}/.new').strip()}"
+        self.write(f"{call}/args", json.dumps(arguments))
+        return call
+
+    def events(self, path, kind=None):
+        lines = self.read(f"{path}/.stream").splitlines()
+        return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
+
     def status(self, path):
         return dict(line.split(": ", 1) for line in self.read(f"{path}/.status").splitlines())
 

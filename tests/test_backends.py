@@ -257,3 +257,84 @@ def test_a_reload_restarts_only_what_changed_and_lets_its_calls_finish(rig):
     assert wire.read(running) == b"old\n"
     assert rig.status("same")["pid"] == before["same"]
     eventually(lambda: not alive(before["changed"]))
+
+
+def test_a_call_can_be_cancelled_while_its_server_restarts(rig):
+    rig.serve({"m": rig.mock({"start_delay": 1.5})}).ls("m")
+    rig.write("m/.ctl", "disconnect")
+    caller = rig.spawn("call", "m/wipe")
+    eventually(lambda: len(rig.journal("start")) == 2)
+    caller.terminate()
+    assert ("before it was sent" in caller.communicate()[1], caller.returncode) == (True, 3)
+    assert rig.call("m/do", {}) == "do\n" and len(rig.called()) == 1
+
+
+def test_json_that_a_server_logs_is_not_a_reply(served):
+    for line in ('got {"id": $ID, "result": {"content": []}}', '{"level": "warn", "id": $ID, "error": "miss"}'):
+        assert served.call("m/do", {"emit": line + "\n", "text": "real"}) == "real\n"
+    assert served.journal("call")[0]["id"] > 1_000_000  # nor is the JSON-RPC of a server behind it
+
+
+def test_a_reload_spares_a_server_that_is_starting(rig):
+    rig.serve({"m": rig.mock({"start_delay": 1.5})})
+    caller = rig.spawn("call", "m/do")
+    eventually(lambda: rig.journal("start"))
+    rig.run("add", "other", "--", "true")
+    assert (caller.communicate()[0], len(rig.journal("start"))) == ("do\n", 1)
+
+
+def test_a_result_stays_within_reach_when_its_tool_or_server_does_not(rig):
+    gate = rig.home / "gate"
+    gate.touch()
+    mock = rig.mock()
+    rig.serve(
+        {"m": {**mock, "command": "sh", "args": ["-c", 'rm gate && exec "$@"', "sh", mock["command"], *mock["args"]]}}
+    )
+    assert rig.run("call", "m/wipe", '{"tools": [{"name": "do"}]}').stdout == "wipe\n"
+    assert rig.read("m/wipe/.result") == "wipe\n" and "wipe" not in rig.ls("m")
+    rig.write("m/.ctl", "disconnect")
+    rig.run("call", "m/do", status=3)
+    assert rig.read("m/do/.result").startswith("error: the server exited with status 1")
+
+
+def test_stop_also_ends_what_kept_no_sign_of_its_crashed_parent(rig):
+    rig.serve({"m": rig.mock({"stranger": True})}).run("call", "m/do", "crash=1", status=4)
+    rig.run("stop")
+    assert len(family(rig)) == 2 and not any(map(alive, family(rig)))
+
+
+def test_call_numbers_are_not_used_again_and_results_are_not_inherited(served):
+    served.call("m/do", {})
+    servers = json.loads((served.config / "servers.json").read_text())
+    for config in ({}, servers):
+        served.configure(config)
+        served.write(".ctl", "reload")
+    assert served.read("m/do/.result") == ""
+    served.run("stop")
+    assert int(served.serve().read("m/do/.new")) > 1
+
+
+def test_the_last_umount_lets_a_call_run_to_its_end(rig):
+    call = rig.serve(args=["--auto"]).start("m/do", {"sleep": 6})
+    eventually(lambda: len(rig.report()["clients"]) == 1)
+    rig.write(".ctl", "release")
+    assert rig.read(f"{call}/status").startswith("status: running")
+    assert rig.daemon.wait(30) == 0 and rig.journal("cancel") == []
+
+
+def test_a_server_of_only_the_new_revision(rig):
+    rig.serve({"m": rig.mock({"revision": "2026-07-28"}, roots=["/srv"])})
+    rounds = {"resultType": "input_required", "inputRequests": {"r": {"method": "roots/list"}}, "requestState": "s\n1"}
+    assert rig.call("m/do", {"first": rounds}) == "do\n"
+    assert (rig.status("m")["protocol"], len(rig.journal("start"))) == ("2026-07-28", 1)
+    second = json.loads(rig.journal("call")[1]["line"])["params"]
+    assert (second["requestState"], second["inputResponses"]) == ("s\n1", {"r": {"roots": [{"uri": "file:///srv"}]}})
+    assert second["_meta"]["io.modelcontextprotocol/clientCapabilities"] == {"elicitation": {}, "roots": {}}
+    with fails(errno.EIO, "needs sampling/createMessage"):
+        rig.call("m/do", {"first": {**rounds, "inputRequests": {"r": {"method": "sampling/createMessage"}}}})
+
+
+@pytest.mark.parametrize("revision", ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"])
+def test_each_revision_with_a_handshake(rig, revision):
+    assert rig.serve({"m": rig.mock({"revision": revision})}).call("m/do", {}) == "do\n"
+    assert rig.status("m")["protocol"] == revision

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from py9p import py9p
-from rig import fails, program
+from rig import eventually, fails, program
 from wire import unpack_all
 
 from ninep_mcp.ninep import codec
@@ -104,3 +104,24 @@ def test_plan9port(rig):
         ninep("write", "mcp/m/do/.call", given='{"error": {"code": 1, "message": "the cause"}}')
     assert "write error: the cause" in failed.value.stderr
     assert len(rig.called()) == 5
+
+
+@pytest.mark.skipif(not shutil.which("9p"), reason="plan9port's 9p is missing; no registry has it")
+def test_plan9port_with_the_whole_tree(rig):
+    rig.serve({"e": {"command": program("mcp-server-everything")}})
+
+    def ninep(*words, given=""):
+        return output("9p", "-a", f"unix!{rig.socket}", *words, input=given)
+
+    assert "e/get-sum\t" in ninep("read", "INDEX")
+    assert "features.md" in ninep("ls", "-l", "e/.resources/demo/resource/static/document")
+    assert ninep("read", "e/.resources/demo/resource/static/document/features.md").startswith("# Everything")
+    call = f"e/.prompts/args-prompt/.calls/{ninep('read', 'e/.prompts/args-prompt/.new').strip()}"
+    ninep("write", f"{call}/argv", given="--city\0Oslo\0")
+    assert ninep("read", f"{call}/wait") + ninep("read", f"{call}/text") == "0\nuser: What's weather in Oslo?\n"
+    call = f"e/trigger-elicitation-request/.calls/{ninep('read', 'e/trigger-elicitation-request/.new').strip()}"
+    ninep("write", f"{call}/args", given="{}")
+    eventually(lambda: ninep("read", f"{call}/ask"))
+    ninep("write", f"{call}/ask", given='{"name": "Al"}')
+    assert ninep("read", f"{call}/wait") == "0\n" and "Name: Al" in ninep("read", f"{call}/text")
+    assert '"prompt":"args-prompt"' in ninep("read", "e/.stream")

@@ -244,3 +244,19 @@ def test_demo_at_a_terminal_keeps_serving(rig):
     assert "+09:00" in rig.run("call", "demo/now", "zone=Asia/Tokyo", env={**rig.env, "MCPFS_SOCKET": address}).stdout
     demo.terminate()
     assert demo.wait() == 0 and not os.path.exists(os.path.dirname(address))
+
+
+def test_a_named_config_is_never_swapped_for_the_one_on_the_socket(served):
+    assert "set MCPFS_SOCKET" in served.run("--config", "other", "call", "m/wipe", status=3).stderr
+    assert served.called() == []
+
+
+def test_closed_and_full_streams(served):
+    def shell(redirection):
+        return subprocess.run(
+            ["sh", "-c", f'"$@" {redirection}', "sh", *MCPFS, "call", "m/do"], env=served.env, stderr=-1
+        )
+
+    assert (shell(">&- <&-").returncode, shell("2>&-").returncode) == (0, 0)
+    full = shell(">/dev/full")
+    assert full.returncode == 4 and b"its result cannot be written: No space" in full.stderr

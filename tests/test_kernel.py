@@ -1,5 +1,7 @@
 """Real mounts. Each kernel boots once, and has the tree of one daemon on this machine mounted at $M."""
 
+import base64
+import hashlib
 import json
 import os
 import shutil
@@ -12,6 +14,7 @@ from rig import ROOT, Rig, eventually, missing, program
 from ninep_mcp.cli.mount import mount_command
 
 pytestmark = pytest.mark.timeout(600)
+BLOB = bytes(range(256)) * 100
 
 
 class Mounted:
@@ -34,6 +37,7 @@ def booted(request):
     servers = {"m": rig.mock(), "@a/b": rig.mock(), "quick": rig.mock(timeout=0.5), "bad": {"command": "false"}}
     if everything := shutil.which("mcp-server-everything"):
         servers["everything"] = {"command": everything}
+    servers["files"] = rig.mock({"resources": {"file:///d/a.bin": [{"blob": base64.b64encode(BLOB).decode()}]}})
     rig.serve(servers)
     try:
         kernel = guest.start(request.param, [rig.socket])
@@ -171,11 +175,89 @@ def test_a_real_server(mounted):
     assert output == "The sum of 40 and 2 is 42.\nPNG"
 
 
+@pytest.mark.parametrize("shell", ["bash", "dash", "busybox sh"])
+def test_run(mounted, shell):
+    output = mounted.sh(f"""
+        run() {{ tool=$1; shift; {shell} "$tool/run" "$@" 2>&1; echo "[$?]"; }}
+        file=$(mktemp); printf 'a "b"\\n$c\\n' > "$file"
+        run m/echo 'text=$(x) *'; run m/echo "text@=$file"; echo '{{"text": "in"}}' | run m/echo -
+        run m/echo --text - --json; run m/echo txt=1; run m/echo text@=/no/file; run m/echo --help | sed -n '1p;$p'
+        printf 'a\\0sleep=9' > "$file"; run m/echo "text@=$file"
+        run m/do '{{"error": {{"code": 1, "message": "no"}}}}'; run quick/do silent=1 | tail -n 1
+        run m/do '{{"ask": {{}}}}'; rm "$file"
+    """)
+    assert output.splitlines() == [
+        *["$(x) *", "[0]", 'a "b"', "$c", "[0]", "in", "[0]", '{"content": [{"type": "text", "text": "-"}]}', "[0]"],
+        *["the tool has no argument txt; did you mean text?", "[2]", "run: cannot read /no/file", "[2]"],
+        *["m/echo(text: string)", "[0]", "a file given as an argument has NUL bytes, so it is not UTF-8 text", "[2]"],
+        *["no (JSON-RPC error 1)", "[1]", "[4]", '{"action": "decline"}', "[0]"],
+    ]
+    assert len(mounted.rig.called()) == 7
+
+
+def test_run_is_a_program_that_a_signal_cancels_and_its_help_can_be_pasted(mounted):
+    output = mounted.sh("""
+        cd m/echo; eval "$(grep '^  ./run' help)"; eval "$(grep '^  printf' help)"
+        ../do/run sleep=61 2>&1 & until grep -q '"call"' <(tail -n 1 ../do/.stream | grep -v result); do sleep 0.2; done
+        sleep 1; kill $!; wait $!; echo $?
+    """)
+    assert output.splitlines() == ["TEXT", "TEXT", "cancelled while the server had it; the outcome is unknown", "4"]
+    eventually(lambda: mounted.rig.journal("cancel"))
+
+
+def test_resources_give_the_right_bytes_to_every_reader(mounted):
+    read = "import mmap, sys; f = open(sys.argv[1]); sys.stdout.buffer.write(mmap.mmap(f.fileno(), 0, 2, 1))"
+    output = mounted.sh(f"""
+        set -e; cd files/.resources; copy=$(mktemp -d); file=file/d/a.bin
+        cat $file | md5sum; busybox cat $file | md5sum; cat .uri/file%3A%2F%2F%2Fd%2Fa.bin | md5sum
+        for tar in tar 'busybox tar'; do $tar cf - file | tar xOf - | md5sum; done
+        cp -r file $copy/gnu; busybox cp -r file $copy/busy; diff -r file $copy/gnu; busybox diff -r file $copy/busy
+        cat $copy/busy/d/a.bin | md5sum; {os.path.realpath(sys.executable)} -S -c '{read}' $file | md5sum
+        wc -c < $file; rm -rf $copy
+    """)
+    assert output.split() == [hashlib.md5(BLOB).hexdigest(), "-"] * 7 + [str(len(BLOB))]
+
+
+@pytest.mark.parametrize("tail", ["tail", "busybox tail"])
+def test_tail_follows_the_stream_across_a_restart(mounted, tail):
+    program("mcp-server-everything")
+    output = mounted.sh(f"""
+        cd everything; seen=$(mktemp); {tail} -n 0 -f .stream > $seen & sleep 2
+        trigger-long-running-operation/run duration=0.2 steps=2 >/dev/null; echo restart > .ctl
+        toggle-subscriber-updates/run >/dev/null
+        until grep -q resource_updated $seen; do sleep 0.3; done; kill $!; echo disconnect > .ctl; cat $seen; rm $seen
+    """)
+    events = [json.loads(line) for line in output.splitlines() if line.endswith("}")]
+    kinds = [event["event"] for event in events if event["event"] in ("call", "progress", "result")]
+    assert kinds == ["call", "progress", "progress", "result", "call", "result"]
+    assert [event["seq"] for event in events] == list(range(events[0]["seq"], events[-1]["seq"] + 1))
+
+
+def test_finding_prompts_templates_and_questions_on_a_real_server(mounted):
+    program("mcp-server-everything")
+    output = mounted.sh("""
+        grep get-sum INDEX | cut -f 1,2; busybox grep -c '^# bad: ' INDEX; cd everything
+        .prompts/args-prompt/run city=Oslo
+        cut -c -10 .resources/.uri/demo%3A%2F%2Fresource%2Fdynamic%2Ftext%2F7; echo
+        cd trigger-elicitation-request; cd .calls/$(cat .new); echo {} > args
+        until [ -s ask ]; do sleep 0.2; done; head -n 1 status; echo '{"name": "Al"}' > ask; cat wait; grep -m 1 Name text
+    """)
+    assert [line for line in output.splitlines() if line] == [
+        "everything/get-sum\t(a: number, b: number)",
+        "1",
+        "user: What's weather in Oslo?",
+        "Resource 7",
+        "status: asking",
+        "0",
+        "- Name: Al",
+    ]
+
+
 def test_mount_and_umount_as_a_user(booted):
     """The daemon runs in the guest here, for a user who has sudo."""
     if booted.series == "host":
         pytest.skip("it adds a user, which only a guest can afford")
-    program("sudo")
+    program("sudo"), program("inotifywait")
     needed = [ROOT, sys.prefix, os.path.realpath(sys.executable)]
     booted.kernel.env |= {"PYTHON": sys.executable, "NEEDED": "\n".join(map(str, needed))}
     output = booted.sh(f"cd /; bash {ROOT}/tests/as_a_user.sh", timeout=400)

@@ -86,7 +86,8 @@ class Link:
                     with self._using(client):
                         return work(client)
                 except Error as error:
-                    if last_try or client.connection.alive or (delivery is not None and delivery.sent):
+                    died = error.errno == errno.ENOTCONN and not client.connection.alive
+                    if last_try or not died or (delivery is not None and delivery.sent):
                         error.message = self.log.mask(error.message)
                         raise
         raise AssertionError("unreachable")

@@ -1,10 +1,12 @@
 """An MCP server that misbehaves on request. $JOURNAL gets a line for everything that it is asked to do.
 
-$MOCK is a JSON object of quirks: tools (the list to give), pages, start_delay, exit_at_start, ignore_term, children.
+$MOCK is a JSON object of quirks: tools (the list to give), pages, resources (the contents of each URI), revision,
+start_delay, exit_at_start, ignore_term, children, stranger (a child that keeps no sign of its parent).
 """
 
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -14,6 +16,8 @@ import time
 QUIRKS = json.loads(os.environ.get("MOCK", "{}"))
 LOCK = threading.Lock()
 MEETINGS = {}
+ANSWERS = {}
+RESOURCES = QUIRKS.get("resources", {})
 NEEDS_ARGUMENTS = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 TOOLS = QUIRKS.get("tools") or [
     {"name": "echo", "inputSchema": NEEDS_ARGUMENTS},
@@ -51,6 +55,13 @@ def call(request):
     if "tools" in wish:
         TOOLS[:] = wish["tools"]
         emit({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+    if "first" in wish and "inputResponses" not in request["params"]:
+        wish = {"result": wish["first"]}
+    RESOURCES.update(wish.get("resources", {}))
+    if "ask" in wish:
+        inbox = ANSWERS[f"q{request['id']}"] = queue.Queue()
+        emit({"jsonrpc": "2.0", "id": f"q{request['id']}", "method": "elicitation/create", "params": wish["ask"]})
+        wish = {"text": json.dumps(inbox.get()["result"])}
     if "emit" in wish:
         emit(wish["emit"].replace("$ID", str(request["id"])).encode("latin-1"))
     if "crash" in wish:
@@ -69,10 +80,28 @@ def call(request):
 
 def answer(request, line):
     method, params = request.get("method"), request.get("params", {})
-    if method == "initialize":
+    if QUIRKS.get("revision") == "2026-07-28" and method in ("initialize", "server/discover"):
+        found = {"result": {"supportedVersions": ["2026-07-28"]}}
+        emit(
+            {
+                "jsonrpc": "2.0",
+                "id": request["id"],
+                **({"error": {"code": -32601}} if method == "initialize" else found),
+            }
+        )
+    elif method == "initialize":
         revision = QUIRKS.get("revision", params["protocolVersion"])
         journal("initialize", params=params)
-        reply(request, {"protocolVersion": revision, "capabilities": {"tools": {}}, "serverInfo": {"name": "mock"}})
+        offered = {"tools": {}, **({"resources": {"subscribe": True}} if RESOURCES else {})}
+        reply(request, {"protocolVersion": revision, "capabilities": offered, "serverInfo": {"name": "mock"}})
+    elif method == "resources/list":
+        reply(request, {"resources": [{"uri": uri} for uri in RESOURCES if "unlisted" not in uri]})
+    elif method == "resources/read" and params["uri"] in RESOURCES:
+        journal("read", uri=params["uri"])
+        reply(request, {"contents": RESOURCES[params["uri"]]})
+    elif method in ("resources/subscribe", "resources/unsubscribe"):
+        journal(method.split("/")[1], uri=params["uri"])
+        reply(request, {})
     elif method == "tools/list":
         journal("list")
         reply(request, QUIRKS["pages"][params.get("cursor", "first")] if "pages" in QUIRKS else {"tools": TOOLS})
@@ -93,6 +122,7 @@ def answer(request, line):
         journal("cancel", id=params["requestId"])
     elif method is None:
         journal("answer", message=request)
+        ANSWERS.get(request["id"], queue.Queue()).put(request)
     elif "id" in request:
         emit({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "Method not found"}})
 
@@ -105,6 +135,8 @@ def main():
     if QUIRKS.get("children"):
         for own_session in (False, True):
             journal("child", child=subprocess.Popen(["sleep", "600"], start_new_session=own_session).pid)
+    if QUIRKS.get("stranger"):
+        journal("child", child=subprocess.Popen(["/bin/sleep", "600"], start_new_session=True, env={}).pid)
     if "exit_at_start" in QUIRKS:
         sys.exit(QUIRKS["exit_at_start"])
     time.sleep(QUIRKS.get("start_delay", 0))

@@ -1,0 +1,98 @@
+"""Runs each scenario that a revision requires. The suite starts this file again, with --client, as the client."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ninep_mcp import names
+from ninep_mcp.cli import reach
+from ninep_mcp.ninep.client import Client
+from ninep_mcp.schema.help import example
+from ninep_mcp.schema.shape import Shape
+
+REVISIONS = ("2025-11-25", "2026-07-28")
+PRELOAD = Path(__file__).resolve().parent.parent / "tests/servers/loopback.cjs"
+
+
+def call(client: Client, tool: list[str], arguments: object) -> None:
+    """As a user would, accepting whatever the server asks."""
+    path = [*tool, ".calls", client.read([*tool, ".new"]).decode().strip()]
+    client.write([*path, "args"], json.dumps(arguments).encode())
+    while (status := client.read([*path, "status"]).split()[1]) in (b"running", b"asking"):
+        if status == b"asking":
+            wanted = Shape(json.loads(client.read([*path, "ask"])).get("requestedSchema"))
+            client.write([*path, "ask"], json.dumps(example(wanted)).encode())
+        time.sleep(0.02)
+    if status != b"done":
+        sys.exit(f"{tool[-1]}: {client.read([*path, 'error']).decode()}")
+
+
+def use(client: Client, context: dict[str, Any]) -> None:
+    """Everything that the server offers, through the tree."""
+    tools = json.loads(client.read(["s", ".schema"]))
+    for tool in tools:
+        client.read(["s", names.escape(tool["name"]), "help"])
+    if os.environ["MCP_CONFORMANCE_SCENARIO"] == "json-schema-ref-no-deref":
+        return  # its server can only list
+    calls = context.get("toolCalls") or [
+        {"name": tool["name"], "arguments": example(Shape(tool.get("inputSchema")))} for tool in tools
+    ]
+    for each in calls:
+        call(client, ["s", names.escape(each["name"])], each["arguments"])
+    for resource in json.loads(client.read(["s", ".resources", ".index"])):
+        client.read(names.resource_path(f"mcp://s/{resource['uri']}"))
+    for prompt in client.entries(["s", ".prompts"]):
+        call(client, ["s", ".prompts", prompt.name], {})
+
+
+def be_the_client(url: str) -> None:
+    """The revision is not given to it: it must find that out."""
+    with tempfile.TemporaryDirectory(prefix="mcpfs-conformance.", dir="/tmp") as home:
+        os.environ.update(HOME=home, XDG_CACHE_HOME=home, MCPFS_CONFIG=home, MCPFS_SOCKET=f"{home}/mcp", NAMESPACE=home)
+        Path(home, "servers.json").write_text(json.dumps({"s": {"url": url, "timeout": 20}}))
+        client, daemon = reach.start(None)
+        try:
+            use(client, json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")))
+        finally:
+            daemon.terminate()
+            daemon.wait()
+
+
+def run(revision: str, scenario: str) -> bool:
+    client = shlex.join([sys.executable, str(Path(__file__).resolve()), "--client"])
+    command = ["conformance", "client", "--command", client, "--scenario", scenario, "--spec-version", revision]
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {**os.environ, "NODE_OPTIONS": f'--require "{PRELOAD}"'}
+        done = subprocess.run(command, cwd=scratch, env=env, capture_output=True, text=True)
+    said = done.stdout + done.stderr
+    passed = done.returncode == 0 and "OVERALL: PASSED" in said
+    print(f"{'ok' if passed else said + 'FAILED':6} {revision} {scenario}", flush=True)
+    return passed
+
+
+def main() -> int:
+    package = Path(str(shutil.which("conformance"))).resolve().parent.parent
+    required = [
+        (revision, scenario)
+        for revision in REVISIONS
+        for scenario in yaml.safe_load((package / "requirements" / f"{revision}.yaml").read_text())["client"]
+    ]
+    chosen = [each for each in required if (each[1] in sys.argv if sys.argv[1:] else not each[1].startswith("auth/"))]
+    if not sys.argv[1:]:
+        print(f"Left out: {len(required) - len(chosen)} scenarios that need OAuth, which mcpfs does not have.")
+    outcomes = [run(*each) for each in chosen]  # in turn, as some of them time the client
+    print(f"{outcomes.count(True)} passed, {outcomes.count(False)} failed")
+    return int(not outcomes or not all(outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(be_the_client(sys.argv[2]) if sys.argv[1:2] == ["--client"] else main())

@@ -1,0 +1,111 @@
+import json
+
+import pytest
+from rig import eventually
+
+DIALECTS = {
+    ".claude.json": """{"numStartups": 3, "mcpServers": {"claude": {"type": "http",
+        "url": "https://a.example/mcp?api_key=hunter1",
+        "headers": {"Authorization": "Bearer hunter2", "X-Team": "${TEAM:-blue}"}}},
+        "projects": {"/src/app": {"mcpServers": {"scoped": {"command": "run", "args": ["--token", "hunter3", "-v"]}}}}}""",
+    ".config/Claude/claude_desktop_config.json": '{"mcpServers": {"desktop": {"command": "npx -y pkg"}}}',
+    ".cursor/mcp.json": '{"mcpServers": {"off": {"command": "x", "disabled": true}, "claude": {"command": "other"}}}',
+    ".codeium/windsurf/mcp_config.json": '{"mcpServers": {"wind": {"serverUrl": "https://w.example/${env:P}"}}}',
+    ".config/Code/User/mcp.json": """{ // mine
+        "servers": {"code": {"command": "c", "env": {"PORT": 80, "KEY": "${input:api-key}", "H": "${userHome}"},},
+        "ws": {"command": "${workspaceFolder}/x"}}, "inputs": []}""",
+    ".gemini/settings.json": """{"tools": {"sandbox": true}, "mcpServers": {"gem": {"httpUrl": "https://g.example/",
+        "headers": {"K": "$GEM"}, "timeout": 3000, "excludeTools": ["x"]}}}""",
+    ".codex/config.toml": """[mcp_servers.codex]\nurl = "https://c.example/"\nbearer_token_env_var = "T"
+        tool_timeout_sec = 30\nhttp_headers = {A = "${x}"}""",
+    ".config/zed/settings.json": """{"context_servers": {"ext": {"settings": {}}, /* old form */
+        "zed": {"command": {"path": "z", "args": ["a"], "env": {"API_TOKEN": "hunter4"}}}}}""",
+    ".config/mcpd/registry.json": '{"tools": {"d": {"command": ["uvx", "t"]}, "loop": {"command": ["mcpd"]}}}',
+}
+
+
+def test_every_dialect_from_its_usual_place(rig):
+    for path, text in DIALECTS.items():
+        (rig.home / path).parent.mkdir(parents=True, exist_ok=True)
+        (rig.home / path).write_bytes(text.replace("\n", "\r\n").encode("utf-16" if "Claude" in path else "utf-8-sig"))
+    said = rig.run("import").stdout
+    servers = json.loads((rig.config / "servers.json").read_text())
+    assert {name: {key: it[key] for key in it if key != "transport"} for name, it in servers.items()} == {
+        "claude": {
+            "url": "https://a.example/mcp?api_key=${auth.url_secret}",
+            "headers": {"Authorization": "Bearer ${auth.token}", "X-Team": "${TEAM:-blue}"},
+        },
+        "scoped": {"command": "run", "args": ["--token", "${auth.argument}", "-v"], "cwd": "/src/app"},
+        "desktop": {"command": "npx -y pkg", "args": []},
+        "wind": {"url": "https://w.example/${env:P}"},
+        "code": {"command": "c", "args": [], "env": {"PORT": "80", "KEY": "${auth.api_key}", "H": str(rig.home)}},
+        "gem": {"url": "https://g.example/", "headers": {"K": "${GEM}"}, "timeout": "3000ms"},
+        "codex": {
+            "url": "https://c.example/",
+            "headers": {"A": "$${x}", "Authorization": "Bearer ${T}"},
+            "timeout": "30s",
+        },
+        "zed": {"command": "z", "args": ["a"], "env": {"API_TOKEN": "${auth.API_TOKEN}"}},
+        "d": {"command": "uvx", "args": ["t"]},
+    }
+    assert {file.stem: json.loads(file.read_text()) for file in (rig.config / "auth").iterdir()} == {
+        "claude": {"url_secret": "hunter1", "token": "hunter2"},
+        "scoped": {"argument": "hunter3"},
+        "zed": {"API_TOKEN": "hunter4"},
+    }
+    for line in [
+        "skipped off: it is disabled",
+        "skipped claude: the server claude already exists",
+        "skipped ws: it uses ${workspaceFolder}",
+        "the entry has no command",
+        "skipped loop: it is a gateway",
+        "mcpfs auth code --key api_key",
+        "excludeTools is not carried over",
+    ]:
+        assert line in said
+    assert "hunter" not in said and "added" not in rig.run("import").stdout
+    assert json.loads((rig.config / "servers.json").read_text()) == servers
+
+
+def test_an_imported_server_works_at_once_with_its_secret(served):
+    mock = served.mock(env={"MY_TOKEN": "hunter5"})
+    (served.home / ".env").write_text('export FROM_FILE="a b" # why\n')
+    entry = {**mock, "command": f"{mock['command']} {' '.join(mock.pop('args'))}", "envFile": "${workspaceFolder}/.env"}
+    (served.home / ".vscode").mkdir()
+    (served.home / ".vscode/mcp.json").write_text(json.dumps({"servers": {"new": {**entry, "args": []}}}))
+    served.run("import", ".vscode/mcp.json")
+    assert [served.call("new/do", {"env": name}) for name in ("MY_TOKEN", "FROM_FILE")] == ["hunter5\n", "a b\n"]
+    assert "hunter5" not in (served.config / "servers.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.json", '{"mcpServers":\n{"a" 1}}', "a.json:2: not valid JSON"),
+        ("a.toml", "[mcp_servers.a]\ncommand = x", "a.toml:2: not valid TOML"),
+        ("a.json", None, "no such file"),
+    ],
+)
+def test_a_bad_file_is_named_and_the_others_are_still_read(rig, name, text, cause):
+    if text:
+        (rig.home / name).write_text(text)
+    (rig.home / "good.json").write_text('{"good": {"command": "true"}}')
+    done = rig.run("import", name, "good.json", status=1)
+    assert cause in done.stderr and "added good" in done.stdout
+
+
+def test_hand_edits_apply_by_themselves_and_a_broken_file_changes_nothing(served):
+    pid = served.call("m/do", {}) and served.status("m")["pid"]
+    (served.home / "real.yaml").write_text("")
+    (served.config / "mcpfs.yaml").symlink_to(served.home / "real.yaml")
+    for name in ("one", "two"):  # the second changes only what the link leads to
+        (served.home / "real.yaml").write_text(json.dumps({"servers": {name: served.mock(env={"K": "${auth.k}"})}}))
+        eventually(lambda name=name: name in served.ls())
+    (served.config / "auth").mkdir()
+    (served.config / "auth/two.json").write_text('{"k": "value"}')
+    eventually(lambda: served.status("two")["status"] == "disconnected")
+    for file, text in [("auth/two.json", '{"k": '), ("mcpfs.yaml", "servrs: {}")]:
+        (served.config / file).write_text(text)
+        eventually(lambda file=file: f"{file}:1: " in served.read(".status"))
+        assert served.call("two/do", {"env": "K"}) == "value\n"
+    assert served.status("m")["pid"] == pid
