@@ -7,7 +7,8 @@ DIALECTS = {
     ".claude.json": """{"numStartups": 3, "mcpServers": {"claude": {"type": "http",
         "url": "https://a.example/mcp?api_key=hunter1",
         "headers": {"Authorization": "Bearer hunter2", "X-Team": "${TEAM:-blue}"}}},
-        "projects": {"/src/app": {"mcpServers": {"scoped": {"command": "run", "args": ["--token", "hunter3", "-v"]}}}}}""",
+        "projects": {"/src/app": {"mcpServers": {
+            "scoped": {"command": "run", "args": ["--token", "hunter3", "-v"]}}}}}""",
     ".config/Claude/claude_desktop_config.json": '{"mcpServers": {"desktop": {"command": "npx -y pkg"}}}',
     ".cursor/mcp.json": '{"mcpServers": {"off": {"command": "x", "disabled": true}, "claude": {"command": "other"}}}',
     ".codeium/windsurf/mcp_config.json": '{"mcpServers": {"wind": {"serverUrl": "https://w.example/${env:P}"}}}',

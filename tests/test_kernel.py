@@ -21,7 +21,7 @@ class Mounted:
     def __init__(self, series, rig, kernel):
         self.series, self.rig, self.kernel = series, rig, kernel
 
-    def sh(self, script, timeout=150):
+    def sh(self, script, timeout=90):
         status, output = self.kernel.run(f'cd "$M" || exit; {script}', timeout)
         assert status == 0, output
         return output
@@ -198,7 +198,8 @@ def test_run(mounted, shell):
 def test_run_is_a_program_that_a_signal_cancels_and_its_help_can_be_pasted(mounted):
     output = mounted.sh("""
         cd m/echo; eval "$(grep '^  ./run' help)"; eval "$(grep '^  printf' help)"
-        ../do/run sleep=61 2>&1 & until grep -q '"call"' <(tail -n 1 ../do/.stream | grep -v result); do sleep 0.2; done
+        ../do/run sleep=61 2>&1 &
+        until grep -q '^running: [1-9]' ../.status; do sleep 0.2; done
         sleep 1; kill $!; wait $!; echo $?
     """)
     assert output.splitlines() == ["TEXT", "TEXT", "cancelled while the server had it; the outcome is unknown", "4"]
@@ -240,7 +241,8 @@ def test_finding_prompts_templates_and_questions_on_a_real_server(mounted):
         .prompts/args-prompt/run city=Oslo
         cut -c -10 .resources/.uri/demo%3A%2F%2Fresource%2Fdynamic%2Ftext%2F7; echo
         cd trigger-elicitation-request; cd .calls/$(cat .new); echo {} > args
-        until [ -s ask ]; do sleep 0.2; done; head -n 1 status; echo '{"name": "Al"}' > ask; cat wait; grep -m 1 Name text
+        until [ -s ask ]; do sleep 0.2; done; head -n 1 status
+        echo '{"name": "Al"}' > ask; cat wait; grep -m 1 Name text
     """)
     assert [line for line in output.splitlines() if line] == [
         "everything/get-sum\t(a: number, b: number)",

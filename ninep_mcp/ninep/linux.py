@@ -9,7 +9,8 @@ from ninep_mcp.ninep.codec import Fields
 from ninep_mcp.ninep.dialect import Dialect, Request, Table
 from ninep_mcp.ninep.fids import Listing
 
-_V9FS_MAGIC = 0x01021997
+# Not v9fs's own number: GNU tail takes that for a local disk, and waits for inotify events that never come.
+_FS_TYPE = int.from_bytes(b"mcpf")
 _BASIC_ATTRIBUTES = 0x7FF
 _SET_MODE, _SET_UID, _SET_GID, _SET_SIZE = 1, 2, 4, 8
 _O_TRUNC = 0o1000
@@ -50,7 +51,7 @@ class Linux(Dialect):
 
     def statfs(self, request: Request, number: int) -> Fields:
         self.fid(request, number)
-        return _V9FS_MAGIC, 4096, 0, 0, 0, 0, 0, 0, 255
+        return _FS_TYPE, 4096, 0, 0, 0, 0, 0, 0, 255
 
     def open(self, request: Request, number: int, flags: int) -> Fields:
         if flags & 3 == 3:
