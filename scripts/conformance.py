@@ -57,7 +57,14 @@ def use(client: Client, context: dict[str, Any]) -> None:
 def be_the_client(url: str) -> None:
     """The revision is not given to it: it must find that out."""
     with tempfile.TemporaryDirectory(prefix="mcpfs-conformance.", dir="/tmp") as home:
-        os.environ.update(HOME=home, XDG_CACHE_HOME=home, MCPFS_CONFIG=home, MCPFS_SOCKET=f"{home}/mcp", NAMESPACE=home)
+        os.environ.update(
+            HOME=home,
+            XDG_CACHE_HOME=home,
+            XDG_STATE_HOME=home,
+            MCPFS_CONFIG=home,
+            MCPFS_SOCKET=f"{home}/mcp",
+            NAMESPACE=home,
+        )
         Path(home, "servers.json").write_text(json.dumps({"s": {"url": url, "timeout": 20}}))
         client, daemon = reach.start(None)
         try:

@@ -29,7 +29,7 @@ PACKAGES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
 _MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9pnet_fd", "9p", "overlay")
 _UNPACKED = re.compile(r"/vmlinuz-|/kernel/(fs/(9p|netfs|fscache|overlayfs)/|net/9p/|drivers/(virtio/|char/virtio))")
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ninep-mcp-kernels"
-_BOOT_SECONDS = 240
+_BOOT_SECONDS = 900  # a guest inside a guest takes minutes
 _INIT = """#!/busybox sh
 /busybox mkdir /bin /lower /layer /new && /busybox --install -s /bin && export PATH=/bin
 while read -r module; do insmod "/$module"; done </order
@@ -69,9 +69,11 @@ class Kernel:
 
 
 class Guest(Kernel):
-    def __init__(self, series: str, sockets: Sequence[str], memory: int = 1024) -> None:
+    def __init__(self, series: str, sockets: Sequence[str], memory: int = 1024, shared: str | None = None) -> None:
+        """The guest can mount the shared folder with trans=virtio, by the tag "shared"."""
         boot = boot_files(series)
         self.env = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "HOME": "/run", "TMPDIR": "/run"}
+        self.env["XDG_CACHE_HOME"] = str(_CACHE.parent)
         self._console = tempfile.TemporaryFile()  # noqa: SIM115
         self._link, far = socket.socketpair()
         devices = [
@@ -84,6 +86,8 @@ class Guest(Kernel):
             devices += ["-chardev", f"socket,id=s{number},path={path}"]
             devices += ["-device", f"virtserialport,chardev=s{number},name=s{number}"]
             self.env[f"SOCKET_{number}"] = f"/run/s{number}"
+        if shared:
+            devices += ["-virtfs", f"local,path={shared},mount_tag=shared,security_model=none"]
         agent = f'"{os.path.realpath(sys.executable)}" -S "{Path(__file__).resolve()}" --agent'
         command = [
             "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", str(memory), "-no-reboot", "-nodefaults",

@@ -75,4 +75,24 @@ sudo umount watched
 pids=$(daemon)
 mcpfs umount other
 gone "$pids"
+
+# A view, by its socket and over TCP.
+echo 'views: {ci: {allow: [demo/now], listen: [~/ci/mcp, "tcp!127.0.0.1!5640"]}}' >~/.config/mcpfs/mcpfs.yaml
+token=$(mcpfs token ci)
+[[ $(mcpfs mount --view cj near 2>&1) == *"no view named cj"* ]]
+mcpfs mount --view ci near
+MCPFS_TOKEN=$token mcpfs mount --address localhost:5640 far
+grep " $HOME/far " /proc/mounts | grep -q trans=tcp
+for folder in near far; do
+	[ "$(ls $folder/demo)" = now ]
+	$folder/demo/now/run | grep -q '^20'
+done
+if sudo mount -t 9p -o trans=tcp,port=5640,aname=wrong 127.0.0.1 /mnt 2>/dev/null; then false; fi
+sudo mount -t 9p -o "trans=tcp,port=5640,aname=$token" 127.0.0.1 /mnt
+grep -q '^20' /mnt/demo/now/.call
+sudo umount /mnt
+pids=$(daemon)
+mcpfs umount far
+mcpfs umount near
+gone "$pids"
 echo 'all held'

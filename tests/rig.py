@@ -69,6 +69,16 @@ class Rig:
         self.daemon = None
         self._open = []
 
+    @classmethod
+    def at(cls, socket, opened=None):
+        """Only the ways of talking, to another socket."""
+        other = cls.__new__(cls)
+        other.socket, other._open = socket, [] if opened is None else opened
+        return other
+
+    def view(self, name):
+        return Rig.at(f"{self.home}/run/views/{name}/mcp", self._open)
+
     def mock(self, quirks=None, **entry):
         env = {"JOURNAL": str(self.home / "journal"), "MOCK": json.dumps(quirks or {}), **entry.pop("env", {})}
         return {"command": sys.executable, "args": ["-S", str(SERVERS / "mock.py")], "env": env, **entry}

@@ -4,6 +4,8 @@ import base64
 import hashlib
 import json
 import os
+import re
+import shlex
 import shutil
 import sys
 
@@ -14,6 +16,7 @@ from rig import ROOT, Rig, eventually, missing, program
 from ninep_mcp.cli.mount import mount_command
 
 pytestmark = pytest.mark.timeout(600)
+BOXES = ("red", "blue")
 BLOB = bytes(range(256)) * 100
 
 
@@ -38,9 +41,14 @@ def booted(request):
     if everything := shutil.which("mcp-server-everything"):
         servers["everything"] = {"command": everything}
     servers["files"] = rig.mock({"resources": {"file:///d/a.bin": [{"blob": base64.b64encode(BLOB).decode()}]}})
-    rig.serve(servers)
+    servers |= {name: rig.mock(env={"KEY": "${auth.token}"}) for name in BOXES}
+    (rig.config / "auth").mkdir()
+    for name in BOXES:
+        (rig.config / "auth" / f"{name}.json").write_text('{"token": "hunter2"}')
+    views = {name: {"allow": [f"{name}/*"], "access": "anyone", "limits": {"calls": 2}} for name in BOXES}
+    rig.serve(servers, json.dumps({"views": views}))
     try:
-        kernel = guest.start(request.param, [rig.socket])
+        kernel = guest.start(request.param, [rig.socket, *(rig.view(name).socket for name in BOXES)])
     except guest.Unavailable as reason:
         missing(str(reason))
     request.addfinalizer(kernel.close)
@@ -253,6 +261,23 @@ def test_finding_prompts_templates_and_questions_on_a_real_server(mounted):
         "0",
         "- Name: Al",
     ]
+
+
+def test_two_containers(mounted):
+    token = mounted.rig.run("token", "red").stdout.strip()
+    mounted.kernel.env["MOUNT"] = " ".join(mount_command("", ""))
+    output = mounted.sh(f"bash {shlex.quote(str(ROOT))}/tests/two_containers.sh", timeout=200)
+    red, blue = (part.strip() for part in output.split("=====")[:2])
+    assert red.splitlines()[:4] == [
+        "uid 2001",
+        "INDEX README red",
+        "3 past the limit on running calls (2)",
+        "red result",
+    ]
+    assert blue.splitlines()[:3] == ["uid 2002", "INDEX README blue", "1 2 3 4 5"]
+    assert '"event":"result"' in red and '"event":"result"' in blue
+    assert not re.search(r"\bblue\b", red) and not re.search(r"\bred\b|past the limit", blue)
+    assert "hunter2" not in output and token not in output
 
 
 def test_mount_and_umount_as_a_user(booted):

@@ -4,6 +4,7 @@ import itertools
 import select
 import socket as sockets
 
+from ninep_mcp.address import parse
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 
@@ -15,9 +16,10 @@ REPLIES = {
 class Wire:
     def __init__(self, address, version, msize=65536, attach=True, aname=""):
         self.version = version
-        self.socket = sockets.socket(sockets.AF_UNIX)
+        path, host, port = parse(address)
+        self.socket = sockets.socket(sockets.AF_UNIX if path else sockets.AF_INET6 if ":" in host else sockets.AF_INET)
+        self.socket.connect(path or (host, port))
         self.socket.settimeout(30)
-        self.socket.connect(address)
         self._fids = itertools.count(1000)
         if version:
             self.msize, self.version = self.ask(codec.Tversion, msize, version, tag=codec.NOTAG)

@@ -8,7 +8,7 @@ import sys
 
 from ninep_mcp import names
 from ninep_mcp.cli import files, output, reach
-from ninep_mcp.cli.usage import UsageError, parse
+from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, UsageError, parse
 from ninep_mcp.errors import Error, from_os
 from ninep_mcp.ninep.client import Client, File, Lost
 from ninep_mcp.schema import argv
@@ -26,7 +26,7 @@ Options:
   --save DIR        keep the result's images and other attachments in DIR
 """
 _DONE, _BAD_ARGUMENTS, _NEVER_SENT, _UNKNOWN = 0, 2, 3, 4
-_TAKE_VALUES = ("--config", "--save")
+_TAKE_VALUES = (*GLOBAL_OPTIONS, "--save")
 _MAX_INPUT = 1 << 30
 
 
@@ -34,7 +34,7 @@ def call_(words: list[str]) -> int:
     ours = 0  # the words after SERVER/TOOL are the tool's
     while ours < len(words) and words[ours].startswith("-"):
         ours += 2 if words[ours] in _TAKE_VALUES else 1
-    options, rest = parse("call", _CALL, words[: ours + 1]), words[ours + 1 :]
+    options, rest = parse("call", _CALL + REACH, words[: ours + 1]), words[ours + 1 :]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)

@@ -9,6 +9,7 @@ _MODULES = {
     "importing": ("import",),
     "mount": ("mount", "umount"),
     "serve": ("serve",),
+    "token": ("token",),
     "tools": ("complete", "completion", "tools"),
 }
 COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}

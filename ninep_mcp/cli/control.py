@@ -1,9 +1,9 @@
 """mcpfs status and stop. Neither starts a daemon."""
 
-import json
+from typing import Any
 
 from ninep_mcp.cli import mounts, output, reach
-from ninep_mcp.cli.usage import parse
+from ninep_mcp.cli.usage import REACH, parse
 
 _STATUS = """Usage: mcpfs status [options]
 
@@ -21,30 +21,41 @@ Options:
 
 
 def status_(words: list[str]) -> int:
-    options = parse("status", _STATUS, words)
-    client = reach.running(options["--config"])
+    options = parse("status", _STATUS + REACH, words)
+    client = reach.remote(options)
+    if client is None and (owner := reach.running(options["--config"])):
+        client = reach.through_view(owner, options)
     if client is None:
         if options["--json"]:
             output.as_json({"running": False})
         else:
             print("no daemon is running")
         return 1
-    report = json.loads(client.read([".status.json"]))
-    report = {"running": True, **report, "mounts": mounts.of_socket(report["socket"])}
+    report = reach.report(client)
+    report = {"running": True, **report, "mounts": _mounts(report)}
     if report["config_error"]:
         output.complain(f"the last good config is still in force: {report['config_error']}")
     if options["--json"]:
         output.as_json(report)
         return 0
-    rows = [("daemon", f"pid {report['pid']}", f"mcpfs {report['version']}")]
-    rows += [(key, "", report[key]) for key in ("config", "socket")]
+    rows = [("daemon", f"pid {report['pid']}", f"mcpfs {report['version']}")] if "pid" in report else []
+    rows += [("config", "", report["config"])] if "config" in report else []
+    rows += [("view", name, " ".join(where)) for name, where in report.get("views", {report["view"]: []}).items()]
     rows += [("mount", "", folder) for folder in report["mounts"]]
     for server in report["servers"]:
         details = [server["status"], server["error"], server["tools"] is not None and f"{server['tools']} tools"]
         rows.append(("server", server["path"], ", ".join(str(detail) for detail in details if detail)))
+    for each in report["isolated"]:
+        rows.append(("server", each["name"], f"in the view {each['view']}: {each['error'] or each['status']}"))
     rows += [("client", each["view"], f"{each['kind']}, {each['peer']}") for each in report["clients"]]
     output.table(rows)
     return 0
+
+
+def _mounts(report: dict[str, Any]) -> list[str]:
+    return [
+        folder for sockets in report.get("views", {}).values() for each in sockets for folder in mounts.of_socket(each)
+    ]
 
 
 def stop_(words: list[str]) -> None:
@@ -52,6 +63,7 @@ def stop_(words: list[str]) -> None:
     if client is None:
         output.complain("no daemon is running")
         return
+    mounted = _mounts(reach.report(client))
     reach.ask_to_end(client, "stop")
-    for folder in mounts.of_socket(client.address):
+    for folder in mounted:
         output.complain(f"the mount on {folder} is now dead; mcpfs mount revives it, and mcpfs umount removes it")

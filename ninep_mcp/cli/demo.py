@@ -42,8 +42,14 @@ def demo_(words: list[str]) -> None:
         signal.signal(number, signal.default_int_handler)
     roomy = len(tempfile.gettempdir()) < 70  # a socket's path is short
     with tempfile.TemporaryDirectory(prefix="mcpfs-demo.", dir=None if roomy else "/tmp") as folder:
+        for name in ("MCPFS_VIEW", "MCPFS_ADDRESS"):
+            os.environ.pop(name, None)
         os.environ.update(
-            MCPFS_CONFIG=f"{folder}/config", MCPFS_SOCKET=f"{folder}/mcp", NAMESPACE=folder, XDG_CACHE_HOME=folder
+            MCPFS_CONFIG=f"{folder}/config",
+            MCPFS_SOCKET=f"{folder}/mcp",
+            NAMESPACE=folder,
+            XDG_CACHE_HOME=folder,
+            XDG_STATE_HOME=folder,
         )
         _step("Add an MCP server.", "", shlex.join(["add", "demo", "--", *_PYTHON, "ninep_mcp.demo.server"]), 0)
         client, daemon = reach.start(None)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ninep_mcp import names
 from ninep_mcp.cli import output, reach
-from ninep_mcp.cli.usage import parse
+from ninep_mcp.cli.usage import REACH, parse
 from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.gather import Gatherer
 from ninep_mcp.ninep.client import Client
@@ -38,7 +38,7 @@ _TAKE_JSON = (".call", ".call.json", "args", "ask")
 
 
 def ls_(words: list[str]) -> None:
-    options = parse("ls", _LS, words)
+    options = parse("ls", _LS + REACH, words)
     client, path = reach.connect(options), split(options["PATH"] or "")
     with _about(client, path):
         entries = [client.stat(path)]
@@ -52,7 +52,7 @@ def ls_(words: list[str]) -> None:
 
 
 def read_(words: list[str]) -> None:
-    options = parse("read", _READ, words)
+    options = parse("read", _READ + REACH, words)
     is_url = options["PATH"].startswith("mcp://")
     path = names.resource_path(options["PATH"]) if is_url else split(options["PATH"])
     client = reach.connect(options)
@@ -63,7 +63,7 @@ def read_(words: list[str]) -> None:
 
 
 def write_(words: list[str]) -> None:
-    options = parse("write", _WRITE, words)
+    options = parse("write", _WRITE + REACH, words)
     client, path = reach.connect(options), split(options["PATH"])
     # 9P has no way to fail a close, so it is for us to notice an object that never ends.
     check = Gatherer() if path and path[-1] in _TAKE_JSON else None

@@ -1,6 +1,6 @@
 """mcpfs: MCP servers as a 9P file tree.
 
-Usage: mcpfs [--config DIR] COMMAND [ARG...]
+Usage: mcpfs [--config DIR] [--view NAME] COMMAND [ARG...]
 
   demo                          see it work, on a bundled example server
   add NAME -- COMMAND...        add a server          remove NAME    take one out
@@ -9,7 +9,7 @@ Usage: mcpfs [--config DIR] COMMAND [ARG...]
 
   mount DIR                     mount the tree        umount DIR     unmount it
   serve                         run the daemon        stop           end it
-  status                        its servers and clients
+  status                        its clients           token VIEW     for TCP clients
 
   tools [QUERY]                 find a tool; this and the rest need no mount
   call SERVER/TOOL [ARG]...     call a tool
@@ -30,7 +30,7 @@ from typing import NoReturn
 from ninep_mcp import __version__
 from ninep_mcp.cli import output, privilege
 from ninep_mcp.cli.commands import COMMANDS
-from ninep_mcp.cli.usage import UsageError
+from ninep_mcp.cli.usage import GLOBAL_OPTIONS, UsageError
 from ninep_mcp.errors import Error, suggestion
 
 
@@ -56,10 +56,10 @@ def main() -> NoReturn:
 
 
 def _run(words: list[str]) -> int:
-    options = []
-    while words and words[0].partition("=")[0] == "--config":
+    options: list[str] = []
+    while words and words[0].partition("=")[0] in GLOBAL_OPTIONS:
         count = 1 if "=" in words[0] else 2
-        options, words = words[:count], words[count:]
+        options, words = options + words[:count], words[count:]
     if words[:1] == ["help"]:
         words = [*words[1:2], "--help"]
     if words == ["--version"]:

@@ -2,8 +2,8 @@
 
 import contextlib
 import errno
-import json
 import os
+import re
 import select
 import shlex
 import shutil
@@ -13,11 +13,12 @@ import tempfile
 import time
 
 import ninep_mcp
+from ninep_mcp import address
 from ninep_mcp.cli import mounts, notify, output, privilege, reach
-from ninep_mcp.cli.usage import parse
+from ninep_mcp.cli.usage import REACH, parse
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os
-from ninep_mcp.ninep.client import Client, Lost
+from ninep_mcp.ninep.client import Client
 from ninep_mcp.ninep.codec import MAX_MSIZE
 
 _MOUNT = """Usage: mcpfs mount [options] DIR
@@ -34,28 +35,40 @@ Unmount. The last umount also ends a daemon that a command started, unless it ha
 
 Options:
 """
-_OPTIONS = f"trans=unix,version=9p2000.L,msize={MAX_MSIZE},cache=none,nosuid,nodev,{mounts.MARK}"
+_OPTIONS = f"version=9p2000.L,msize={MAX_MSIZE},cache=none,nosuid,nodev,{mounts.MARK}"
 
 
-def mount_command(socket: str, folder: str) -> list[str]:
-    return ["mount", "-t", "9p", "-o", _OPTIONS, socket, folder]
+def mount_command(source: str, folder: str, token: str = "") -> list[str]:
+    if not source.startswith("tcp!"):
+        return ["mount", "-t", "9p", "-o", f"trans=unix,{_OPTIONS}", source, folder]
+    if not re.fullmatch(r"[-\w.]*", token, re.ASCII):
+        raise Error(errno.EINVAL, "a token for a mount may have only letters, digits, - and _")
+    where = address.parse(source)
+    route = f"trans=tcp,port={where.port},aname={token}/{os.getuid()}"
+    return ["mount", "-t", "9p", "-o", f"{route},{_OPTIONS}", where.host, folder]
 
 
 def mount_(words: list[str]) -> int:
-    options = parse("mount", _MOUNT, words)
+    options = parse("mount", _MOUNT + REACH, words)
     config, folder = options["--config"], os.path.realpath(options["DIR"])
     if not mounts.kernel_has_v9fs():
         return _no_v9fs()
-    client = reach.running(config)
-    already = _clear(folder, client)
-    if not already:
-        _make_way(folder, config, client)
-    client = client or reach.start(config, foreground=options["-f"])[0]
+    _clear_dead(folder)
+    client = reach.remote(options)
+    if not mounts.at(folder):
+        _make_way(folder, config, None if client else reach.running(config))
+    if client is None:
+        owner = reach.running(config) or reach.start(config, foreground=options["-f"])[0]
+        client = reach.through_view(owner, options)
     with client:
-        if already:
+        source = client.numeric_address
+        if mount := mounts.at(folder):
+            if mount.source != source:
+                raise Error(errno.EBUSY, f"{folder} already has a 9P mount, of {mount.source}")
             output.complain(f"{folder} is already mounted")
-        elif complaint := privilege.run_as_root(mount_command(client.address, folder)):
-            reach.ask_to_end(client, "release")
+        elif complaint := privilege.run_as_root(mount_command(source, folder, client.token)):
+            client.close()
+            _release(source, config)
             if "unknown filesystem type" in complaint:
                 return _no_v9fs()
             raise Error(errno.EPERM, f"cannot mount on {folder}: {complaint}")
@@ -63,6 +76,8 @@ def mount_(words: list[str]) -> int:
             notify.start(folder, client)
         if options["-f"]:
             _stay(folder, client)
+    if options["-f"]:
+        _release(source, config)
     return 0
 
 
@@ -70,12 +85,10 @@ def umount_(words: list[str]) -> None:
     options = parse("umount", _UMOUNT, words)
     folder = os.path.realpath(options["DIR"])
     mount = mounts.at(folder)
-    client = reach.running(options["--config"]) if mount and not mount.marked else None
-    if mount is None or not _is_ours(mount, client):
+    if mount is None or not _is_ours(mount):
         raise Error(errno.EINVAL, f"{folder} is not an mcpfs mount")
     _unmount(mount, lazily=not mounts.is_alive(mount))
-    if client := client or reach.at(mount.source):
-        _release(client)
+    _release(mount.source, options["--config"])
 
 
 def _no_v9fs() -> int:
@@ -91,21 +104,16 @@ def _no_v9fs() -> int:
     return 1
 
 
-def _is_ours(mount: mounts.Mount, client: Client | None) -> bool:
-    return mount.marked or mount.source == (client.address if client else places.owner_socket())
+def _is_ours(mount: mounts.Mount) -> bool:
+    """Made by mcpfs mount, or by hand from the owner's socket or a view's default one."""
+    socket = places.owner_socket()
+    return mount.marked or mount.source == socket or mount.source.startswith(f"{os.path.dirname(socket)}/views/")
 
 
-def _clear(folder: str, client: Client | None) -> bool:
-    """Take away dead mounts. Returns whether this daemon is already mounted there."""
-    while mount := mounts.at(folder):
-        alive = mounts.is_alive(mount)
-        if alive and client is not None and mount.source == client.address:
-            return True
-        if alive or not _is_ours(mount, client):
-            raise Error(errno.EBUSY, f"{folder} already has a 9P mount, of {mount.source}")
+def _clear_dead(folder: str) -> None:
+    while (mount := mounts.at(folder)) and _is_ours(mount) and not mounts.is_alive(mount):
         _unmount(mount, lazily=True)
         output.complain(f"replacing the dead mount on {folder}")
-    return False
 
 
 def _make_way(folder: str, config: str | None, client: Client | None) -> None:
@@ -153,16 +161,20 @@ def _unmount(mount: mounts.Mount, *, lazily: bool) -> None:
         raise Error(errno.EBUSY, f"cannot unmount {mount.folder}: {complaint}")
 
 
-def _release(client: Client) -> None:
-    """The process that notifies, and with it the mount's connection, takes a moment to go."""
-    deadline = time.monotonic() + 5
-    with contextlib.suppress(Lost):
-        while not mounts.of_socket(client.address) and time.monotonic() < deadline:
-            if all(each["kind"] != "notifier" for each in json.loads(client.read([".status.json"]))["clients"]):
+def _release(source: str, config: str | None) -> None:
+    """Let the daemon that served a mount end, if it is ours and has nobody else."""
+    with contextlib.suppress(Error):
+        owner = reach.running(config) or (None if source.startswith("tcp!") else reach.at(source))
+        if owner is None or not any(source in each for each in reach.report(owner).get("views", {}).values()):
+            return
+        # The process that notifies, and after it the mount's connection, take a moment to go.
+        deadline = time.monotonic() + 5
+        while not mounts.of_socket(source) and time.monotonic() < deadline:
+            if all(each["kind"] != "notifier" for each in reach.report(owner)["clients"]):
                 break
             time.sleep(0.05)
-        time.sleep(0.05)
-    reach.ask_to_end(client, "release")
+        time.sleep(0.1)
+        reach.ask_to_end(owner, "release")
 
 
 def _stay(folder: str, client: Client) -> None:
@@ -178,4 +190,3 @@ def _stay(folder: str, client: Client) -> None:
         signal.signal(number, signal.SIG_DFL)
     if mount := mounts.at(folder):
         _unmount(mount, lazily=True)
-    _release(client)

@@ -24,7 +24,11 @@ def all_9p() -> list[Mount]:
     for fields in lines:
         kind, source, options = fields[fields.index(b"-", 6) + 1 :][:3]
         if kind == b"9p":
-            found.append(Mount(_unescape(fields[4]), _unescape(source), MARK.encode() in options.split(b",")))
+            where = _unescape(source)
+            if b"trans=tcp" in options.split(b","):
+                port = re.search(rb"\bport=(\d+)", options)
+                where = f"tcp!{where}!{int(port[1]) if port else 564}"
+            found.append(Mount(_unescape(fields[4]), where, MARK.encode() in options.split(b",")))
     return found
 
 

@@ -8,9 +8,10 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ninep_mcp import address
 from ninep_mcp.cli import output
 from ninep_mcp.config import places
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, from_os, suggestion
 from ninep_mcp.ninep.client import Client, Lost
 
 if TYPE_CHECKING:
@@ -43,13 +44,64 @@ def running(config: str | None) -> Client | None:
     return own or (of_folder(places.config_folder(config)) if named and not config else None)
 
 
-def connect(options: Mapping[str, Any]) -> Client:
-    """The daemon, started if none answers."""
-    config = options.get("--config")
-    client = running(config) or start(config)[0]
-    if problem := client.read([".config", "error"]):
-        output.complain(f"the last good config is still in force: {problem.decode()}")
+def chosen(options: Mapping[str, Any], name: str) -> str | None:
+    """--view, --address or --token. An empty one is still a choice, and never means the owner."""
+    given: str | None = options.get(f"--{name}")
+    return os.environ.get(f"MCPFS_{name.upper()}") if given is None else given
+
+
+def remote(options: Mapping[str, Any]) -> Client | None:
+    """The daemon at the address given, if one was. Nothing is started in its place."""
+    where, view = chosen(options, "address"), chosen(options, "view")
+    if where is None:
+        return None
+    client = _dial(str(address.parse(where)), (chosen(options, "token") or "").strip())
+    if view is not None and (shown := report(client)["view"]) != view:
+        raise Error(errno.EACCES, f"{where} shows the view {shown}, not {view}")
     return client
+
+
+def through_view(owner: Client, options: Mapping[str, Any]) -> Client:
+    """The view that was asked for, by a listener of its own; the owner only if none was."""
+    view = chosen(options, "view")
+    if view is None:
+        return owner
+    with owner:
+        facts = report(owner)
+    if view == facts["view"]:
+        return owner.again()
+    views = facts.get("views", {})
+    if not views.get(view):
+        why = (
+            facts["config_error"] if view in views else f"there is no view named {view}{suggestion(view, list(views))}"
+        )
+        raise Error(errno.ENOTCONN, why)
+    where = min(views[view], key=lambda each: each.startswith("tcp!"))
+    if not where.startswith("tcp!"):
+        return _dial(where, "")
+    from ninep_mcp.config import folder, store
+
+    return _dial(where, store.document(folder.Folder(facts["config"]), store.TOKENS).root.text(view))
+
+
+def connect(options: Mapping[str, Any]) -> Client:
+    """The tree that the options ask for, the daemon being started if none answers."""
+    if client := remote(options):
+        return client
+    client = running(options.get("--config")) or start(options.get("--config"))[0]
+    try:
+        if problem := client.read([".config", "error"]):
+            output.complain(f"the last good config is still in force: {problem.decode()}")
+    except Error as error:
+        if error.errno != errno.ENOENT:  # as in a view
+            raise
+    return through_view(client, options)
+
+
+def report(client: Client) -> dict[str, Any]:
+    import json
+
+    return dict(json.loads(client.read([".status.json"])))
 
 
 def start(config: str | None, *, foreground: bool = False) -> "tuple[Client, subprocess.Popen[bytes]]":
@@ -89,24 +141,26 @@ def start(config: str | None, *, foreground: bool = False) -> "tuple[Client, sub
     raise Error(errno.ETIMEDOUT, f"no daemon answered on {socket} within {_PATIENCE:g} s")
 
 
-def await_end(client: Client) -> None:
-    """After a stop: the connection lasts until the daemon has stopped its servers and exited."""
+def ask_to_end(client: Client, word: str) -> None:
+    """Write stop or release, and if the daemon takes it, wait: the connection lasts until it has exited."""
     import select
 
-    if not select.select([client], [], [], _PATIENCE)[0]:
-        raise Error(errno.ETIMEDOUT, f"the daemon has not ended after {_PATIENCE:g} s")
-
-
-def ask_to_end(client: Client, word: str) -> bool:
-    """Write stop or release, and wait if the daemon takes it. Returns whether it ended."""
-    import json
-
+    grace: float | None = 0
     with contextlib.suppress(Lost):
         client.write([".ctl"], word.encode())
-        if not json.loads(client.read([".status.json"]))["stopping"]:
-            return False
-    await_end(client)
-    return True
+        facts = report(client)
+        if not facts["stopping"]:
+            return
+        grace = facts["shutdown_timeout"]
+    if not select.select([client], [], [], None if grace is None else grace + _PATIENCE)[0]:
+        raise Error(errno.ETIMEDOUT, "the daemon has not ended")
+
+
+def _dial(where: str, token: str) -> Client:
+    try:
+        return Client(where, token)
+    except (OSError, UnicodeError) as error:
+        raise Error(errno.ENOTCONN, f"cannot reach {where}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def at(socket: str) -> Client | None:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from ninep_mcp.cli import files, output, reach
 from ninep_mcp.cli.commands import COMMANDS
-from ninep_mcp.cli.usage import UsageError, parse
+from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, UsageError, parse
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema.search import search
@@ -28,11 +28,11 @@ Print the completion script for bash or zsh. In ~/.bashrc: source <(mcpfs comple
 
 Options:
 """
-_VALUED = ("--config", "--save", "--view", "--key", "--address", "--token")
+_VALUED = (*GLOBAL_OPTIONS, "--save", "--key")
 
 
 def tools_(words: list[str]) -> int:
-    options = parse("tools", _TOOLS, words)
+    options = parse("tools", _TOOLS + REACH, words)
     index = json.loads(reach.connect(options).read([".index.json"]))
     found = search(
         " ".join(options["QUERY"]),

@@ -30,7 +30,7 @@ class Folder:
                 os.makedirs(path, 0o700)
             self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
-            raise from_os(error, f"cannot open the config folder {path}") from None
+            raise from_os(error, f"cannot open the folder {path}") from None
 
     def close(self) -> None:
         os.close(self.fd)

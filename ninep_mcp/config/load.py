@@ -1,10 +1,10 @@
 """The whole config folder, as one record."""
 
-import dataclasses
+import os
 from typing import NamedTuple
 
 from ninep_mcp import names
-from ninep_mcp.config import entries, store
+from ninep_mcp.config import entries, places, store, views
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Broken, Config, Limits, Server, Settings
 from ninep_mcp.config.values import Table
@@ -25,9 +25,8 @@ def read(folder: Folder) -> Written:
         from ninep_mcp.config import yamlfile
 
         yaml = yamlfile.parse(text, folder.where(store.YAML))
-    yaml.only(("defaults", "limits", "servers"))
+    yaml.only(("defaults", "limits", "servers", "views", "audit", "audit_size", "shutdown_timeout"))
     yaml.table("defaults").only(entries.SETTINGS)
-    yaml.table("limits").only([field.name for field in dataclasses.fields(Limits)])
     for name in yaml.table("servers"):
         yaml.table("servers").table(name).only(entries.KEYS)
     servers: dict[str, Table] = {}
@@ -62,5 +61,21 @@ def load(folder: Folder, previous: Config | None = None) -> Config:
                 servers[name] = entries.server(name, table.table(name), defaults, auth)
         except Error as error:
             servers[name] = Server(name, Broken(error.message), defaults)
-    limits = yaml.table("limits")
-    return Config(servers, Limits(**{key: limits.amount(key) for key in limits}), problem)
+    limits, tokens = views.limits(yaml.table("limits"), Limits()), store.document(folder, store.TOKENS).root
+    return Config(
+        servers,
+        limits,
+        views.views(yaml.table("views"), limits),
+        {view: tokens.text(view).strip() for view in tokens},
+        _audit(yaml),
+        yaml.amount("audit_size") if "audit_size" in yaml else Config.audit_size,
+        yaml.duration("shutdown_timeout") if "shutdown_timeout" in yaml else Config.shutdown_timeout,
+        problem,
+    )
+
+
+def _audit(yaml: Table) -> str:
+    path = yaml.text("audit", "on").strip()
+    if path.lower() in ("on", "true", "yes"):
+        return os.path.join(places.xdg_folder("XDG_STATE_HOME", ".local/state"), "audit.jsonl")
+    return "" if path.lower() in ("off", "false", "no") else os.path.join(places.home(), os.path.expanduser(path))

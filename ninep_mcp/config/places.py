@@ -4,6 +4,7 @@ import errno
 import os
 import pwd
 
+from ninep_mcp import address
 from ninep_mcp.errors import Error, from_os
 
 DAEMON_FILE = ".daemon"  # in the config folder: the running daemon's pid and socket
@@ -47,12 +48,10 @@ def owner_socket() -> str:
     return named_socket() or unix_path(f"{runtime}/mcpfs/mcp" if usable else f"{_fallback_folder()}/mcp")
 
 
-def unix_path(address: str) -> str:
-    if address.startswith("tcp!") or ("/" not in address and address.rpartition(":")[2].isdigit() and ":" in address):
-        raise Error(errno.EINVAL, f"{address} is a TCP address, and mcpfs has only Unix sockets")
-    path = os.path.abspath(os.path.expanduser(address.removeprefix("unix!")))
-    if len(os.fsencode(path)) > 107:
-        raise Error(errno.ENAMETOOLONG, f"the socket's path is longer than 107 bytes: {path}")
+def unix_path(text: str) -> str:
+    path = address.parse(text).path
+    if not path:
+        raise Error(errno.EINVAL, f"the owner's socket must be a Unix socket; for {text}, set MCPFS_ADDRESS")
     return path
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ninep_mcp.address import Address
+
+OWNER = "owner"
 CHOICES = {"bare_read": ("unless-destructive", "read-only", "never"), "resource_sizes": ("true", "lazy")}
 
 
@@ -69,7 +72,30 @@ class Server:
 
 
 @dataclass(frozen=True)
+class Grants:
+    allow: tuple[tuple[str, str], ...] = ()  # each a glob of servers and a glob of tools
+    deny: tuple[tuple[str, str], ...] = ()
+    resources: tuple[str, ...] = ()  # globs of servers
+    prompts: tuple[str, ...] = ()
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class ViewConfig:
+    grants: Grants | None  # None is the owner's: everything
+    listen: tuple[Address, ...] = ()
+    isolate: bool = True
+    anyone: bool = False
+    limits: Limits = Limits()
+
+
+@dataclass(frozen=True)
 class Config:
     servers: Mapping[str, Server] = field(default_factory=dict)
     limits: Limits = Limits()
+    views: Mapping[str, ViewConfig] = field(default_factory=dict)
+    tokens: Mapping[str, str] = field(default_factory=dict)
+    audit: str = ""  # the log's path; empty for none
+    audit_size: int = 10 << 20
+    shutdown_timeout: float | None = 5.0
     problem: str = ""  # a file that did not parse, and for which what was there before stays in force

@@ -13,6 +13,7 @@ from ninep_mcp.config.values import Table
 
 SERVERS = "servers.json"
 YAML = "mcpfs.yaml"
+TOKENS = "tokens.json"
 AUTH = "auth"
 WRAPPER = "mcpServers"
 

@@ -15,39 +15,32 @@ from ninep_mcp import __version__
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.load import load
-from ninep_mcp.daemon.sockets import UnixListener
+from ninep_mcp.daemon.doors import Doors
+from ninep_mcp.daemon.sockets import tell_systemd
 from ninep_mcp.daemon.watch import Watch
 from ninep_mcp.errors import Error
-from ninep_mcp.fs.root import ViewTree
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.memory import Memory
-from ninep_mcp.hub.view import OWNER
 from ninep_mcp.mcp import process
-from ninep_mcp.ninep.node import Tree
-from ninep_mcp.ninep.peer import Peer
-from ninep_mcp.ninep.server import Server
 from ninep_mcp.waits import Flag, Waiter
 
-STOP_GRACE = 5.0
 _DESCRIPTORS = 65536
 
 log = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, config: str | None, addresses: Sequence[str], *, automatic: bool) -> None:
+    def __init__(self, config: str | None, listen: Sequence[str], *, automatic: bool, no_auth: bool) -> None:
         """An automatic daemon was started by a command that needed it, and ends at the last umount."""
         self._named_config = places.named_config(config)
         self._automatic = automatic
-        self._socket = places.owner_socket()
-        self._paths = list(dict.fromkeys([self._socket, *map(_listen_path, addresses)]))
-        self._listeners: list[tuple[UnixListener, Server]] = []
         self._stopping = Flag()
+        self._doors = Doors(self, listen, no_auth=no_auth)
         self._folder = _claim(places.config_folder(self._named_config))
         self._watch = Watch(lambda: self._folder, self._reload_quietly)
         self.hub = Hub(load(self._folder), Memory(self._folder.path))
 
-    def run(self, on_ready: Callable[[list[str]], None]) -> None:
+    def run(self, on_ready: Callable[[dict[str, list[str]]], None]) -> None:
         os.chdir("/")
         # For requests, which is imported later or never. Nothing else here needs it.
         monkey.patch_all(
@@ -55,24 +48,21 @@ class Daemon:
         )
         _allow_descriptors()
         process.adopt_orphans()
-        for number, action in (
-            (signal.SIGTERM, self.stop),
-            (signal.SIGINT, self.stop),
-            (signal.SIGHUP, self._reload_quietly),
-        ):
-            gevent.signal_handler(number, action)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            gevent.signal_handler(number, self.stop)
+        gevent.signal_handler(signal.SIGHUP, self._reload_quietly)
         try:
-            for path in self._paths:
-                self._listen(path)
-            self._post()
+            self._doors.open()
+            self._follow_views()
             self._sign()
-            on_ready([listener.path for listener, _ in self._listeners])
+            on_ready(self._doors.addresses())
+            tell_systemd("READY=1")
             Waiter().wait(self._stopping)
         finally:
-            for listener, server in self._listeners:
-                listener.unlink()
-                server.close()
-            self.hub.close(STOP_GRACE)
+            self._stopping.set()
+            tell_systemd("STOPPING=1")
+            self._doors.close()
+            self.hub.close()
             process.end_descendants()
             self._folder.remove(places.DAEMON_FILE)
             gevent.idle()  # the last replies leave
@@ -82,9 +72,11 @@ class Daemon:
             "version": __version__,
             "pid": os.getpid(),
             "config": self._folder.path,
-            "socket": self._socket,
+            "socket": self._doors.owner_socket,
+            "views": self._doors.addresses(),
             "automatic": self._automatic,
             "stopping": self._stopping.is_set,
+            "shutdown_timeout": self.hub.config.shutdown_timeout,
         }
 
     def reload(self) -> None:
@@ -98,13 +90,14 @@ class Daemon:
             raise Error(errno.EINVAL, error.message) from None
         if not self._stopping.is_set:
             self.hub.apply(config)
+            self._follow_views()
 
     def stop(self) -> None:
         self._stopping.set()
 
     def release(self) -> None:
         """Stop, if the daemon is automatic and the one who asks is its only client."""
-        if self._automatic and len(self.hub.owner.visitors) == 1:
+        if self._automatic and self.hub.client_count() == 1:
             if self.hub.running():
                 gevent.spawn(self._release_later)
             else:
@@ -113,8 +106,8 @@ class Daemon:
     def _release_later(self) -> None:
         """A call that has its arguments runs to its end."""
         while running := self.hub.running():
-            Waiter().wait(running[0].done)
-        if not self.hub.owner.visitors:
+            Waiter().wait(running[0][1].done)
+        if not self.hub.client_count():
             self.stop()
 
     def _reload_quietly(self) -> None:
@@ -123,29 +116,15 @@ class Daemon:
         except Error as error:
             log.warning("%s", error)
 
-    def _listen(self, path: str) -> None:
-        places.make_socket_folder(path)
-        listener = UnixListener(path)
-        self._listeners.append((listener, Server(listener.socket, self._admit)))
-
-    def _post(self) -> None:
-        """Be the service "mcp" in plan9port's name space."""
-        namespace = places.plan9_namespace()
-        if namespace is not None and f"{namespace}/mcp" not in self._paths:
-            try:
-                self._listen(f"{namespace}/mcp")
-            except Error as error:
-                log.warning("%s", error)
-
-    def _admit(self, peer: Peer | None) -> Tree:
-        if peer is not None and peer.uid not in (0, os.getuid()):
-            raise Error(errno.EACCES, "this socket is for the daemon's user and root")
-        return ViewTree(self, self.hub.owner, f"pid {peer.pid} uid {peer.uid}" if peer else "unknown")
+    def _follow_views(self) -> None:
+        if problem := self._doors.follow_config():
+            self.hub.config_error = problem
+            log.warning("%s", problem)
 
     def _sign(self) -> None:
         """Tell commands where we listen, whatever their environment. The folder may be read-only."""
         with contextlib.suppress(Error):
-            self._folder.write(places.DAEMON_FILE, f"{os.getpid()}\n{self._socket}\n")
+            self._folder.write(places.DAEMON_FILE, f"{os.getpid()}\n{self._doors.owner_socket}\n")
 
     def _follow_folder(self) -> None:
         """Move to ~/.config/mcpfs once it exists, as the commands do."""
@@ -162,15 +141,6 @@ def _claim(path: str) -> Folder:
         folder.close()
         raise Error(errno.EBUSY, f"a daemon is already running for {path}; mcpfs stop ends it")
     return folder
-
-
-def _listen_path(address: str) -> str:
-    view, equals, rest = address.partition("=")
-    if not equals or "/" in view or "!" in view:
-        return places.unix_path(address)
-    if view != OWNER:
-        raise Error(errno.ENOENT, f"there is no view named {view}")
-    return places.unix_path(rest)
 
 
 def _allow_descriptors() -> None:

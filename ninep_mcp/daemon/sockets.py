@@ -1,4 +1,4 @@
-"""Listening Unix sockets, and the files that stand for them."""
+"""Listening sockets: made here, or handed over by systemd."""
 
 import contextlib
 import errno
@@ -6,34 +6,85 @@ import os
 import socket
 import stat
 
+from ninep_mcp.address import Address
 from ninep_mcp.errors import Error, from_os
 
+_BACKLOG = 4096
+_FIRST_PASSED = 3
 
-class UnixListener:
+
+class Listener:
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+        name = sock.getsockname()
+        self.address = Address(os.fsdecode(name)) if sock.family == socket.AF_UNIX else Address("", *name[:2])
+
+    def open_to(self, *, anyone: bool) -> None:
+        pass
+
+    def unlink(self) -> None:
+        pass
+
+
+class UnixListener(Listener):
     def __init__(self, path: str) -> None:
         """Takes the place of a dead socket, but never of a live one or of any other file."""
-        self.path = path
-        self.socket = socket.socket(socket.AF_UNIX)
+        sock = socket.socket(socket.AF_UNIX)
         try:
             _clear(path)
             old_mask = os.umask(0o177)
             try:
-                self.socket.bind(path)
+                sock.bind(path)
             finally:
                 os.umask(old_mask)
-            self.socket.listen(4096)
+            sock.listen(_BACKLOG)
             # The folder is held, as a mount may cover its path before we clean up.
             self._folder = os.open(os.path.dirname(path), getattr(os, "O_PATH", os.O_RDONLY))
             self._inode = os.stat(path).st_ino
         except OSError as error:
             raise from_os(error, f"cannot listen on {path}") from None
+        self._name = os.path.basename(path)
+        super().__init__(sock)
+
+    def open_to(self, *, anyone: bool) -> None:
+        with contextlib.suppress(OSError):
+            if self._is_ours():
+                os.chmod(self._name, 0o666 if anyone else 0o600, dir_fd=self._folder)
 
     def unlink(self) -> None:
-        name = os.path.basename(self.path)
         with contextlib.suppress(OSError):
-            if os.stat(name, dir_fd=self._folder).st_ino == self._inode:
-                os.unlink(name, dir_fd=self._folder)
+            if self._is_ours():
+                os.unlink(self._name, dir_fd=self._folder)
         os.close(self._folder)
+
+    def _is_ours(self) -> bool:
+        return os.stat(self._name, dir_fd=self._folder, follow_symlinks=False).st_ino == self._inode
+
+
+def tcp_listener(address: Address) -> Listener:
+    try:
+        family, _, _, _, where = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+        return Listener(socket.create_server(where, family=family, backlog=_BACKLOG))
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        why = os.strerror(number) if number > 0 else str(error)
+        raise Error(errno.EADDRNOTAVAIL, f"cannot listen on {address}: {why}") from None
+
+
+def activated() -> list[tuple[str, Listener]]:
+    """What systemd passed, each with its FileDescriptorName."""
+    pid, count, names = (os.environ.pop(f"LISTEN_{key}", "") for key in ("PID", "FDS", "FDNAMES"))
+    found = []
+    for at in range(int(count) if pid == str(os.getpid()) and count.isdigit() else 0):
+        os.set_inheritable(_FIRST_PASSED + at, False)
+        found.append(([*names.split(":"), *[""] * at][at], Listener(socket.socket(fileno=_FIRST_PASSED + at))))
+    return found
+
+
+def tell_systemd(state: str) -> None:
+    if where := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+            sock.sendto(state.encode(), "\0" + where[1:] if where.startswith("@") else where)
 
 
 def _clear(path: str) -> None:

@@ -47,7 +47,7 @@ class Watch:
     def _look(self) -> object:
         """The state of every file, and a watch on each folder that one of them, or its link's target, is in."""
         base = self._folder().fd
-        files = [store.SERVERS, store.YAML]
+        files = [store.SERVERS, store.YAML, store.TOKENS]
         with contextlib.suppress(OSError):
             auth = os.open(store.AUTH, os.O_RDONLY | os.O_DIRECTORY, dir_fd=base)
             files += [f"{store.AUTH}/{name}" for name in sorted(os.listdir(auth)) if name.endswith(".json")]

@@ -11,7 +11,6 @@ from ninep_mcp.fs.files import READ, READ_WRITE, Content, Control, Directory, Li
 from ninep_mcp.hub.call import Call, Key
 from ninep_mcp.hub.catalogue import Entry
 from ninep_mcp.hub.stream import clock
-from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import STARTED, Handle, Node
 from ninep_mcp.terminal import tame
 from ninep_mcp.waits import Waiter
@@ -62,20 +61,18 @@ class Outcome(Node):
 class Reserving(Handle):
     """An open of .new: the first read reserves a call."""
 
-    def __init__(self, view: View, key: Key) -> None:
-        self._view, self._key, self._number = view, key, b""
+    def __init__(self, tool: Directory, key: Key) -> None:
+        self._tool, self._key, self._number = tool, key, b""
 
     def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
-        self._view.backend(self._key.server)
-        self._number = self._number or b"%d\n" % self._view.ledger.reserve(self._key).number
+        self._number = self._number or b"%d\n" % self._tool.view.reserve(self._key, self._tool.visitor).number
         return piece(self._number, offset, count)
 
 
 class CallsDirectory(Directory):
     def __init__(self, parent: Directory, name: str, key: Key, help: Callable[[Entry], bytes]) -> None:
-        super().__init__(parent, name, parent.view)
+        super().__init__(parent, name)
         self.key, self.help = key, help
-        self.check = parent.check  # type: ignore[method-assign]
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         number = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else 0
@@ -110,7 +107,7 @@ _FOR_TERMINALS = {"out.tty": _tamed(_out), "error.tty": _tamed(_error)}
 
 class _CallDirectory(Directory):
     def __init__(self, parent: CallsDirectory, number: int) -> None:
-        super().__init__(parent, str(number), parent.view)
+        super().__init__(parent, str(number))
         self._calls, self._number = parent, number
 
     def call(self) -> Call:
@@ -119,8 +116,9 @@ class _CallDirectory(Directory):
             raise Error(errno.ENOENT)
         return call
 
-    def check(self) -> None:
+    def walk(self, name: str, waiter: Waiter) -> Node:
         self.call()
+        return super().walk(name, waiter)
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         return self._part(name, _FOR_TERMINALS[name]) if name in _FOR_TERMINALS else super().find(name, waiter)
@@ -139,7 +137,7 @@ class _CallDirectory(Directory):
         return Outcome(self, name, self.call, part, to_write=to_write)
 
     def _json_in(self, waiter: Waiter) -> Handle:
-        return starting.WithJson(self.view, self.call())
+        return starting.WithJson(self, self.call())
 
     def _words_in(self, waiter: Waiter) -> Handle:
         call = self.call()
@@ -149,7 +147,7 @@ class _CallDirectory(Directory):
             if self.view.ledger.is_reserved(call):
                 call.fail(error)
             raise
-        return starting.WithWords(self.view, call, entry, lambda: self._calls.help(entry))
+        return starting.WithWords(self, call, entry, lambda: self._calls.help(entry))
 
     def _answer_in(self, waiter: Waiter) -> Handle:
         return starting.Answering(self.view, self.call())

@@ -3,7 +3,7 @@
 import errno
 
 from ninep_mcp.errors import Error
-from ninep_mcp.fs.files import piece
+from ninep_mcp.fs.files import Directory, piece
 from ninep_mcp.gather import Gatherer
 from ninep_mcp.hub.call import Call, Key
 from ninep_mcp.hub.view import View
@@ -48,11 +48,11 @@ class Intake:
 
 
 class _Clone(Handle):
-    def __init__(self, view: View, key: Key, as_json: bool) -> None:
-        self._view = view
+    def __init__(self, tool: Directory, key: Key, as_json: bool) -> None:
+        self._view, self._caller = tool.view, tool.visitor
         self._key = key
         self._as_json = as_json
-        self._intake = Intake(view)
+        self._intake = Intake(tool.view)
         self._call: Call | None = None
         self._failure: Error | None = None  # once set, every write fails
 
@@ -76,11 +76,11 @@ class _Clone(Handle):
         except Error as error:
             late = self._call and f"text after the arguments of call {self._call.number}, which was made"
             self._failure = Error(error.errno, late or error.message)
-            self._view.record_failure(self._key, self._failure)
+            self._view.record_failure(self._key, self._failure, self._caller)
             raise self._failure.again() from None
         if arguments is None:
             return None
-        self._hold(self._view.call(self._key, arguments))
+        self._hold(self._view.call(self._key, arguments, self._caller))
         return self._call
 
     def _reply(self, call: Call, waiter: Waiter) -> bytes:
@@ -115,7 +115,7 @@ class _WriteOnly(_Clone):
 
     def close(self) -> None:
         if self._call is None and self._failure is None:
-            self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED))
+            self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
         super().close()
 
 
@@ -146,7 +146,7 @@ class _ReadWrite(_Clone):
 
     def close(self) -> None:
         if self._call is None and self._intake.gatherer.begun:
-            self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED))
+            self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
         super().close()
 
 
@@ -160,13 +160,13 @@ class _ReadOnly(_Clone):
             refusal = self._view.bare_refusal(self._key, waiter)
             if self._call is None and self._failure is None:  # another read may have come during that wait
                 self._failure = refusal
-                self._hold(None if refusal else self._view.call(self._key, b"{}", bare=True))
+                self._hold(None if refusal else self._view.call(self._key, b"{}", self._caller, bare=True))
         if self._failure is not None:
             raise self._failure.again()
         assert self._call is not None
         return piece(self._reply(self._call, waiter), offset, count)
 
 
-def open_clone(view: View, key: Key, as_json: bool, reading: bool, writing: bool) -> Handle:
+def open_clone(tool: Directory, key: Key, as_json: bool, reading: bool, writing: bool) -> Handle:
     kind = _ReadWrite if reading and writing else _WriteOnly if writing else _ReadOnly
-    return kind(view, key, as_json)
+    return kind(tool, key, as_json)

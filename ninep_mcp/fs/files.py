@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.view import View
+from ninep_mcp.hub.visitors import Visitor
 from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.waits import Waiter
 
@@ -29,15 +30,16 @@ class Directory(Node):
     kind = S_IFDIR
     table: ClassVar[Mapping[str, Maker]] = {}
 
-    def __init__(self, parent: "Directory | None", name: str, view: View) -> None:
+    def __init__(self, parent: "Directory", name: str) -> None:
         super().__init__(parent, name, SEARCH)
-        self.view = view
+        self.view: View = parent.view
+        self.visitor: Visitor = parent.visitor
 
     def walk(self, name: str, waiter: Waiter) -> Node:
         self.check()
-        if name in self.table:
+        if name in self.table and self.has(name):
             return self.table[name](self, name)
-        if (target := _TARGET.fullmatch(name)) and target[1] in self.table:
+        if (target := _TARGET.fullmatch(name)) and target[1] in self.table and self.has(target[1]):
             link = self.table[target[1]](self, target[1])
             if isinstance(link, Link):
                 return link.follow()
@@ -50,10 +52,13 @@ class Directory(Node):
     def children(self, waiter: Waiter) -> Iterable[Node]:
         self.check()
         others = list(self.others(waiter))
-        return [make(self, name) for name, make in self.table.items() if self.lists(name, waiter)] + others
+        return [
+            make(self, name) for name, make in self.table.items() if self.has(name) and self.lists(name, waiter)
+        ] + others
 
-    def check(self) -> None:
-        """Raise if what the directory stands for is gone."""
+    def has(self, name: str) -> bool:
+        """Whether a name of the table exists in this view."""
+        return True
 
     def lists(self, name: str, waiter: Waiter) -> bool:
         return True

@@ -57,11 +57,11 @@ def _encoded(uri: str) -> str:
 
 class _Folder(Directory):
     def __init__(self, parent: Directory, name: str, server: str, steps: tuple[str, ...] = ()) -> None:
-        super().__init__(parent, name, parent.view)
+        super().__init__(parent, name)
         self.server, self._steps = server, steps
 
     def check(self) -> None:
-        self.view.backend(self.server)
+        self.view.backend(self.server, RESOURCES)
 
     def layout(self, waiter: Waiter) -> _Layout:
         return _layout(self.view.catalogue(self.server, RESOURCES, waiter))

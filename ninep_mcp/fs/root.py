@@ -7,13 +7,14 @@ from functools import lru_cache
 from typing import Any, ClassVar, Protocol
 
 from ninep_mcp import jsontext, names
-from ninep_mcp.fs import index
+from ninep_mcp.fs import index, status
 from ninep_mcp.fs.changes import Changes
-from ninep_mcp.fs.files import READ, Active, Content, Control, Directory, Maker, one_line
-from ninep_mcp.fs.server import ServerDirectory, describe
+from ninep_mcp.fs.files import READ, SEARCH, Active, Content, Control, Directory, Maker
+from ninep_mcp.fs.server import ServerDirectory
 from ninep_mcp.hub.hub import Hub
-from ninep_mcp.hub.view import View, Visitor
-from ninep_mcp.ninep.node import Handle, Node, Tree
+from ninep_mcp.hub.view import View
+from ninep_mcp.hub.visitors import Visitor
+from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.waits import Waiter
 
 README = b"""\
@@ -50,26 +51,8 @@ class Daemon(Protocol):
     def release(self) -> None: ...
 
 
-class ViewTree(Tree):
-    def __init__(self, daemon: Daemon, view: View, peer: str) -> None:
-        super().__init__(view.fids, view.held)
-        self._daemon, self._view = daemon, view
-        self._visitor: Visitor = view.enter(peer)
-
-    def attach(self, name: str, dialect: str) -> Node:
-        self._visitor.kind = dialect
-        return _Root(self._daemon, self._view, self._visitor)
-
-    def close(self) -> None:
-        self._view.leave(self._visitor)
-
-
 class _Scope(Directory):
     """The root, or an @scope under it."""
-
-    def __init__(self, parent: Directory | None, name: str, view: View) -> None:
-        super().__init__(parent, name, view)
-        self._scope = name if parent else ""
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         entries = self._entries()
@@ -79,10 +62,10 @@ class _Scope(Directory):
         return [self._node(name, server) for name, server in self._entries().items()]
 
     def _entries(self) -> Mapping[str, str | None]:
-        return _layout(tuple(self.view.backends)).get(self._scope, {})
+        return _layout(tuple(self.view.backends)).get(self.path[1:], {})
 
     def _node(self, name: str, server: str | None) -> Node:
-        return _Scope(self, name, self.view) if server is None else ServerDirectory(self, name, server)
+        return _Scope(self, name) if server is None else ServerDirectory(self, name, server)
 
 
 @lru_cache(maxsize=64)
@@ -96,43 +79,23 @@ def _layout(servers: tuple[str, ...]) -> dict[str, dict[str, str | None]]:
     return layout
 
 
-class _Root(_Scope):
+class Root(_Scope):
     def __init__(self, daemon: Daemon, view: View, visitor: Visitor) -> None:
-        super().__init__(None, "/", view)
-        self.daemon, self._visitor = daemon, visitor
+        Node.__init__(self, None, "/", SEARCH)
+        self.daemon, self.view, self.visitor = daemon, view, visitor
 
-    def _changes(self, reading: bool, writing: bool) -> Handle:
-        self._visitor.kind = "notifier"
-        return Changes(self.view)
+    def has(self, name: str) -> bool:
+        return self.view.is_owner or name not in (".ctl", ".config")
 
     def lists(self, name: str, waiter: Waiter) -> bool:
         return name != ".changes"  # it blocks
 
-    def _report(self) -> dict[str, Any]:
-        view = self.view
-        return {
-            **self.daemon.facts(),
-            "config_error": self.daemon.hub.config_error or None,
-            "fids": view.fids.used,
-            "held": view.held.used,
-            "servers": [
-                {"name": name, "path": "/".join(names.server_path(name)), **describe(view, name)}
-                for name in view.backends
-            ],
-            "clients": [
-                {"number": each.number, "view": view.name, "kind": each.kind, "peer": each.peer}
-                for each in view.visitors.values()
-            ],
-        }
+    def _changes(self, reading: bool, writing: bool) -> Handle:
+        self.visitor.kind = "notifier"
+        return Changes(self.view)
 
-    def _status(self, waiter: Waiter) -> bytes:
-        report = self._report()
-        rows: list[tuple[object, ...]] = []
-        rows += [("server", each["path"], each["status"], each["error"]) for each in report["servers"]]
-        rows += [("client", *each.values()) for each in report["clients"]]
-        if report["config_error"]:
-            rows.append(("config", "error", report["config_error"]))
-        return "".join("\t".join(one_line(cell) for cell in row if cell is not None) + "\n" for row in rows).encode()
+    def _report(self) -> dict[str, Any]:
+        return {**(self.daemon.facts() if self.view.is_owner else {}), **status.report(self.daemon.hub, self.view)}
 
     def _reload(self, waiter: Waiter) -> None:
         self.daemon.reload()
@@ -148,7 +111,7 @@ class _Root(_Scope):
         "INDEX": lambda self, name: index.Index(self, name, index.as_lines),
         ".index.json": lambda self, name: index.Index(self, name, index.as_json),
         ".changes": lambda self, name: Active(self, name, READ, self._changes),
-        ".status": lambda self, name: Content(self, name, self._status),
+        ".status": lambda self, name: Content(self, name, lambda _: status.as_lines(self._report())),
         ".status.json": lambda self, name: Content(self, name, lambda _: _pretty(self._report())),
         ".ctl": _control,
         ".config": lambda self, name: _ConfigDirectory(self, name),
@@ -156,8 +119,8 @@ class _Root(_Scope):
 
 
 class _ConfigDirectory(Directory):
-    def __init__(self, parent: _Root, name: str) -> None:
-        super().__init__(parent, name, parent.view)
+    def __init__(self, parent: Root, name: str) -> None:
+        super().__init__(parent, name)
         self._daemon, self._hub = parent.daemon, parent.daemon.hub
 
     def _servers(self, waiter: Waiter) -> bytes:

@@ -8,7 +8,7 @@ from ninep_mcp.fs.resources import ResourcesDirectory
 from ninep_mcp.fs.stream import StreamFile
 from ninep_mcp.fs.tool import Callables
 from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.catalogue import PROMPTS, TOOLS
+from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Node
 from ninep_mcp.waits import Waiter
@@ -22,11 +22,11 @@ def describe(view: View, server: str) -> dict[str, object]:
         "status": state,
         "error": view.problem(backend) if state == "error" else None,
         "transport": client and client.connection.name,
-        "pid": client and client.connection.pid,
+        "pid": client.connection.pid if client and view.is_owner else None,
         "server": client
         and " ".join(str(client.info[key])[:100] for key in ("name", "version") if client.info.get(key)),
         "protocol": client and client.revision,
-        "tools": tools and len(view.visible(server, TOOLS, tools).entries),
+        "tools": tools and len(view.visible(server, tools).entries),
         "running": sum(call.key.server == server for call in view.ledger.running.values()),
     }
 
@@ -38,6 +38,10 @@ class ServerDirectory(Callables):
     @property
     def _backend(self) -> Backend:
         return self.view.backend(self.server)
+
+    def has(self, name: str) -> bool:
+        kind = {".resources": RESOURCES, ".prompts": PROMPTS}.get(name)
+        return self.view.shows(self.server, kind) if kind else self.view.is_owner or name not in (".ctl", ".log")
 
     def _disconnect(self, waiter: Waiter) -> None:
         link = self._backend.link

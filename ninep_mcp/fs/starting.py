@@ -7,7 +7,7 @@ from functools import partial
 from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
 from ninep_mcp.fs.clone import UNFINISHED, Intake
-from ninep_mcp.fs.files import piece
+from ninep_mcp.fs.files import Directory, piece
 from ninep_mcp.hub import answers
 from ninep_mcp.hub.call import Call
 from ninep_mcp.hub.catalogue import Entry
@@ -18,8 +18,8 @@ from ninep_mcp.waits import Waiter
 
 
 class _Starting(Handle):
-    def __init__(self, view: View, call: Call) -> None:
-        self._view, self._call = view, call
+    def __init__(self, place: Directory, call: Call) -> None:
+        self._view, self._caller, self._call = place.view, place.visitor, call
         self._check_reserved()
 
     def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
@@ -38,9 +38,9 @@ class _Starting(Handle):
 class WithJson(_Starting):
     """args: the write that completes the object starts the call, and returns."""
 
-    def __init__(self, view: View, call: Call) -> None:
-        super().__init__(view, call)
-        self._intake = Intake(view)
+    def __init__(self, place: Directory, call: Call) -> None:
+        super().__init__(place, call)
+        self._intake = Intake(place.view)
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         if not self._intake.gatherer.complete:
@@ -51,7 +51,7 @@ class WithJson(_Starting):
             self._give_up(error)
             raise
         if arguments is not None:
-            self._view.start(self._call, arguments)
+            self._view.start(self._call, arguments, self._caller)
 
     def close(self) -> None:
         self._intake.close()
@@ -61,8 +61,8 @@ class WithJson(_Starting):
 class WithWords(_Starting):
     """argv: nothing marks the last word, so the close starts the call. The loss of the connection does not."""
 
-    def __init__(self, view: View, call: Call, entry: Entry, help: Callable[[], bytes]) -> None:
-        super().__init__(view, call)
+    def __init__(self, place: Directory, call: Call, entry: Entry, help: Callable[[], bytes]) -> None:
+        super().__init__(place, call)
         self._entry, self._help = entry, help
         self._data = bytearray()
 
@@ -85,6 +85,7 @@ class WithWords(_Starting):
         if not self._view.ledger.is_reserved(self._call):
             return
         try:
+            self._view.check(self._call.key)
             given, files = argv.unpack(bytes(self._data))
             self._call.wants_json = "--json" in given
             invocation = words.parse(given, self._entry.fields().get("inputSchema"), partial(_content, files))
@@ -95,7 +96,7 @@ class WithWords(_Starting):
         if invocation.wants_help:
             self._call.explain(self._help())
         else:
-            self._view.start(self._call, invocation.arguments)
+            self._view.start(self._call, invocation.arguments, self._caller)
 
 
 def _content(files: dict[str, bytes], name: str) -> bytes:

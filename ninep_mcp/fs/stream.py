@@ -19,12 +19,8 @@ class StreamFile(Node):
         return len(self._lines()), self._directory.view.stream(self._server).changed
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
-        view, closers = self._directory.view, contextlib.ExitStack()
-        closers.enter_context(view.backend(self._server).link.held())
-        if self._key is None:
-            follower = view.follower(self._server)
-            follower.join()
-            closers.callback(follower.leave)
+        closers = contextlib.ExitStack()
+        closers.enter_context(self._directory.view.following(self._server, resources=self._key is None))
         return _Following(self._lines, closers.close)
 
     def _lines(self) -> bytearray:

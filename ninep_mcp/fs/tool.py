@@ -13,7 +13,7 @@ from ninep_mcp.fs.clone import open_clone
 from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Content, Directory, Link, Maker
 from ninep_mcp.fs.stream import StreamFile
 from ninep_mcp.hub.call import Call, Key
-from ninep_mcp.hub.catalogue import Entry
+from ninep_mcp.hub.catalogue import TOOLS, Entry
 from ninep_mcp.ninep.node import Node
 from ninep_mcp.schema.help import help_text
 from ninep_mcp.terminal import tame
@@ -26,11 +26,11 @@ class Callables(Directory):
     """A directory with one for each of a server's tools, or each of its prompts."""
 
     def __init__(self, parent: Directory, name: str, server: str, kind: str) -> None:
-        super().__init__(parent, name, parent.view)
+        super().__init__(parent, name)
         self.server, self._kind = server, kind
 
     def check(self) -> None:
-        self.view.backend(self.server)
+        self.view.backend(self.server, None if self._kind == TOOLS else self._kind)
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         if name.startswith("."):  # no tool's name does, so a prompt that looks for .git starts nothing
@@ -50,7 +50,7 @@ class Callables(Directory):
         try:
             entries = view.catalogue(server, kind, waiter).entries
         except Error:
-            if found := names.find(name, [key.name for key in view.ledger.keys(server, kind)]):
+            if found := names.find(name, [key.name for key in view.called(server, kind)]):
                 return found
             raise
         return names.find(name, entries) or names.find(name, view.lingering(server, kind))
@@ -58,11 +58,11 @@ class Callables(Directory):
 
 class _ToolDirectory(Directory):
     def __init__(self, parent: Directory, key: Key) -> None:
-        super().__init__(parent, names.escape(key.name), parent.view)
+        super().__init__(parent, names.escape(key.name))
         self.key = key
 
     def check(self) -> None:
-        self.view.backend(self.key.server)
+        self.view.check(self.key)
 
     def lists(self, name: str, waiter: Waiter) -> bool:
         """No listing names a file whose mere reading would run a tool."""
@@ -79,7 +79,7 @@ class _ToolDirectory(Directory):
             raise Error(errno.EIO, "the schema is nested too deeply to describe") from None
 
     def _clone(self, name: str, as_json: bool) -> Node:
-        return Link(self, name, READ_WRITE, partial(open_clone, self.view, self.key, as_json))
+        return Link(self, name, READ_WRITE, partial(open_clone, self, self.key, as_json))
 
     def _result(self, name: str, part: Part) -> Node:
         return Outcome(self, name, self._latest, part)
@@ -97,6 +97,6 @@ class _ToolDirectory(Directory):
         ".result": lambda self, name: self._result(name, lambda call: call.text),
         ".result.json": lambda self, name: self._result(name, lambda call: call.json),
         ".stream": lambda self, name: StreamFile(self, name, self.key.server, self.key),
-        ".new": lambda self, name: Link(self, name, READ, lambda reading, writing: Reserving(self.view, self.key)),
+        ".new": lambda self, name: Link(self, name, READ, lambda reading, writing: Reserving(self, self.key)),
         ".calls": lambda self, name: CallsDirectory(self, name, self.key, self._help),
     }

@@ -3,16 +3,19 @@
 import errno
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import gevent
 
 from ninep_mcp import jsontext
+from ninep_mcp.config.records import Limits
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.catalogue import TOOLS
+from ninep_mcp.hub.catalogue import TOOLS, Entry
 from ninep_mcp.hub.result import Result
+from ninep_mcp.hub.visitors import Visitor
 from ninep_mcp.mcp.client import Client
 from ninep_mcp.mcp.delivery import DECLINE, Delivery, Question
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, Refusal
@@ -33,17 +36,26 @@ class Key(NamedTuple):
 
 
 class Keeper(Protocol):
+    """The view that a call belongs to."""
+
     held: Quota
 
-    def on_event(self, call: "Call", event: str, fields: dict[str, Any]) -> None: ...
-    def on_finished(self, call: "Call") -> None: ...
+    @property
+    def limits(self) -> Limits: ...
+    def check(self, key: Key, entry: Entry | None = None) -> None: ...
+    def veil(self, error: Error) -> Error: ...
+    def on_call_event(self, call: "Call", event: str, fields: dict[str, Any]) -> None: ...
 
 
 class Call(Delivery):
-    def __init__(self, number: int, key: Key, keeper: Keeper) -> None:
+    def __init__(
+        self, number: int, key: Key, keeper: Keeper, on_end: Callable[["Call"], None], caller: Visitor
+    ) -> None:
         self.number = number
         self.key = key
         self.keeper = keeper
+        self.caller = caller
+        self._on_end = on_end
         self.arguments = b""
         self.result: Result | None = None
         self.error: Error | None = None
@@ -66,6 +78,10 @@ class Call(Delivery):
         if self.done.is_set:
             return "done" if self.error is None else "cancelled" if self.error.errno == errno.ECANCELED else "failed"
         return "new" if self.started is None else "asking" if self.question else "running"
+
+    @property
+    def milliseconds(self) -> int:
+        return (self.changed - (self.started or self.changed)) // 10**6
 
     @property
     def question(self) -> Question | None:
@@ -134,18 +150,20 @@ class Call(Delivery):
         self.progress = {key: fields[key] for key in ("progress", "total") if type(fields.get(key)) in (int, float)}
         if isinstance(fields.get("message"), str) and self._backend is not None:
             self.progress["message"] = self._backend.log.mask(fields["message"])[:1000]
-        self.keeper.on_event(self, "progress", self.progress)
+        self.keeper.on_call_event(self, "progress", self.progress)
 
     def on_question(self, question: Question) -> None:
         self._questions = [each for each in self._questions if not each.done.is_set] + [question]
         if self.takes_questions and len(question.params) <= _MAX_MESSAGE:
-            self.keeper.on_event(self, "ask", {})
+            self.keeper.on_call_event(self, "ask", {})
         else:
             question.answer(DECLINE)
 
     def _run(self, backend: Backend, bare: bool) -> None:
         try:
             raw = backend.link.perform(self._waiter, partial(self._send, backend, bare), self)
+            if len(raw) > (limit := self.keeper.limits.result):  # a shared server has the owner's limit
+                raise Error(errno.EFBIG, f"the server's reply is past the limit on result ({limit} bytes)")
             result = Result(raw, f".calls/{self.number}")
             self.keeper.held.take(result.size)
         except Interrupted:
@@ -153,8 +171,9 @@ class Call(Delivery):
             self.fail(Error(errno.ECANCELED, f"cancelled {when}"))
         except Error as error:
             unknown = "; the outcome is unknown" if self.sent and not isinstance(error, Refusal) else ""
-            error.message = error.message[:_MAX_MESSAGE] + unknown
-            self.fail(error)
+            shown = self.keeper.veil(error)
+            shown.message = shown.message[:_MAX_MESSAGE] + unknown
+            self.fail(shown)
         except Exception:
             log.exception("fault in a call of %s/%s", self.key.server, self.key.name)
             self.fail(Error(errno.EIO, "internal error; see the daemon's log"))
@@ -172,7 +191,8 @@ class Call(Delivery):
         kind, settings = self.key.kind, backend.config.settings
         entry = backend.fresh(kind, self._waiter, client).entry(self.key.name)
         self._waiter.check()
-        # The list that allowed a bare read may be older than this connection.
+        # The list that allowed the call, or a bare read, may be older than this connection.
+        self.keeper.check(self.key, entry)
         if bare and (refusal := entry.bare_refusal(settings.bare_read)):
             raise refusal
         method, deadline = "tools/call" if kind == TOOLS else "prompts/get", Deadline(settings.timeout)
@@ -193,4 +213,4 @@ class Call(Delivery):
         self._size += cost
         self.keeper.held.force(cost)
         self.done.set()
-        self.keeper.on_finished(self)
+        self._on_end(self)

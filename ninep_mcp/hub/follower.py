@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import time
+from collections.abc import Iterator
 from functools import partial
 
 import gevent
@@ -25,16 +26,21 @@ class Follower:
         self._recent: dict[str, None] = {}  # read, though perhaps not listed
         self._waiter: Waiter | None = None
 
-    def join(self) -> None:
+    @contextlib.contextmanager
+    def joined(self) -> Iterator[None]:
         self._count += 1
+        self._start()
+        try:
+            yield
+        finally:
+            self._count -= 1
+            if not self._count and self._waiter is not None:
+                self._waiter.interrupt()
+
+    def _start(self) -> None:
         if self._waiter is None:
             self._waiter = Waiter()
             gevent.spawn(self._run, self._waiter)
-
-    def leave(self) -> None:
-        self._count -= 1
-        if not self._count and self._waiter is not None:
-            self._waiter.interrupt()
 
     def note(self, uri: str) -> None:
         if uri not in self._recent:
@@ -66,8 +72,7 @@ class Follower:
             link.client.subscriptions.watch((), Waiter())
         self._waiter = None
         if self._count and not link.closed:  # someone came while we were leaving
-            self._count -= 1
-            self.join()
+            self._start()
 
     def _subscribe(self, waiter: Waiter, client: Client) -> None:
         if client.offers("resources", "subscribe"):

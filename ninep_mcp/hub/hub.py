@@ -1,12 +1,14 @@
 """The pool of servers and the views of it, kept in step with the config."""
 
 from functools import partial
+from typing import Any
 
-from ninep_mcp.config.records import Config
+from ninep_mcp.config.records import OWNER, Config, ViewConfig
+from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.call import Call
 from ninep_mcp.hub.memory import Memory
-from ninep_mcp.hub.view import OWNER, View
+from ninep_mcp.hub.view import View
 from ninep_mcp.waits import Deadline, Flag, Waiter
 
 
@@ -14,44 +16,71 @@ class Hub:
     def __init__(self, config: Config, memory: Memory) -> None:
         self.config = config
         self.config_error = ""  # why the files on disk are not the config in force
-        self.owner = View(OWNER, config.limits, memory)
+        self.views: dict[str, View] = {}
         self._memory = memory
+        self._audit = Audit()
+        self._pool: dict[tuple[str, str], Backend] = {}  # by the view that it runs for, and its name
         self._leaving: set[Backend] = set()
         self.apply(config)
+        self.owner = self.views[OWNER]
 
     def apply(self, config: Config) -> None:
         """Never blocks. A server whose entry is unchanged is left running."""
         self.config, self.config_error = config, config.problem
-        view = self.owner
-        old, new = dict(view.backends), {}
-        for name, server in sorted(config.servers.items()):
-            if name in old:
-                new[name] = old.pop(name)
-                new[name].reconfigure(server, config.limits.result)
-            else:
-                new[name] = Backend(server, config.limits.result, self._memory, partial(view.announce, name))
-        view.set_limits(config.limits)
-        view.set_backends(new)
+        self._audit.configure(config.audit, config.audit_size)
+        wanted = {OWNER: ViewConfig(grants=None, limits=config.limits), **config.views}
+        for name in self.views.keys() - wanted.keys():
+            self.views.pop(name).close()
+        old, self._pool = self._pool, {}
+        for name, view_config in wanted.items():
+            view = self.views.get(name) or self._add_view(name)
+            view.configure(view_config, partial(self._backend, view, old), sorted(config.servers))
         for backend in old.values():
             backend.link.close()
             self._leaving.add(backend)
 
-    def running(self) -> list[Call]:
-        return list(self.owner.ledger.running.values())
+    def running(self) -> list[tuple[View, Call]]:
+        return [(view, call) for view in self.views.values() for call in view.ledger.running.values()]
+
+    def client_count(self) -> int:
+        return sum(len(view.visitors) for view in self.views.values())
 
     def settle(self, waiter: Waiter) -> None:
         """Wait until every server that was told to stop has gone."""
-        for backend in [*self._leaving, *self.owner.backends.values()]:
+        for backend in [*self._leaving, *self._pool.values()]:
             backend.link.wait_stopped(waiter)
             self._leaving.discard(backend)
 
-    def close(self, grace: float) -> None:
-        """Give running calls some time to finish and be fetched, then stop every server."""
-        waiter, deadline = Waiter(), Deadline(grace)
-        for call in self.running():
+    def close(self) -> None:
+        """Take no more calls, give those running some time to finish and be fetched, then stop every server."""
+        waiter, deadline = Waiter(), Deadline(self.config.shutdown_timeout)
+        for view in self.views.values():
+            view.is_closing = True
+        for view, call in self.running():
             waiter.wait(call.done, deadline.left)
-            while deadline.left and call.pins and self.owner.ledger.is_wanted(call):
+            fetching = deadline.within(5)
+            while fetching.left and call.pins and view.ledger.is_wanted(call):
                 waiter.wait(Flag(), 0.02)
-        for backend in self.owner.backends.values():
+        for backend in self._pool.values():
             backend.link.close()
         self.settle(waiter)
+
+    def _add_view(self, name: str) -> View:
+        def audit(server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
+            if event == "result" and call is not None:
+                self._audit.record(name, call)
+
+        view = self.views[name] = View(name, self._memory)
+        view.observers.append(audit)
+        return view
+
+    def _backend(self, view: View, old: dict[tuple[str, str], Backend], server: str) -> Backend:
+        if not view.config.isolate:
+            return self._pool[OWNER, server]
+        key, config, limit = (view.name, server), self.config.servers[server], view.limits.result
+        if key in old:
+            self._pool[key] = old.pop(key)
+            self._pool[key].reconfigure(config, limit)
+        else:
+            self._pool[key] = Backend(config, limit, self._memory.of_view(view.name), partial(view.announce, server))
+        return self._pool[key]

@@ -33,13 +33,14 @@ _asked: WeakKeyDictionary[Backend, _Asking] = WeakKeyDictionary()
 
 
 def ask_unseen(view: View, waiter: Waiter) -> None:
-    for backend in view.backends.values():
+    backends = [backend for name, backend in view.backends.items() if view.shows(name, TOOLS)]
+    for backend in backends:
         old = _asked.get(backend)
         is_new = old is None or old.identity != backend.config.identity
         if backend.known_tools() is None and (old is None or is_new or old.job.done.is_set):
             deadline = Deadline(PATIENCE) if old is None or is_new else old.deadline
             _asked[backend] = _Asking(backend.config.identity, Job(partial(backend.catalogue, TOOLS)), deadline)
-    for backend in list(view.backends.values()):
+    for backend in backends:
         if backend.known_tools() is None and backend in _asked:
             waiter.wait(_asked[backend].job.done, _asked[backend].deadline.left)
         elif backend.link.client is not None and backend.held() is None:  # its list has changed
@@ -49,9 +50,9 @@ def ask_unseen(view: View, waiter: Waiter) -> None:
 def sections(view: View) -> Iterator[Section]:
     """What is known now. A server that has never been asked has no section."""
     for name, backend in view.backends.items():
-        tools = backend.known_tools()
+        tools = backend.known_tools() if view.shows(name, TOOLS) else Catalogue()
         if tools is not None:
-            yield Section(name, view.visible(name, TOOLS, tools), "")
+            yield Section(name, view.visible(name, tools), "")
         elif backend in _asked:
             yield Section(name, None, view.problem(backend) or "still starting; ask again in a moment")
 

@@ -8,12 +8,11 @@ import errno
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.call import Call, Key
-from ninep_mcp.quota import Quota
+from ninep_mcp.hub.call import Call, Keeper, Key
+from ninep_mcp.hub.visitors import Visitor
 
 KEPT_PER_TOOL = 100
 RESERVATION_SECONDS = 60
@@ -21,14 +20,11 @@ UNREAD_SECONDS = 600
 
 
 class Ledger:
-    def __init__(
-        self, held: Quota, numbers: Callable[[int], range], on_event: Callable[[Call, str, dict[str, Any]], None]
-    ) -> None:
+    def __init__(self, keeper: Keeper, numbers: Callable[[int], range]) -> None:
         """numbers gives the next block of call numbers after a given one."""
-        self.held = held
+        self._keeper = keeper
         self.max_calls = 0
         self.running: dict[int, Call] = {}
-        self._on_event = on_event
         self._numbers = _count(numbers)
         self._by_tool: dict[Key, dict[int, Call]] = {}
         self._latest: dict[Key, Call] = {}
@@ -63,20 +59,20 @@ class Ledger:
         self._expire()
         return call.number in self._reserved
 
-    def reserve(self, key: Key) -> Call:
+    def reserve(self, key: Key, caller: Visitor) -> Call:
         self._expire()
         if len(self._reserved) >= self.max_calls:
             raise Error(errno.EAGAIN, f"past the limit on reserved calls ({self.max_calls})")
-        call = self.new(key)
+        call = self.new(key, caller)
         call.takes_questions = True
         self._reserved[call.number] = call, time.monotonic() + RESERVATION_SECONDS
         return call
 
-    def new(self, key: Key) -> Call:
+    def new(self, key: Key, caller: Visitor) -> Call:
         """The caller must start or fail it at once."""
         if key not in self._by_tool:
             self._keys.setdefault((key.server, key.kind), []).append(key)
-        call = Call(next(self._numbers), key, self)
+        call = Call(next(self._numbers), key, self._keeper, self._on_finished, caller)
         self._by_tool.setdefault(key, {})[call.number] = call
         self._unspent[key] += 1
         call.pin()
@@ -89,28 +85,23 @@ class Ledger:
         self.running[call.number] = call
         if self._reserved.pop(call.number, None):
             self._started_by_reservation.add(call.number)
-        self.on_event(call, "call", {})
+        self._keeper.on_call_event(call, "call", {})
 
     def mark_read(self, call: Call) -> None:
         if self._unread.pop(call.number, None):
             self._spend(call)
 
-    def on_event(self, call: Call, event: str, fields: dict[str, Any]) -> None:
-        self._on_event(call, event, fields)
-
-    def on_finished(self, call: Call) -> None:
+    def _on_finished(self, call: Call) -> None:
         self.running.pop(call.number, None)
         if self._reserved.pop(call.number, None) or call.number in self._started_by_reservation:
             self._started_by_reservation.discard(call.number)
             self._unread[call.number] = call, time.monotonic() + UNREAD_SECONDS
         if not call.help:
             self._latest[call.key] = call
-            fields = {
-                "status": call.state,
-                "exit": call.exit_status,
-                "ms": (call.changed - (call.started or call.changed)) // 10**6,
-            }
-            self.on_event(call, "result", {**fields, "error": call.error.message[:300]} if call.error else fields)
+            fields = {"status": call.state, "exit": call.exit_status, "ms": call.milliseconds}
+            self._keeper.on_call_event(
+                call, "result", {**fields, "error": call.error.message[:300]} if call.error else fields
+            )
         if call.number not in self._unread:
             self._spend(call)
 
@@ -129,7 +120,7 @@ class Ledger:
         self._drop(call)
         if self._latest.get(call.key) is call:
             # An empty .result would say that no call was ever made.
-            marker = self._latest[call.key] = Call(call.number, call.key, self)
+            marker = self._latest[call.key] = Call(call.number, call.key, self._keeper, self._on_finished, call.caller)
             marker.error = Error(errno.EFBIG, f"the outcome of call {call.number} was dropped to make room")
         return True
 

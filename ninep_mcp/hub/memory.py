@@ -4,6 +4,7 @@ All of it may be lost at any time, so a file that cannot be read or written is p
 """
 
 import contextlib
+import copy
 import hashlib
 import os
 
@@ -19,21 +20,28 @@ _BLOCK = 1000
 class Memory:
     def __init__(self, config_folder: str) -> None:
         name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
+        self._view = ""
         self._folder: Folder | None = None
         with contextlib.suppress(Error):
             self._folder = Folder(os.path.join(places.xdg_folder("XDG_CACHE_HOME", ".cache"), name))
 
+    def of_view(self, view: str) -> "Memory":
+        """A view's own servers may have other tools than the owner's."""
+        theirs = copy.copy(self)
+        theirs._view = view
+        return theirs
+
     def recall(self, server: Server, what: str) -> bytes | None:
         """Only what was kept for this very entry."""
-        identity, _, value = self._read(_file(server, what)).partition("\n")
+        identity, _, value = self._read(self._file(server, what)).partition("\n")
         return value.encode() if identity == server.identity else None
 
     def keep(self, server: Server, what: str, value: bytes) -> None:
-        self._write(_file(server, what), f"{server.identity}\n{value.decode(errors='replace')}")
+        self._write(self._file(server, what), f"{server.identity}\n{value.decode(errors='replace')}")
 
     def forget(self, server: Server, what: str) -> None:
         if self._folder is not None:
-            self._folder.remove(_file(server, what))
+            self._folder.remove(self._file(server, what))
 
     def call_numbers(self, view: str, after: int) -> range:
         """Numbers that no earlier daemon has given out, so that an old path never shows another caller's result."""
@@ -54,6 +62,5 @@ class Memory:
             with contextlib.suppress(Error):
                 self._folder.write(file, text, durable=False)
 
-
-def _file(server: Server, what: str) -> str:
-    return f"{names.escape(server.name, limit=200)}.{what}"
+    def _file(self, server: Server, what: str) -> str:
+        return f"{self._view} {names.escape(server.name, limit=150)}.{what}"

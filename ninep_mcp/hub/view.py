@@ -1,108 +1,135 @@
 """What one listener shows: one trust domain, with its own calls, streams, clients and limits.
 
-Every door asks a view, never a backend, so this is the one place where policy can be enforced.
+Every door asks a view, never a backend, so this is the one place where policy is enforced.
 """
 
+import contextlib
 import errno
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from ninep_mcp.config.records import Limits
+from ninep_mcp.config.records import Grants, Limits, ViewConfig
 from ninep_mcp.errors import Error
+from ninep_mcp.hub import policy
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.call import Call, Key
-from ninep_mcp.hub.catalogue import TOOLS, Catalogue, Entry
+from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS, Catalogue, Entry
 from ninep_mcp.hub.follower import Follower
 from ninep_mcp.hub.ledger import Ledger
 from ninep_mcp.hub.memory import Memory
 from ninep_mcp.hub.resources import Resources, Snapshot
 from ninep_mcp.hub.stream import Stream
+from ninep_mcp.hub.visitors import Visitor, Visitors
 from ninep_mcp.mcp.delivery import Delivery
 from ninep_mcp.quota import Quota
 from ninep_mcp.waits import Waiter
 
-OWNER = "owner"
 _SECOND = 10**9
 
 # Is told the server, the event's name, its fields, and the call that it is about, if any. It may not block.
 Observer = Callable[[str, str, dict[str, Any], Call | None], None]
 
 
-@dataclass(eq=False)
-class Visitor:
-    """A connected client."""
-
-    number: int
-    peer: str
-    kind: str = "connecting"
-
-
 class View:
-    def __init__(self, name: str, limits: Limits, memory: Memory) -> None:
+    def __init__(self, name: str, memory: Memory) -> None:
+        """It shows nothing until it is configured."""
         self.name = name
+        self.config = ViewConfig(Grants())
+        self.epoch = 0  # moves when anything may have been withdrawn
+        self.is_closing = False
         self.backends: dict[str, Backend] = {}
-        self.visitors: dict[int, Visitor] = {}
+        self.visitors = Visitors()
         self.observers: list[Observer] = []
-        self.fids = Quota("fids", limits.fids, errno.EAGAIN)
-        self.held = Quota("bytes held", limits.held, errno.EFBIG)
-        self.ledger = Ledger(self.held, partial(memory.call_numbers, name), self._on_call_event)
-        self._fetches = Quota("resources being read", limits.calls, errno.EAGAIN)
+        self.fids = Quota("fids", 0, errno.EAGAIN)
+        self.held = Quota("bytes held", 0, errno.EFBIG)
+        self.ledger = Ledger(self, partial(memory.call_numbers, name))
+        self._fetches = Quota("resources being read", 0, errno.EAGAIN)
         self._resources = Resources(self.held, self._fetches)
         self._streams: dict[str, Stream] = {}
         self._followers: dict[Backend, Follower] = {}
-        self._last_visitor = 0
         self.held.reclaim = lambda: self._resources.drop_one() or self.ledger.drop_oldest()
-        self.set_limits(limits)
 
-    def set_limits(self, limits: Limits) -> None:
-        self.limits = limits
-        self.fids.limit, self.held.limit = limits.fids, limits.held
-        self.ledger.max_calls = self._fetches.limit = limits.calls
+    @property
+    def limits(self) -> Limits:
+        return self.config.limits
 
-    def set_backends(self, backends: dict[str, Backend]) -> None:
-        old, self.backends = self.backends, backends
-        for name in old.keys() - backends.keys():
+    @property
+    def is_owner(self) -> bool:
+        return self.config.grants is None
+
+    def configure(self, config: ViewConfig, backend: Callable[[str], Backend], servers: list[str]) -> None:
+        """What is no longer granted goes at once: its calls are cancelled, and its open files fail."""
+        old_grants, self.config = self.config.grants, config
+        self.epoch += 1
+        self.fids.limit, self.held.limit = self.limits.fids, self.limits.held
+        self.ledger.max_calls = self._fetches.limit = self.limits.calls
+        self.visitors.limit = self.limits.connections
+        shown = [name for name in servers if any(self.shows(name, kind) for kind in (TOOLS, PROMPTS, RESOURCES))]
+        old, self.backends = self.backends, {name: backend(name) for name in shown}
+        for call in list(self.ledger.running.values()):
+            if not self._has(call.key) or self.backends[call.key.server] is not old.get(call.key.server):
+                call.cancel()
+        for name in old.keys() - self.backends.keys():
             self._streams.pop(name, None)
             self.ledger.forget_server(name)
-        self._followers = {each: self._followers[each] for each in backends.values() if each in self._followers}
-        if old != backends:
+        self._followers = {each: self._followers[each] for each in self.backends.values() if each in self._followers}
+        if old != self.backends or old_grants != config.grants:
             self._tell("", "servers_changed", {}, None)
 
-    def enter(self, peer: str) -> Visitor:
-        if len(self.visitors) >= self.limits.connections:
-            raise Error(errno.EAGAIN, f"past the limit on connections ({self.limits.connections})")
-        self._last_visitor += 1
-        visitor = self.visitors[self._last_visitor] = Visitor(self._last_visitor, peer)
-        return visitor
+    def close(self) -> None:
+        self.configure(ViewConfig(Grants()), self.backend, [])
+        for visitor in self.visitors:
+            visitor.hang_up()
 
-    def leave(self, visitor: Visitor) -> None:
-        del self.visitors[visitor.number]
+    def shows(self, server: str, kind: str) -> bool:
+        return self.config.grants is None or policy.shows_kind(self.config.grants, server, kind)
 
-    def backend(self, server: str) -> Backend:
-        if server not in self.backends:
+    def backend(self, server: str, kind: str | None = None) -> Backend:
+        """Raises ENOENT unless the view has this server, and that kind of thing of it."""
+        if server not in self.backends or (kind is not None and not self.shows(server, kind)):
             raise Error(errno.ENOENT)
         return self.backends[server]
 
-    def problem(self, backend: Backend) -> str:
-        return backend.problem
+    def check(self, key: Key, entry: Entry | None = None) -> None:
+        """Raises ENOENT unless the view has this tool or prompt. Without its entry, by what is known of it."""
+        if not self._has(key, entry):
+            raise Error(errno.ENOENT)
 
-    def visible(self, server: str, kind: str, catalogue: Catalogue) -> Catalogue:
-        return catalogue
+    def veil(self, error: Error) -> Error:
+        return error if self.is_owner else policy.veiled(error)
+
+    def problem(self, backend: Backend) -> str:
+        return backend.problem and self.veil(Error(errno.ENOTCONN, backend.problem)).message
+
+    def visible(self, server: str, catalogue: Catalogue) -> Catalogue:
+        grants = self.config.grants
+        if grants is None:
+            return catalogue
+        if catalogue.derived.get(self.name, [None])[0] != grants:
+            shown = Catalogue(each for each in catalogue.entries.values() if policy.shows_entry(grants, server, each))
+            catalogue.derived[self.name] = grants, shown
+        filtered: Catalogue = catalogue.derived[self.name][1]
+        return filtered
 
     def catalogue(self, server: str, kind: str, waiter: Waiter) -> Catalogue:
-        return self.visible(server, kind, self.backend(server).catalogue(kind, waiter))
+        backend = self.backend(server)
+        with self._veiling():
+            return self.visible(server, backend.catalogue(kind, waiter)) if self.shows(server, kind) else Catalogue()
 
     def entry(self, key: Key, waiter: Waiter) -> Entry:
+        self.check(key)
         return self.catalogue(key.server, key.kind, waiter).entry(key.name)
+
+    def called(self, server: str, kind: str) -> list[Key]:
+        return [key for key in self.ledger.keys(server, kind) if self._has(key)]
 
     def lingering(self, server: str, kind: str) -> list[str]:
         """Tools whose calls someone may still be after, whatever the server now lists, or if it is down."""
         changed = self.backend(server).tools_changed_at
         return [
             key.name
-            for key in self.ledger.keys(server, kind)
+            for key in self.called(server, kind)
             if self.ledger.is_awaited(key)
             or ((last := self.ledger.latest(key)) and last.created < changed < last.changed + _SECOND)
         ]
@@ -110,51 +137,93 @@ class View:
     def bare_refusal(self, key: Key, waiter: Waiter) -> Error | None:
         return self.entry(key, waiter).bare_refusal(self.backend(key.server).config.settings.bare_read)
 
-    def call(self, key: Key, arguments: bytes, *, bare: bool = False) -> Call:
-        call = self.ledger.new(key)
-        self.start(call, arguments, bare=bare)
+    def reserve(self, key: Key, caller: Visitor) -> Call:
+        self.check(key)
+        return self.ledger.reserve(key, caller)
+
+    def call(self, key: Key, arguments: bytes, caller: Visitor, *, bare: bool = False) -> Call:
+        call = self.ledger.new(key, caller)
+        self.start(call, arguments, caller, bare=bare)
         return call
 
-    def start(self, call: Call, arguments: bytes, *, bare: bool = False) -> None:
+    def start(self, call: Call, arguments: bytes, caller: Visitor, *, bare: bool = False) -> None:
         """Never blocks or raises: a call that cannot start has failed."""
+        call.caller = caller
         try:
-            self.ledger.start(call, self.backend(call.key.server), arguments, bare=bare)
+            self.check(call.key)
+            if self.is_closing:
+                raise Error(errno.ENOTCONN, "the daemon is stopping")
+            if len(arguments) > self.limits.arguments:
+                raise Error(errno.EFBIG, f"past the limit on arguments ({self.limits.arguments} bytes)")
+            self.ledger.start(call, self.backends[call.key.server], arguments, bare=bare)
         except Error as error:
             call.fail(error)
 
-    def record_failure(self, key: Key, error: Error) -> None:
+    def record_failure(self, key: Key, error: Error, caller: Visitor) -> None:
         """For what never became a call, so that an old result does not pass for its answer."""
-        self.ledger.new(key).fail(error)
+        if self._has(key):
+            self.ledger.new(key, caller).fail(error)
 
     def resource(self, server: str, uri: str, waiter: Waiter, *, whole: bool = False) -> Snapshot:
-        snapshot = self._resources.snapshot(self.backend(server), uri, whole, waiter)
-        self.follower(server).note(uri)
+        with self._veiling():
+            snapshot = self._resources.snapshot(self.backend(server, RESOURCES), uri, whole, waiter)
+        if len(snapshot.data) > self.limits.result:
+            raise Error(errno.EFBIG, f"past the limit on result ({self.limits.result} bytes)")
+        self._follower(self.backend(server, RESOURCES)).note(uri)
         return snapshot
 
     def recent_resource(self, server: str, uri: str, *, whole: bool = False) -> Snapshot | None:
-        return self._resources.recent(self.backend(server), uri, whole)
+        return self._resources.recent(self.backend(server, RESOURCES), uri, whole)
 
     def stream(self, server: str) -> Stream:
         self.backend(server)
         return self._streams.get(server) or self._streams.setdefault(server, Stream())
 
-    def follower(self, server: str) -> Follower:
+    @contextlib.contextmanager
+    def following(self, server: str, *, resources: bool) -> Iterator[Follower]:
+        """Keep a server from going idle, and if the view would hear of them, subscribe to its resources' updates."""
         backend = self.backend(server)
-        return self._followers.get(backend) or self._followers.setdefault(backend, Follower(backend))
+        follower = self._follower(backend)
+        subscribing = resources and self.config.isolate and self.shows(server, RESOURCES)
+        with backend.link.held(), follower.joined() if subscribing else contextlib.nullcontext():
+            yield follower
 
     def announce(self, server: str, event: str, fields: dict[str, Any], delivery: Delivery | None) -> None:
-        """News from a server of this view's. What is about a call goes to the view that made it."""
+        """News from a server that runs for this view. What is about a call goes to the view that made it."""
         if isinstance(delivery, Call):
-            delivery.keeper.on_event(delivery, event, fields)
-        else:
-            self._tell(server, event, fields, None)
+            delivery.keeper.on_call_event(delivery, event, fields)
+            return
+        kind = RESOURCES if event == "resource_updated" else fields.get("list")
+        if kind is None or self.shows(server, kind):
+            veiled = {"error": self.veil(Error(errno.ENOTCONN, fields["error"])).message} if "error" in fields else {}
+            self._tell(server, event, {**fields, **veiled}, None)
 
-    def _on_call_event(self, call: Call, event: str, fields: dict[str, Any]) -> None:
+    def on_call_event(self, call: Call, event: str, fields: dict[str, Any]) -> None:
         about = {"tool" if call.key.kind == TOOLS else "prompt": call.key.name, "call": call.number}
         self._tell(call.key.server, event, {**about, **fields}, call)
+
+    def _has(self, key: Key, entry: Entry | None = None) -> bool:
+        grants = self.config.grants
+        if key.server not in self.backends or grants is None:
+            return key.server in self.backends
+        if entry is None and grants.read_only and key.kind == TOOLS:
+            entry = (self.backends[key.server].known_tools() or Catalogue()).entries.get(key.name)
+        if entry is not None:
+            return policy.shows_entry(grants, key.server, entry)
+        return policy.shows_name(grants, key.server, key.kind, key.name)
+
+    def _follower(self, backend: Backend) -> Follower:
+        return self._followers.get(backend) or self._followers.setdefault(backend, Follower(backend))
 
     def _tell(self, server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
         if server in self.backends:
             self.stream(server).add(event, fields, call and call.key)
         for observer in list(self.observers):
             observer(server, event, fields, call)
+
+    @contextlib.contextmanager
+    def _veiling(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            raise self.veil(error) from None

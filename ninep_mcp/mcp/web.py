@@ -7,7 +7,6 @@ Errors name the host alone, as the rest of a URL may be a secret.
 import contextlib
 import errno
 import http.client
-import ipaddress
 import os
 import re
 import ssl
@@ -23,6 +22,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from ninep_mcp import __version__
+from ninep_mcp.address import is_loopback
 from ninep_mcp.errors import Error
 
 Response = requests.Response
@@ -83,7 +83,7 @@ class Web:
     def _proxies(self, url: str) -> dict[str, str]:
         if self._proxy:
             return {} if self._proxy == "none" else {"all": self._proxy}
-        return {} if is_loopback(url) else requests.utils.get_environ_proxies(url)
+        return {} if is_loopback(origin(url)[1] or "") else requests.utils.get_environ_proxies(url)
 
 
 def chunks(response: Response) -> Iterator[bytes]:
@@ -121,14 +121,6 @@ def origin(url: str) -> tuple[str, str | None, int]:
 
 def host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
-
-
-def is_loopback(url: str) -> bool:
-    name = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost" or name.endswith(".localhost")
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
 """A small blocking client: one request at a time, and no gevent. Its errors have both errno and message."""
 
 import errno
+import os
 import socket
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ninep_mcp.address import parse
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.codec import Fields, Message
@@ -37,14 +39,13 @@ class Client:
     def __init__(self, address: str, token: str = "") -> None:
         """Raises OSError if nothing listens there."""
         self.address, self.token = address, token
-        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket = _dial(address)
         self._stream = self._socket.makefile("rb")
         self._last_fid = _ROOT
         self._in_step = True
         self._msize = codec.MAX_MSIZE
         try:
-            self._socket.connect(address)
-            self.peer = peer_of(self._socket)
+            self.peer = peer_of(self._socket) if self._socket.family == socket.AF_UNIX else None
             self._socket.settimeout(_GREETING_TIMEOUT)
             self._msize, version = self.ask(codec.Tversion, codec.Rversion, codec.MAX_MSIZE, codec.NATIVE)
             if version != codec.NATIVE:
@@ -61,6 +62,13 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def numeric_address(self) -> str:
+        """As a kernel would dial it, which looks up no names."""
+        return (
+            self.address if self._socket.family == socket.AF_UNIX else "tcp!{}!{}".format(*self._socket.getpeername())
+        )
 
     def again(self) -> "Client":
         """Another connection to the same place."""
@@ -164,6 +172,20 @@ class File:
             self._client.ask(codec.Tclunk, codec.Rclunk, self.fid)
         except Lost:
             return  # the fid went with the connection
+
+
+def _dial(text: str) -> socket.socket:
+    where = parse(text)
+    if where.path:
+        sock = socket.socket(socket.AF_UNIX)
+        if number := sock.connect_ex(where.path):
+            sock.close()
+            raise OSError(number, os.strerror(number))
+        return sock
+    sock = socket.create_connection((where.host, where.port), _GREETING_TIMEOUT)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return sock
 
 
 def _entries(data: bytes) -> Iterator[Entry]:

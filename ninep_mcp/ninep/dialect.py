@@ -88,7 +88,7 @@ class Dialect:
         if new_number != number:
             self._add(new_number, node)
         elif fid.handle is None:
-            fid.node = node
+            fid.node, fid.epoch = node, -1
         else:
             raise Error(errno.EBADF, "bad use of fid")
         return (qids,)
@@ -113,7 +113,8 @@ class Dialect:
         return (len(data),)
 
     def clunk(self, request: Request, number: int) -> Fields:
-        self.fid(request, number)
+        if number not in self._fids:
+            raise Error(errno.EBADF, "fid unknown or out of range")
         self._drop(number)
         return ()
 
@@ -131,6 +132,9 @@ class Dialect:
             fid = request.fid = self._fids[number]
         except KeyError:
             raise Error(errno.EBADF, "fid unknown or out of range") from None
+        if fid.epoch != (epoch := self.tree.epoch):
+            fid.node.check()
+            fid.epoch = epoch
         return fid
 
     def fit(self, count: int) -> int:

@@ -10,10 +10,11 @@ from ninep_mcp.quota import Quota
 
 
 class Fid:
-    __slots__ = ("handle", "node", "reading", "users", "writing")
+    __slots__ = ("epoch", "handle", "node", "reading", "users", "writing")
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self.epoch = -1  # of the tree, when the node was last checked
         self.handle: Handle | None = None
         self.reading = self.writing = False
         self.users = 1  # the table, and each request that waits

@@ -68,15 +68,15 @@ class Linux(Dialect):
         seconds, nanos = divmod(mtime, 1_000_000_000)
         # One link, for directories too: find(1) reads that as "the number of subdirectories is unknown".
         return (
-            _BASIC_ATTRIBUTES, node.qid, node.kind | node.perm, tree.uid, tree.gid, 1, 0, size, 4096, (size + 511) >> 9,
-            seconds, nanos, seconds, nanos, seconds, nanos, 0, 0, 0, 0,
+            _BASIC_ATTRIBUTES, node.qid, node.kind | tree.mode(node.perm), tree.uid, tree.gid, 1, 0,
+            size, 4096, (size + 511) >> 9, seconds, nanos, seconds, nanos, seconds, nanos, 0, 0, 0, 0,
         )  # fmt: skip
 
     def setattr(self, request: Request, number: int, valid: int, mode: int, uid: int, gid: int, *rest: int) -> Fields:
         """Truncation and new times, which the shell's > sends, are accepted and change nothing."""
         node = self.fid(request, number).node
         changes = (
-            (_SET_MODE, mode & 0o7777, node.perm),
+            (_SET_MODE, mode & 0o7777, self.tree.mode(node.perm)),
             (_SET_UID, uid, self.tree.uid),
             (_SET_GID, gid, self.tree.gid),
         )

@@ -9,7 +9,7 @@ import hashlib
 import os
 import pwd
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from stat import S_IFDIR, S_IFLNK, S_IFREG
 
@@ -56,6 +56,11 @@ class Node:
         digest = hashlib.blake2b(self.path.encode(errors="surrogateescape"), digest_size=8).digest()
         self.qid = codec.QID.pack(_QID_TYPES[self.kind], 0, int.from_bytes(digest) >> 1)
 
+    def check(self) -> None:
+        """Raise if what the node stands for is gone. Asked again of every fid whenever the tree's epoch moves."""
+        if self.parent is not self:
+            self.parent.check()
+
     def stat(self, waiter: Waiter) -> tuple[int, int]:
         """The size, and the time of the last change in nanoseconds."""
         return 0, STARTED
@@ -90,6 +95,15 @@ class Tree:
         self.held = held
         self.uid = os.getuid()
         self.gid = os.getgid()
+        self.hang_up: Callable[[], None] = lambda: None  # the session puts its own here
+
+    @property
+    def epoch(self) -> int:
+        return 0
+
+    def mode(self, perm: int) -> int:
+        """The permissions to show, given those of the owner."""
+        return perm
 
     def attach(self, name: str, dialect: str) -> Node:
         raise Error(errno.EACCES)

@@ -62,7 +62,7 @@ class Plain(Dialect):
         (_, _, _, mode, _, _, length, name, user, group, _), _ = codec.Stat.unpack(stat, 2)
         owner = owner_names(self.tree.uid, self.tree.gid)
         same_owner = user in ("", owner[0]) and group in ("", owner[1])
-        if mode not in (_KEEP_4, _mode(node)) or name not in ("", node.name) or not same_owner:
+        if mode not in (_KEEP_4, self._mode(node)) or name not in ("", node.name) or not same_owner:
             raise Error(errno.EPERM)
         if length != _KEEP_8:
             self.check_writable(node)
@@ -71,9 +71,8 @@ class Plain(Dialect):
     def _pack(self, node: Node, size: int, mtime: int) -> bytes:
         user, group = owner_names(self.tree.uid, self.tree.gid)
         seconds = mtime // 10**9
-        stat = codec.Stat.pack(0, 0, node.qid, _mode(node), seconds, seconds, size, node.name, user, group, user)
+        stat = codec.Stat.pack(0, 0, node.qid, self._mode(node), seconds, seconds, size, node.name, user, group, user)
         return codec.Sized.pack(stat)
 
-
-def _mode(node: Node) -> int:
-    return node.perm | (codec.DMDIR if node.kind == S_IFDIR else 0)
+    def _mode(self, node: Node) -> int:
+        return self.tree.mode(node.perm) | (codec.DMDIR if node.kind == S_IFDIR else 0)

@@ -10,7 +10,6 @@ from gevent.socket import wait_read
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.node import Node, Tree
-from ninep_mcp.ninep.peer import Peer, peer_of
 from ninep_mcp.ninep.session import Session
 from ninep_mcp.quota import Quota
 
@@ -21,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, listener: socket.socket, admit: Callable[[Peer | None], Tree]) -> None:
+    def __init__(self, listener: socket.socket, admit: Callable[[socket.socket], Tree]) -> None:
         """admit gives a connection its tree, or raises the Error that its Tattach will get."""
         listener.setblocking(False)
         self._listener = listener
@@ -46,9 +45,11 @@ class Server:
                 gevent.sleep(1)
                 continue
             try:
-                Session(sock, self._admit(peer_of(sock)))
+                Session(sock, self._admit(sock))
             except Error as error:
                 self._refuse(sock, error)
+            except OSError:  # it has already gone
+                sock.close()
 
     def _refuse(self, sock: socket.socket, error: Error) -> None:
         try:

@@ -50,7 +50,7 @@ class Session:
         self._tree = tree
         self._dialect = self._no_dialect()
         self._waiting: dict[int, _Reader] = {}  # by its tag, and by the tag of each flush behind it
-        self.hang_up = self._channel.hang_up
+        self.hang_up = tree.hang_up = self._channel.hang_up
         gevent.spawn(self._read)
 
     def set_aside(self, request: _Reader) -> None:

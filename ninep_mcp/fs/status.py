@@ -1,0 +1,44 @@
+"""The root's .status. The owner sees every view; any other sees only itself, and nothing of the machine."""
+
+from typing import Any
+
+from ninep_mcp import names
+from ninep_mcp.fs.files import one_line
+from ninep_mcp.fs.server import describe
+from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.view import View
+
+
+def report(hub: Hub, view: View) -> dict[str, Any]:
+    views = list(hub.views.values()) if view.is_owner else [view]
+    return {
+        "view": view.name,
+        "config_error": (view.is_owner and hub.config_error) or None,
+        "fids": view.fids.used,
+        "held": view.held.used,
+        "servers": [
+            {"name": name, "path": "/".join(names.server_path(name)), **describe(view, name)} for name in view.backends
+        ],
+        "isolated": [
+            {"view": other.name, "name": name, "status": backend.state, "error": backend.problem or None}
+            for other in views
+            if other is not view and other.config.isolate
+            for name, backend in other.backends.items()
+            if backend.state != "disconnected"
+        ],
+        "clients": [
+            {"number": each.number, "view": other.name, "kind": each.kind, "peer": each.peer}
+            for other in views
+            for each in other.visitors
+        ],
+    }
+
+
+def as_lines(report: dict[str, Any]) -> bytes:
+    rows: list[tuple[object, ...]] = []
+    rows += [("server", each["path"], each["status"], each["error"]) for each in report["servers"]]
+    rows += [("isolated", *each.values()) for each in report["isolated"]]
+    rows += [("client", *each.values()) for each in report["clients"]]
+    if report["config_error"]:
+        rows.append(("config", "error", report["config_error"]))
+    return "".join("\t".join(one_line(cell) for cell in row if cell is not None) + "\n" for row in rows).encode()
