@@ -68,7 +68,7 @@ class Waiter:
 class Deadline:
     def __init__(self, seconds: float | None) -> None:
         """None is never."""
-        self._seconds = seconds
+        self.seconds = seconds
         self._end = None if seconds is None else time.monotonic() + seconds
 
     @property
@@ -80,4 +80,4 @@ class Deadline:
         return self if left is not None and left < seconds else Deadline(seconds)
 
     def error(self, state: str) -> Error:
-        return Error(errno.EIO, f"timed out after {self._seconds:g} s, {state}")
+        return Error(errno.EIO, f"timed out after {self.seconds:g} s, {state}")

@@ -292,3 +292,29 @@ def test_a_probe_that_gets_a_strange_answer_falls_back(rig, web):
         rig.write("w/.ctl", "restart")
         assert rig.status("w")["protocol"] == "2025-11-25"
     assert len(web.visits("server/discover")) == 3
+
+
+def test_a_session_lost_during_a_call_is_no_reason_to_send_it_again(linked, web):
+    def lose(visit):
+        time.sleep(1.2)
+        web.session += 1
+        visit.send(404)
+
+    web.on["tools/call"] = lose
+    linked.run("call", "w/do", status=4)
+    assert len(web.visits("tools/call")) == 1
+
+
+def test_following_a_server_that_forgets_every_session_is_no_tight_loop(rig, web):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {"resources": {"subscribe": True}}}
+    web.on["initialize"] = lambda visit: visit.result(hello, {"Mcp-Session-Id": "forgotten"})
+    rig.serve({"w": {"url": web.url}}).wire().open("w/.stream")
+    eventually(lambda: len(web.visits("initialize")) >= 2)
+    time.sleep(2)
+    assert len(web.visits("initialize")) <= 8
+
+
+def test_credentials_in_a_url_are_masked_as_they_were_sent(rig, web):
+    web.on["server/discover"] = lambda visit: visit.send(401, visit.headers["Authorization"].encode())
+    with fails(errno.EACCES, "Basic ***"):
+        rig.serve({"w": {"url": web.url.replace("//", "//me:hunter2@")}}).ls("w")

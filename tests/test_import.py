@@ -110,3 +110,17 @@ def test_hand_edits_apply_by_themselves_and_a_broken_file_changes_nothing(served
         eventually(lambda file=file: f"{file}:1: " in served.read(".status"))
         assert served.call("two/do", {"env": "K"}) == "value\n"
     assert served.status("m")["pid"] == pid
+
+
+def test_secrets_inside_a_line_are_moved_whole_and_alone(rig):
+    servers = {
+        "a": {"command": "sh", "args": ["-c", "API_KEY=hunter1 exec srv --token hunter2 --port 1"], "timeout": 60},
+        "b": {"command": "env API_KEY='hunter3' srv --header 'Authorization: Bearer hunter4'"},
+        "blank": {"command": [" "]},
+    }
+    (rig.home / "zed.json").write_text(json.dumps({"context_servers": servers}))
+    assert "skipped blank" in rig.run("import", "zed.json").stdout
+    written = (rig.config / "servers.json").read_text()
+    assert "hunter" not in written and "--port 1" in written and '"60s"' in written
+    stored = [value for file in (rig.config / "auth").iterdir() for value in json.loads(file.read_text()).values()]
+    assert sorted(stored) == ["hunter1", "hunter2", "hunter3", "hunter4"]

@@ -82,7 +82,8 @@ def test_save_keeps_attachments_and_overwrites_nothing(served):
         "1-2.png": b"\x89PNG",
     }
     served.run("call", "m/do", arguments, "--save=out/1.png", status=2)
-    assert len(served.called()) == 2
+    assert served.run("call", "m/echo", "--text", "--save=x").stdout == "--save=x\n"
+    assert len(served.called()) == 3
 
 
 @pytest.mark.parametrize(

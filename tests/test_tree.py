@@ -37,7 +37,7 @@ def test_index_starts_only_servers_never_seen_and_none_hides_another(rig):
     assert rig.run("tools", "nothing", status=1).stdout == "" and len(rig.journal("start")) == 1
     rig.call("@s/m/find", {"tools": [{"name": "other"}]})
     assert rig.read("INDEX") == "@s/m/other\t()\t\n"
-    rig.configure({"@s/m": rig.mock({"tools": [{"name": "replaced"}], "start_delay": 0.1}, cwd="/")})
+    rig.configure({"@s/m": rig.mock({"tools": [{"name": "replaced"}]})})
     rig.write(".ctl", "reload")
     assert rig.read("INDEX").startswith("@s/m/replaced")
 
@@ -154,6 +154,7 @@ def test_argv_starts_at_the_close_and_only_if_whole(served):
         )
 
     assert attempt(b"--text\0a b\0", True) == ("0\n", "a b\n")
+    assert "nothing was written" in attempt(b"", True)[1]
     assert attempt(b"text=half", False)[0] == "3\n"
     assert "did not all arrive" in attempt(b"--frame=2,0\0text=a\0", True)[1]
     assert "the daemon reads no file" in attempt(b"text@=/etc/passwd\0", True)[1]
@@ -190,7 +191,24 @@ def test_a_question_never_reaches_a_caller_that_it_may_not_be_for(served):
     asker = served.start("m/do", {"ask": FORM})
     assert (served.read(f"{asker}/wait"), json.loads(served.read(f"{asker}/text"))) == ("0\n", {"action": "cancel"})
     assert served.read(f"{bystander}/ask") == "" and "cannot be told which call" in served.read("m/.log")
+    given_up = served.start("m/do", {"sleep": 1, "ask": FORM})
+    eventually(lambda: len(served.called()) == 5)
+    served.write(f"{given_up}/ctl", "cancel")
+    eventually(lambda: served.read("m/.log").count("cannot be told which call") == 2)
+    assert served.read(f"{bystander}/ask") == ""
     served.write(f"{bystander}/ctl", "cancel")
+
+
+def test_a_stream_is_json_and_has_no_secret(rig):
+    notes = {
+        "progress": '"progressToken": $ID, "progress": 1e999',
+        "resources/updated": '"uri": "x:hunter2"',
+        "message": '"level": "hunter2", "logger": "hunter2", "data": [NaN]',
+    }
+    emit = "".join(f'{{"method": "notifications/{name}", "params": {{{params}}}}}\n' for name, params in notes.items())
+    rig.serve({"m": rig.mock(env={"TOKEN": "hunter2"})}).call("m/do", {"emit": emit})
+    events = [json.loads(line, parse_constant=pytest.fail) for line in rig.read("m/.stream").splitlines()]
+    assert {"progress", "resource_updated", "log"} < {each["event"] for each in events} and "hunter2" not in str(events)
 
 
 def test_memory_does_not_grow_with_the_number_of_calls(rig):

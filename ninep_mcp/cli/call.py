@@ -87,7 +87,8 @@ def _find(client: Client, target: str) -> list[str]:
 
 def _take_save(client: Client, tool: list[str], words: list[str]) -> str | None:
     """Take --save out of the tool's words, unless the tool has an argument of that name."""
-    at = next((at for at, word in enumerate(words) if word.partition("=")[0] == "--save"), None)
+    alone = argv.stand_alone(words)
+    at = next((at for at, word in enumerate(words) if word.partition("=")[0] == "--save" and alone[at]), None)
     if at is None or b"\n  save: " in client.read([*tool, "help"]):
         return None
     _, equals, folder = words.pop(at).partition("=")

@@ -64,11 +64,10 @@ def server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str])
     except Error as error:
         chosen, target = defaults, Broken(error.message)
     found = frozenset(expand.secrets)
-    # Not the whole target: a child's environment differs from one login to the next.
-    written = {key: value for key, value in entry.items() if key in KEYS and key not in SETTINGS}
     shown = _shown(entry, secrets.Masker(found))
-    where = (getattr(target, "commands", ""), getattr(target, "url", ""))
-    identity = hashlib.sha256(ascii((_shown(written, secrets.Masker(found)), where)).encode()).hexdigest()
+    # Not the whole target: what a child inherits of the environment differs from one login to the next.
+    written = {key: value for key, value in entry.items() if key in KEYS and key not in SETTINGS}
+    identity = hashlib.sha256(ascii((written, expand.values)).encode()).hexdigest()
     return Server(name, target, chosen, found, shown, identity)
 
 
@@ -87,7 +86,7 @@ def readings(entry: Table) -> list[list[str]]:
     """The command line. A command with spaces is a path if that exists, and else a command with its arguments."""
     args = _split(entry, "args") if isinstance(entry.get("args"), str) else entry.texts("args")
     words = entry.texts("command") if isinstance(entry.get("command"), list) else [entry.text("command").strip()]
-    if not words or not words[0]:
+    if not words or not words[0].strip():
         raise entry.error("command", "the entry has no command")
     if len(words) > 1 or len(words[0].split()) == 1:
         return [words + args]
@@ -154,7 +153,7 @@ def _remote(entry: Table, expand: Expander, common: dict[str, Any], auth: Mappin
             raise own.error(name, f"the header {name} holds a line break or another control character")
     key = next((key for key in URL_KEYS if entry.get(key)), "url")
     url, proxy = expand(entry.text(key), key).strip(), expand(entry.text("proxy"), "proxy").strip()
-    expand.secrets.update(secrets.in_words([url, proxy]))
+    expand.secrets.update(secrets.in_words([url, proxy]), secrets.as_basic(url), secrets.as_basic(proxy))
     for field, value in ((key, url), ("proxy", proxy)):
         if (field == key or value not in ("", "none")) and (problem := url_problem(value)):
             raise entry.error(field, f"{field} {problem}")
@@ -189,7 +188,7 @@ def _shown(value: object, mask: secrets.Masker, key: str = "", hidden: bool = Fa
         return value if REFERENCE.sub("", value).strip() in ("", "Bearer") and ":-" not in value else secrets.MASK
     if isinstance(value, Number) and re.fullmatch(r"(0|[1-9][0-9]{0,14})(\.[0-9]{1,6})?", value):
         return json.loads(value)
-    return secrets.Masker(mask.secrets | _literal(value.split()))(value)
+    return secrets.Masker(mask.secrets | _literal([value]))(value)
 
 
 def _literal(words: list[str]) -> set[str]:

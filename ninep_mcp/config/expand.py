@@ -15,6 +15,7 @@ class Expander:
     def __init__(self, server: str, auth: Mapping[str, str]) -> None:
         self.secrets = set(auth.values())
         self.used_keys: set[str] = set()
+        self.values = [auth.get("token")]  # all that goes into the entry
         self._server = server
         self._auth = auth
 
@@ -39,6 +40,7 @@ class Expander:
             value = os.environ.get(variable)
             self.secrets.update(secrets.in_value(variable, value or ""))
             advice = "the daemon has the environment that it was started in"
+        self.values.append(value)
         if has_default and not value:
             return default
         if value is None:

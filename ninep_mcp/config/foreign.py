@@ -174,7 +174,7 @@ def _timeouts(entry: Table, dialect: str) -> dict[str, object]:
         text = entry.text(theirs).strip()
         if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
             # Editors differ on the unit of "timeout", but none of those that mean seconds allows over an hour.
-            in_ms = theirs.endswith("_ms") or (theirs == "timeout" and (dialect != "mcpServers" or float(text) > 3600))
+            in_ms = theirs.endswith("_ms") or (theirs == "timeout" and (dialect == "gemini" or float(text) > 3600))
             text = f"{text}{'ms' if in_ms else 's'}" if float(text) else ""
         if text:
             found[ours] = text

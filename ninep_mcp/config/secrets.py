@@ -1,9 +1,11 @@
 """Telling which text is secret, and keeping it out of what people see."""
 
+import base64
 import json
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 MASK = "***"
 MIN_SECRET = 4  # masking anything shorter would show it, by the holes it leaves
@@ -41,15 +43,33 @@ def in_value(name: str, value: str) -> Iterator[str]:
         yield from in_value(key, inner)
 
 
+def split(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError:
+        return line.split()
+
+
 def in_words(words: Sequence[str]) -> Iterator[str]:
     """The secrets in a command line: --token X, --token=X, TOKEN=X, "Authorization: X", and in URLs."""
     for previous, word in zip(["", *words], words, strict=False):
+        # A line for a shell, as after sh -c. A header, or the value of an option, is one word whatever it holds.
+        is_value = (previous.startswith("-") and is_secret_name(previous)) or re.match(r"--?[-\w]+=|[-\w]+:\s", word)
+        if not is_value and len(parts := split(word)) > 1:
+            yield from in_words(parts)
+            continue
         if pair := re.fullmatch(r"([-\w.]+)(?:=|:(?!//)\s*)(.+)", word, re.DOTALL):
             yield from in_value(pair[1], pair[2])
             if pair[1].startswith("-") and not is_secret_name(pair[1]):  # --header=Authorization:X
                 yield from in_words([pair[2].lstrip("-")])
         if not word.startswith("-"):
             yield from in_value(previous if previous.startswith("-") and "=" not in previous else "", word)
+
+
+def as_basic(url: str) -> Iterator[str]:
+    """The form in which a URL's user and password go to the server, and may come back."""
+    if found := re.search(r"://([^/\s@]*:[^/\s]*)@", url):
+        yield base64.b64encode(unquote_to_bytes(found[1])).decode()
 
 
 class Masker:

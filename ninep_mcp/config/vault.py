@@ -36,7 +36,7 @@ def move_secrets(entry: dict[str, Any], auth: dict[str, str]) -> list[str]:
             entry[section][name] = replace(value, list(secrets.in_value(name, value)), hint)
     for field in ("url", "proxy", "command"):
         if field in entry:
-            entry[field] = replace(entry[field], list(secrets.in_words(entry[field].split())), f"{field}_secret")
+            entry[field] = replace(entry[field], list(secrets.in_words([entry[field]])), f"{field}_secret")
     words = entry.get("args", [])
     for at, (previous, word) in enumerate(zip(["", *words], list(words), strict=False)):
         option = previous if previous.startswith("-") and "=" not in previous else ""

@@ -21,6 +21,10 @@ class _Starting(Handle):
     def __init__(self, place: Directory, call: Call) -> None:
         self._view, self._caller, self._call = place.view, place.visitor, call
         self._check_reserved()
+        call.writers += 1
+
+    def close(self) -> None:
+        self._call.writers -= 1
 
     def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
         return b""
@@ -56,6 +60,7 @@ class WithJson(_Starting):
     def close(self) -> None:
         self._intake.close()
         self._give_up(Error(errno.EINVAL, UNFINISHED))
+        super().close()
 
 
 class WithWords(_Starting):
@@ -82,7 +87,9 @@ class WithWords(_Starting):
 
     def close(self) -> None:
         self._view.held.give(len(self._data))
-        if not self._view.ledger.is_reserved(self._call):
+        is_reserved = self._view.ledger.is_reserved(self._call)
+        super().close()
+        if not is_reserved:
             return
         try:
             self._view.check(self._call.key)

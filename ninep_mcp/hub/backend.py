@@ -119,10 +119,15 @@ class Backend:
     def on_log(self, fields: dict[str, Any], delivery: Delivery | None) -> None:
         data = fields.get("data")
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-        level, safe = str(fields.get("level"))[:20], self.log.mask(text)
+        level, safe = self.log.mask(str(fields.get("level")))[:20], self.log.mask(text)
         self.log.add(jsontext.utf8(f"{level}: {safe[:_MAX_NEWS]}\n"))
-        news = {"level": level, "data": data if safe == text and len(text) <= _MAX_NEWS else safe[:_MAX_NEWS]}
-        self._announce("log", {**news, "logger": str(fields["logger"])[:200]} if "logger" in fields else news, delivery)
+        is_fit = safe == text and len(text) <= _MAX_NEWS and "NaN" not in text and "Infinity" not in text
+        news = {"level": level, "data": data if is_fit else safe[:_MAX_NEWS]}
+        self._announce(
+            "log",
+            {**news, "logger": self.log.mask(str(fields["logger"]))[:200]} if "logger" in fields else news,
+            delivery,
+        )
 
     def on_list_changed(self, which: str) -> None:
         for kind in (RESOURCES, TEMPLATES) if which == RESOURCES else (which,):
@@ -136,7 +141,7 @@ class Backend:
 
     def on_resource_updated(self, uri: str) -> None:
         self.epoch += 1
-        self._announce("resource_updated", {"uri": uri[:_MAX_NEWS]}, None)
+        self._announce("resource_updated", {"uri": self.log.mask(uri)[:_MAX_NEWS]}, None)
 
     def _fetch(self, kind: str, client: Client, shelf: _Shelf, waiter: Waiter) -> Catalogue:
         deadline = Deadline(self.config.settings.connect_timeout)

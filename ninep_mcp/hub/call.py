@@ -65,6 +65,7 @@ class Call(Delivery):
         self.created = self.changed = time.time_ns()
         self.started: int | None = None
         self.pins = 0
+        self.writers = 0  # a reservation does not run out while its arguments are being written
         self.takes_questions = False
         self.wants_json = False
         self.help = b""  # in place of a result, when that is all that was asked for
@@ -147,7 +148,7 @@ class Call(Delivery):
         self._finish(DONE, None)
 
     def on_progress(self, fields: dict[str, Any]) -> None:
-        self.progress = {key: fields[key] for key in ("progress", "total") if type(fields.get(key)) in (int, float)}
+        self.progress = {key: fields[key] for key in ("progress", "total") if _is_number(fields.get(key))}
         if isinstance(fields.get("message"), str) and self._backend is not None:
             self.progress["message"] = self._backend.log.mask(fields["message"])[:1000]
         self.keeper.on_call_event(self, "progress", self.progress)
@@ -214,3 +215,8 @@ class Call(Delivery):
         self.keeper.held.force(cost)
         self.done.set()
         self._on_end(self)
+
+
+def _is_number(value: Any) -> bool:
+    """One that JSON can hold."""
+    return type(value) in (int, float) and abs(value) < 1e300

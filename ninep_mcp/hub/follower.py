@@ -13,7 +13,7 @@ from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.catalogue import RESOURCES
 from ninep_mcp.mcp.client import Client
 from ninep_mcp.mcp.rpc import Backoff
-from ninep_mcp.waits import Flag, Interrupted, Waiter
+from ninep_mcp.waits import Deadline, Flag, Interrupted, Waiter
 
 MAX_SUBSCRIBED = 1000
 _MAX_RECENT = 256
@@ -60,19 +60,24 @@ class Follower:
                     if not link.parked:
                         link.perform(waiter, partial(self._subscribe, waiter))
                     waiter.wait(stirred)
-                    pause = 0.05 if link.client or link.parked else backoff.next(time.monotonic() - since)
+                    is_well = link.client is not None or link.parked
                 except Error:
-                    pause = backoff.next(time.monotonic() - since)
-                if link.client is None:
-                    since = time.monotonic() + pause
-                    waiter.wait(self._backend.stirred, pause)
-                else:
-                    waiter.wait(Flag(), pause)
+                    is_well = False
+                waiter.wait(Flag(), 0.05)
+                if not is_well:
+                    self._pause(waiter, Deadline(backoff.next(lasted=time.monotonic() - since)))
+                    since = time.monotonic()
         if link.client is not None:
             link.client.subscriptions.watch((), Waiter())
         self._waiter = None
         if self._count and not link.closed:  # someone came while we were leaving
             self._start()
+
+    def _pause(self, waiter: Waiter, deadline: Deadline) -> None:
+        """Only a connection that someone else has made cuts it short."""
+        known = self._backend.link.client
+        while deadline.left and self._backend.link.client in (None, known):
+            waiter.wait(self._backend.stirred, deadline.left)
 
     def _subscribe(self, waiter: Waiter, client: Client) -> None:
         if client.offers("resources", "subscribe"):

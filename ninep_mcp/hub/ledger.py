@@ -138,6 +138,9 @@ class Ledger:
                 end(table.pop(next(iter(table)))[0])
 
     def _lapse(self, call: Call) -> None:
+        if call.writers:
+            self._reserved[call.number] = call, time.monotonic() + RESERVATION_SECONDS
+            return
         self._unspent[call.key] -= 1
         self._forget(call)
 

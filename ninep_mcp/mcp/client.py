@@ -146,7 +146,7 @@ class Client:
                 meta[f"{META}logLevel"] = "info"
             exchange = self.request(method, {**members, **follow_up}, meta, headers=mirrored)
             try:
-                with self.inbox.tracking(exchange, delivery):
+                with self.inbox.tracking(exchange, delivery, deadline.seconds):
                     result = self.connection.wait(exchange, waiter, deadline)
             finally:
                 delivery.sent = delivery.sent or exchange.sent

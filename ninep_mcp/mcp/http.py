@@ -3,6 +3,7 @@
 import errno
 import logging
 import re
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -74,7 +75,7 @@ class Http(Connection):
             if exchange is not None:
                 if exchange.id not in self._pending:  # given up, and reported as never sent
                     raise gevent.GreenletExit
-                exchange.sent = True
+                exchange.sent, exchange.sent_at = True, time.monotonic()
 
         return self._web.request(method, url, {**self._headers, **headers}, body, on_send)
 

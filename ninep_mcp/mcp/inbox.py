@@ -1,7 +1,6 @@
 """What a server sends unasked: notifications and its own requests, each taken to whoever it is for."""
 
 import contextlib
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -11,12 +10,13 @@ from ninep_mcp.errors import Error
 from ninep_mcp.jsontext import Raw
 from ninep_mcp.mcp.delivery import CANCEL, Delivery, Question
 from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, Connection, Exchange
-from ninep_mcp.waits import Flag
+from ninep_mcp.waits import Deadline, Flag
 
 LISTS = ("tools", "prompts", "resources")
 _CHANGES = {f"notifications/{each}/list_changed": each for each in LISTS}
 _MAX_QUESTIONS = 16  # of one call, at once
-_ECHO_SECONDS = 5.0  # how long a request that was given up may still be what a question is about
+_MIN_DOUBT = 60.0
+_MAX_GIVEN_UP = 1024
 
 
 class Owner(Protocol):
@@ -38,24 +38,27 @@ class Inbox:
         self.on_output, self.on_end = owner.on_output, owner.on_end
         self._owner = owner
         self._calls: dict[int, tuple[Delivery, dict[bytes, Question]]] = {}
-        self._doubt_until = 0.0
+        self._given_up: dict[int, Deadline] = {}  # requests that a question may yet be about, and until when
 
     @contextlib.contextmanager
-    def tracking(self, exchange: Exchange, delivery: Delivery) -> Iterator[None]:
+    def tracking(self, exchange: Exchange, delivery: Delivery, timeout: float | None) -> Iterator[None]:
         questions: dict[bytes, Question] = {}
         self._calls[exchange.id] = delivery, questions
         try:
             yield
         finally:
             del self._calls[exchange.id]
-            if (
-                exchange.sent
-                and not exchange.done.is_set
-                and not any(not each.done.is_set for each in questions.values())
-            ):
-                self._doubt_until = time.monotonic() + _ECHO_SECONDS
+            if exchange.sent and not exchange.done.is_set:
+                # One that was waiting for our answer now gets it, and ends. Any other may run on for a whole time-out.
+                was_asking = any(not question.done.is_set for question in questions.values())
+                self._given_up[exchange.id] = Deadline(1.0 if was_asking else timeout and max(timeout, _MIN_DOUBT))
+                if len(self._given_up) > _MAX_GIVEN_UP:
+                    del self._given_up[next(iter(self._given_up))]
             for question in questions.values():
                 question.answer(CANCEL)
+
+    def on_late_reply(self, number: int) -> None:
+        self._given_up.pop(number, None)
 
     def on_gap(self) -> None:
         for which in LISTS:
@@ -97,7 +100,7 @@ class Inbox:
     def _route(self, key: bytes, question: Question, origin: Exchange | None) -> None:
         """A shared stream does not say which call a question is about, so it goes to one only if no other can be."""
         call = self._calls.get(origin.id) if origin else None
-        if origin is None and len(self._calls) == 1 and time.monotonic() >= self._doubt_until:
+        if origin is None and len(self._calls) == 1 and all(each.left == 0 for each in self._given_up.values()):
             (call,) = self._calls.values()
         if call is not None:
             delivery, questions = call

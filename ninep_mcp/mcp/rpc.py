@@ -90,6 +90,7 @@ class Exchange:
         self.method = method
         self.message = b'{"jsonrpc":"2.0","id":%d,"method":"%b","params":%b}\n' % (number, method.encode(), params)
         self.sent = False  # False only while the server provably has not acted on it
+        self.sent_at = 0.0  # over HTTP
         self.position = -1  # where it began, on a transport that is one stream
         self.done = Flag()
         self.result = Raw(b"null")
@@ -101,6 +102,7 @@ class Listener(Protocol):
 
     def on_notification(self, method: str, params: Raw, origin: Exchange | None) -> None: ...
     def on_request(self, request_id: Raw, method: str, params: Raw, origin: Exchange | None) -> None: ...
+    def on_late_reply(self, number: int) -> None: ...
     def on_gap(self) -> None: ...
     def on_output(self, data: bytes) -> None: ...
     def on_end(self, error: Error | None) -> None: ...
@@ -251,6 +253,8 @@ class Connection:
         # No waiter means a late or repeated reply. One for a request not yet sent, or on another's stream, is wrong.
         if exchange is not None and exchange.sent and origin in (None, exchange):
             self._settle(exchange, message)
+        elif exchange is None:
+            self.listener.on_late_reply(number)
         return True
 
     def _settle(self, exchange: Exchange, reply: dict[str, Raw]) -> None:

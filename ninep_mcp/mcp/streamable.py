@@ -19,6 +19,7 @@ from ninep_mcp.mcp.web import Response, Unreachable
 from ninep_mcp.waits import Waiter
 
 _DRAIN_SECONDS = 1
+_PROMPT_SECONDS = 1.0
 _MAX_FRUITLESS = 5  # resumptions in a row that fail
 _REPEATABLE = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
 
@@ -74,12 +75,14 @@ class Streamable(Http):
             web.body_start(response)
 
     def _turned_away(self, response: Response, exchange: Exchange) -> Error:
+        # A server turns a dead session away before it does anything. If it took its time, it may have done the work.
+        was_prompt = time.monotonic() - exchange.sent_at < _PROMPT_SECONDS
         status, error = response.status_code, self._rejection(response, exchange)
         code = error.code if isinstance(error, Refusal) and self.revision == revisions.MODERN else None
         if status == 400 and code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):
             exchange.sent = False
         elif status in (400, 404) and self._session_is_gone():
-            exchange.sent = False
+            exchange.sent = not (was_prompt and (status == 404 or "session" in error.message.lower()))
             return Error(errno.ENOTCONN, "the server has ended the session")
         return error
 

@@ -14,10 +14,15 @@ _FRAME = re.compile(rb"--frame=([0-9]{1,9}),([0-9]{1,9})")
 MAX_WORDS = 65536
 
 
+def stand_alone(words: Sequence[str]) -> list[bool]:
+    """For each word, whether it is sure not to be the value of a --key before it."""
+    before = ["", *words][: len(words)]
+    return [not word.startswith("--") or "=" in word or word in ("--json", "--help") for word in before]
+
+
 def files_named(words: Sequence[str]) -> Iterator[tuple[str, bool]]:
     """Each file that the words may name ("-" is standard input), and whether that is sure without the schema."""
-    for previous, word in zip(["", *words], words, strict=False):
-        sure = not previous.startswith("--") or "=" in previous or previous in ("--json", "--help")
+    for word, sure in zip(words, stand_alone(words), strict=True):
         name, _, value = word.partition("=")
         if word == "-" and sure:
             yield "-", True
@@ -33,7 +38,9 @@ def pack(words: Sequence[bytes], files: dict[bytes, bytes]) -> bytes:
 def unpack(data: bytes) -> tuple[list[str], dict[str, bytes]]:
     if data.count(b"\0") > MAX_WORDS:
         raise Error(errno.EINVAL, f"more than {MAX_WORDS} words, or a file with NUL bytes")
-    parts = data.removesuffix(b"\0").split(b"\0") if data else []
+    if not data:  # touch, or a writer that failed
+        raise Error(errno.EINVAL, "nothing was written, so nothing was called; for no arguments, write {}")
+    parts = [] if data == b"\0" else data.removesuffix(b"\0").split(b"\0")
     count = len(parts)
     if frame := _FRAME.fullmatch(parts[0] if parts else b""):
         count, parts = int(frame[1]), parts[1:]
