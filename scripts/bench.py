@@ -1,10 +1,13 @@
 """The measures of scripts/bench. Ours and the peer's take turns, and the ratio is of their medians."""
 
 import contextlib
+import http.client
+import itertools
 import json
 import os
 import re
 import shutil
+import socket as sockets
 import statistics
 import subprocess
 import sys
@@ -19,6 +22,8 @@ from ninep_mcp.ninep.client import Client
 
 ROUNDS = 5
 BULK = 64 << 20
+MOCK = Path(__file__).parent.parent / "tests/servers/mock.py"
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
 
 
 class Figure(NamedTuple):
@@ -96,8 +101,7 @@ def read(scratch: Path) -> Iterator[Figure]:
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
         return 8 * BULK / 1e6 / (time.perf_counter() - start)
 
-    mock = Path(__file__).parent.parent / "tests/servers/mock.py"
-    with daemon(scratch, {"m": {"command": [sys.executable, str(mock)]}}), diod(scratch):
+    with daemon(scratch, {"m": {"command": [sys.executable, str(MOCK)]}}), diod(scratch):
         with Client(str(scratch / "mcp")) as client:
             client.write(["m", "do", ".call"], json.dumps({"text": "x", "times": BULK}).encode())
             (scratch / "file").write_bytes(client.read(["m", "do", ".result"]))
@@ -124,7 +128,106 @@ def memory(scratch: Path) -> Iterator[Figure]:
         yield Figure("idle daemon", detail, resident(pid), 40, at_least=False)
 
 
-MEASURES = {measure.__name__: measure for measure in (load, read, memory)}
+class Stdio:
+    """The least of an MCP client, so that what is timed is the other side."""
+
+    def __init__(self, command: list[str], env: dict[str, str]) -> None:
+        self.process = subprocess.Popen(command, env=env, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL)
+        self._ids = itertools.count()
+        self.time("initialize", HELLO)
+        self._send({"method": "notifications/initialized"})
+        self.time("tools/list", {})
+
+    def time(self, method: str, params: object, at_once: int = 1) -> float:
+        """In milliseconds."""
+        assert self.process.stdout is not None
+        start = time.perf_counter()
+        for _ in range(at_once):
+            self._send({"id": next(self._ids), "method": method, "params": params})
+        while at_once:
+            reply = json.loads(self.process.stdout.readline())
+            assert "id" not in reply or not reply["result"].get("isError"), reply
+            at_once -= "id" in reply
+        return 1000 * (time.perf_counter() - start)
+
+    def _send(self, message: dict[str, object]) -> None:
+        assert self.process.stdin is not None
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.process.stdin.flush()
+
+
+def bridge(scratch: Path) -> Iterator[Figure]:
+    """The same server called directly, through mcpfs bridge, and through mcp-proxy, which serves it over HTTP."""
+    mock = [sys.executable, str(MOCK)]
+    env = {"PATH": os.environ["PATH"], "HOME": str(scratch), "MCPFS_SOCKET": str(scratch / "mcp")}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(daemon(scratch, {"m": {"command": mock}}))
+        direct, ours = Stdio(mock, env), Stdio([sys.executable, "-m", "ninep_mcp", "bridge"], env)
+        for client in (direct, ours):
+            stack.callback(client.process.communicate)
+        post = stack.enter_context(proxy(mock, env))
+
+        def use(arguments: object) -> object:
+            return {"name": "use_tool", "arguments": {"tool_name": "m__do", "arguments": arguments}}
+
+        call = {"name": "do", "arguments": {}}
+        ways = (
+            partial(direct.time, "tools/call", call),
+            partial(ours.time, "tools/call", use({})),
+            partial(post, call),
+        )
+        rounds = [[statistics.median(way() for _ in range(300)) for way in ways] for _ in range(ROUNDS)]
+        bare, mine, peer = map(statistics.median, zip(*rounds, strict=True))
+        detail = f"adds {mine - bare:.2f} against mcp-proxy's {peer - bare:.2f} ms, to {bare:.2f}"
+        yield Figure("bridge latency", detail, (mine - bare) / (peer - bare), 0.5, at_least=False)
+        slow = partial(ours.time, "tools/call", use({"sleep": 0.25}))
+        one, twenty = (statistics.median(slow(count) for _ in range(ROUNDS)) for count in (1, 20))
+        yield Figure("bridge, 20 calls at once", f"{twenty:.0f} against {one:.0f} ms for one", twenty / one, 1.2, False)
+
+
+@contextlib.contextmanager
+def proxy(server: list[str], env: dict[str, str]) -> Iterator[Callable[[object], float]]:
+    """Gives a function that times one call on a kept connection."""
+    with sockets.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        str(Path(sys.executable).with_name("mcp-proxy")),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--",
+        *server,
+    ]
+    process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    link, ids = http.client.HTTPConnection("127.0.0.1", port), itertools.count()
+    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+
+    def post(message: dict[str, object]) -> float:
+        start = time.perf_counter()
+        link.request("POST", "/mcp", json.dumps({"jsonrpc": "2.0", **message}).encode(), headers)
+        response = link.getresponse()
+        body = response.read()
+        assert "id" not in message or (b'"result"' in body and b'"isError":true' not in body), body
+        headers.setdefault("Mcp-Session-Id", response.headers["Mcp-Session-Id"])
+        return 1000 * (time.perf_counter() - start)
+
+    try:
+        while process.poll() is None:
+            with contextlib.suppress(ConnectionRefusedError):
+                link.connect()
+                break
+            time.sleep(0.1)
+        post({"id": next(ids), "method": "initialize", "params": HELLO})
+        post({"method": "notifications/initialized"})
+        yield lambda params: post({"id": next(ids), "method": "tools/call", "params": params})
+    finally:
+        link.close()
+        process.terminate()
+        process.wait()
+
+
+MEASURES = {measure.__name__: measure for measure in (load, read, memory, bridge)}
 
 
 def main() -> int:

@@ -77,6 +77,18 @@ def test_closing_without_a_whole_object_replaces_the_old_result(served, data):
     assert served.read("m/echo/.result").startswith("error: not a JSON object: closed before")
 
 
+def test_the_open_by_which_qemu_truncates_is_not_a_failed_call(served):
+    wire = served.wire()
+    looked_up = wire.walk("m/echo/.call")
+    for fid in (1, 2):
+        wire.ask(codec.Twalk, looked_up, fid, [])
+        wire.ask(codec.Tlopen, fid, OWRITE)
+    wire.clunk(2)
+    assert served.read("m/echo/.result") == ""
+    wire.clunk(1)
+    assert served.read("m/echo/.result").startswith("error: ")
+
+
 def test_read_write_conversation(served):
     wire = served.wire()
     fid = wire.open("m/do/.call", ORDWR)

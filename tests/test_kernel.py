@@ -192,7 +192,7 @@ def test_run(mounted, shell):
         run m/echo --text - --json; run m/echo txt=1; run m/echo text@=/no/file; run m/echo --help | sed -n '1p;$p'
         printf 'a\\0sleep=9' > "$file"; run m/echo "text@=$file"
         run m/do '{{"error": {{"code": 1, "message": "no"}}}}'; run quick/do silent=1 | tail -n 1
-        run m/do '{{"ask": {{}}}}'; rm "$file"
+        run @a/b/do '{{"ask": {{}}}}'; rm "$file"
     """)
     assert output.splitlines() == [
         *["$(x) *", "[0]", 'a "b"', "$c", "[0]", "in", "[0]", '{"content": [{"type": "text", "text": "-"}]}', "[0]"],

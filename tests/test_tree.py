@@ -146,6 +146,8 @@ def test_argv_starts_at_the_close_and_only_if_whole(served):
     def attempt(data, finish):
         wire, call = served.wire(), f"m/echo/.calls/{served.read('m/echo/.new').strip()}"
         fid = wire.open(f"{call}/argv", codec.OWRITE)
+        for name in ("argv", "args"):  # as touch does, and QEMU to truncate
+            wire.clunk(wire.open(f"{call}/{name}", codec.OWRITE))
         wire.write(fid, data)
         assert served.read(f"{call}/status").startswith("status: new")
         wire.clunk(fid) if finish else wire.close()
@@ -154,7 +156,6 @@ def test_argv_starts_at_the_close_and_only_if_whole(served):
         )
 
     assert attempt(b"--text\0a b\0", True) == ("0\n", "a b\n")
-    assert "nothing was written" in attempt(b"", True)[1]
     assert attempt(b"text=half", False)[0] == "3\n"
     assert "did not all arrive" in attempt(b"--frame=2,0\0text=a\0", True)[1]
     assert "the daemon reads no file" in attempt(b"text@=/etc/passwd\0", True)[1]

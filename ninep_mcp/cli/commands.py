@@ -1,6 +1,7 @@
 """Which module has each command. A command is the function of its name, with a trailing underscore."""
 
 _MODULES = {
+    "bridge": ("bridge",),
     "call": ("call",),
     "control": ("status", "stop"),
     "demo": ("demo",),

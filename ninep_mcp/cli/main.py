@@ -16,6 +16,7 @@ Usage: mcpfs [--config DIR] [--view NAME] COMMAND [ARG...]
   ls [PATH]                     list a directory of the tree
   read PATH|mcp://SERVER/URI    copy a file, or a resource, to standard output
   write PATH                    copy standard input to a file
+  bridge [--flat]               be one MCP server that reaches all the others
   completion bash|zsh           print the shell's completion script
 
 mcpfs COMMAND --help says more; so do mcpfs(1), mcpfs(4) and mcpfs(5).

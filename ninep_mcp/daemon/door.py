@@ -4,14 +4,17 @@ import errno
 import hmac
 import os
 import socket
+from collections.abc import Callable
 
 import gevent
 
+from ninep_mcp.bridge.session import Session
 from ninep_mcp.daemon.sockets import Listener
 from ninep_mcp.errors import Error
 from ninep_mcp.fs.root import Daemon, Root
 from ninep_mcp.hub.view import View
 from ninep_mcp.hub.visitors import Visitor
+from ninep_mcp.ninep.channel import Channel
 from ninep_mcp.ninep.node import Node, Tree
 from ninep_mcp.ninep.peer import peer_of
 from ninep_mcp.ninep.server import Server
@@ -70,6 +73,14 @@ class _Connection(Tree):
         assert self._visitor is not None
         self._visitor.kind = dialect
         return Root(self._door.daemon, self.view, self._visitor)
+
+    def switch(self, protocol: str) -> Callable[[Channel], None]:
+        visitor = self._visitor
+        if visitor is None:
+            raise Error(errno.EACCES, "attach first")
+        if protocol not in ("mcp", "mcp flat"):
+            return super().switch(protocol)
+        return lambda channel: Session(self.view, visitor, channel, flat=protocol != "mcp").run()
 
     def close(self) -> None:
         self._door.connections.discard(self)

@@ -48,7 +48,10 @@ class Intake:
 
 
 class _Clone(Handle):
-    def __init__(self, tool: Directory, key: Key, as_json: bool) -> None:
+    def __init__(self, tool: Directory, key: Key, as_json: bool, siblings: set[Handle]) -> None:
+        """siblings are the opens, this among them, that came by the same lookup."""
+        self._siblings = siblings
+        siblings.add(self)
         self._view, self._caller = tool.view, tool.visitor
         self._key = key
         self._as_json = as_json
@@ -57,6 +60,7 @@ class _Clone(Handle):
         self._failure: Error | None = None  # once set, every write fails
 
     def close(self) -> None:
+        self._siblings.discard(self)
         self._intake.close()
         self._hold(None)
 
@@ -114,7 +118,9 @@ class _WriteOnly(_Clone):
             raise
 
     def close(self) -> None:
-        if self._call is None and self._failure is None:
+        # QEMU truncates a file that a guest has open by opening it again. That is no attempt to call.
+        others = [each for each in self._siblings if each is not self and isinstance(each, _WriteOnly)]
+        if self._call is None and self._failure is None and (self._intake.gatherer.begun or not others):
             self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
         super().close()
 
@@ -167,6 +173,6 @@ class _ReadOnly(_Clone):
         return piece(self._reply(self._call, waiter), offset, count)
 
 
-def open_clone(tool: Directory, key: Key, as_json: bool, reading: bool, writing: bool) -> Handle:
+def open_clone(tool: Directory, key: Key, as_json: bool, siblings: set[Handle], reading: bool, writing: bool) -> Handle:
     kind = _ReadWrite if reading and writing else _WriteOnly if writing else _ReadOnly
-    return kind(tool, key, as_json)
+    return kind(tool, key, as_json, siblings)

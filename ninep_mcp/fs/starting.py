@@ -18,6 +18,8 @@ from ninep_mcp.waits import Waiter
 
 
 class _Starting(Handle):
+    """An open that is closed with nothing written changes nothing: QEMU makes one to truncate the file."""
+
     def __init__(self, place: Directory, call: Call) -> None:
         self._view, self._caller, self._call = place.view, place.visitor, call
         self._check_reserved()
@@ -58,8 +60,9 @@ class WithJson(_Starting):
             self._view.start(self._call, arguments, self._caller)
 
     def close(self) -> None:
+        if self._intake.gatherer.begun:
+            self._give_up(Error(errno.EINVAL, UNFINISHED))
         self._intake.close()
-        self._give_up(Error(errno.EINVAL, UNFINISHED))
         super().close()
 
 
@@ -83,13 +86,14 @@ class WithWords(_Starting):
         self._data += data
 
     def abandon(self) -> None:
-        self._give_up(Error(errno.ECANCELED, "the caller went away while it wrote the arguments"))
+        if self._data:
+            self._give_up(Error(errno.ECANCELED, "the caller went away while it wrote the arguments"))
 
     def close(self) -> None:
         self._view.held.give(len(self._data))
         is_reserved = self._view.ledger.is_reserved(self._call)
         super().close()
-        if not is_reserved:
+        if not is_reserved or not self._data:
             return
         try:
             self._view.check(self._call.key)

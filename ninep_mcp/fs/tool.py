@@ -79,7 +79,7 @@ class _ToolDirectory(Directory):
             raise Error(errno.EIO, "the schema is nested too deeply to describe") from None
 
     def _clone(self, name: str, as_json: bool) -> Node:
-        return Link(self, name, READ_WRITE, partial(open_clone, self, self.key, as_json))
+        return Link(self, name, READ_WRITE, partial(open_clone, self, self.key, as_json, set()))
 
     def _result(self, name: str, part: Part) -> Node:
         return Outcome(self, name, self._latest, part)

@@ -49,7 +49,7 @@ class Backend:
         self._memory = memory
         self._announce = announce
         self._shelves = {kind: _Shelf() for kind in METHODS}
-        self._stored: Catalogue | None = None
+        self._stored: dict[str, Catalogue | None] = {}
         self._state = self.link.state
 
     @property
@@ -68,12 +68,14 @@ class Backend:
         shelf = self._shelves[kind]
         return shelf.held if self.link.client in (None, shelf.client) and shelf.job is None else None
 
-    def known_tools(self) -> Catalogue | None:
-        """Those held, or else those that it last gave to any daemon."""
-        if self._stored is None and (text := self._memory.recall(self.config, TOOLS)):
+    def known(self, kind: str = TOOLS) -> Catalogue | None:
+        """The list that it last gave, to this daemon or an earlier one."""
+        if kind not in self._stored:
+            self._stored[kind] = None
             with contextlib.suppress(ValueError):
-                self._stored = catalogue.parse(TOOLS, jsontext.elements(text), lambda _: None)
-        return self._stored
+                raws = jsontext.elements(self._memory.recall(self.config, kind) or b"")
+                self._stored[kind] = catalogue.parse(kind, raws, lambda _: None)
+        return self._stored[kind]
 
     def catalogue(self, kind: str, waiter: Waiter) -> Catalogue:
         """Connects only when none is held."""
@@ -104,7 +106,7 @@ class Backend:
         self.link.reconfigure(config, max_result)
         if changed:
             self._drop_lists()
-            self._stored = None
+            self._stored = {}
             self._announce("servers_changed", {}, None)
 
     def on_state(self) -> None:
@@ -162,9 +164,13 @@ class Backend:
             shelf.job = None
         mirroring = client.is_modern and not client.is_local
         found = shelf.held = catalogue.parse(kind, raws, self.log.note, mirroring=mirroring)
-        if kind == TOOLS and shelf is self._shelves[kind]:
-            self._stored, self.list_problem = found, ""
-            self._memory.keep(self.config, TOOLS, found.as_array())
+        if shelf is self._shelves[kind]:
+            old, self._stored[kind], text = self.known(kind), found, found.as_array()
+            self.list_problem = "" if kind == TOOLS else self.list_problem
+            if old is None or old.as_array() != text:
+                self._memory.keep(self.config, kind, text)
+                if old is not None or found.entries:
+                    self._announce("learnt", {"list": kind}, None)
         return found
 
     def _drop_lists(self) -> None:

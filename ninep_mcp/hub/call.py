@@ -86,7 +86,11 @@ class Call(Delivery):
 
     @property
     def question(self) -> Question | None:
-        return next((question for question in self._questions if not question.done.is_set), None)
+        return next(iter(self.questions), None)
+
+    @property
+    def questions(self) -> list[Question]:
+        return [question for question in self._questions if not question.done.is_set]
 
     @property
     def text(self) -> bytes:
@@ -154,7 +158,7 @@ class Call(Delivery):
         self.keeper.on_call_event(self, "progress", self.progress)
 
     def on_question(self, question: Question) -> None:
-        self._questions = [each for each in self._questions if not each.done.is_set] + [question]
+        self._questions = [*self.questions, question]
         if self.takes_questions and len(question.params) <= _MAX_MESSAGE:
             self.keeper.on_call_event(self, "ask", {})
         else:

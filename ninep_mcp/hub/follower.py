@@ -24,6 +24,7 @@ class Follower:
         self._backend = backend
         self._count = 0
         self._recent: dict[str, None] = {}  # read, though perhaps not listed
+        self._asked_for: list[str] = []
         self._waiter: Waiter | None = None
 
     @contextlib.contextmanager
@@ -42,6 +43,17 @@ class Follower:
             self._waiter = Waiter()
             gevent.spawn(self._run, self._waiter)
 
+    @contextlib.contextmanager
+    def insisting(self, uri: str) -> Iterator[None]:
+        self._asked_for.append(uri)
+        try:
+            yield
+        finally:
+            self._asked_for.remove(uri)
+
+    def catch_up(self, waiter: Waiter) -> None:
+        self._backend.link.perform(waiter, partial(self._subscribe, waiter))
+
     def note(self, uri: str) -> None:
         if uri not in self._recent:
             self._recent[uri] = None
@@ -58,7 +70,7 @@ class Follower:
                 stirred = self._backend.stirred
                 try:
                     if not link.parked:
-                        link.perform(waiter, partial(self._subscribe, waiter))
+                        self.catch_up(waiter)
                     waiter.wait(stirred)
                     is_well = link.client is not None or link.parked
                 except Error:
@@ -82,4 +94,6 @@ class Follower:
     def _subscribe(self, waiter: Waiter, client: Client) -> None:
         if client.offers("resources", "subscribe"):
             listed = self._backend.fresh(RESOURCES, waiter, client).entries
-            client.subscriptions.watch([*itertools.islice(listed, MAX_SUBSCRIBED), *self._recent], waiter)
+            client.subscriptions.watch(
+                [*itertools.islice(listed, MAX_SUBSCRIBED), *self._recent, *self._asked_for], waiter
+            )

@@ -17,10 +17,11 @@ PATIENCE = 5.0  # from a server's first being asked, however many then wait for 
 _MAX_SUMMARY = 160
 
 
-class _Asking(NamedTuple):
-    identity: str
-    job: Job[Catalogue]
-    deadline: Deadline
+class _Asking:
+    def __init__(self, identity: str) -> None:
+        self.identity = identity
+        self.jobs: dict[str, Job[Catalogue]] = {}
+        self.deadline = Deadline(PATIENCE)
 
 
 class Section(NamedTuple):
@@ -32,25 +33,30 @@ class Section(NamedTuple):
 _asked: WeakKeyDictionary[Backend, _Asking] = WeakKeyDictionary()
 
 
-def ask_unseen(view: View, waiter: Waiter) -> None:
-    backends = [backend for name, backend in view.backends.items() if view.shows(name, TOOLS)]
-    for backend in backends:
-        old = _asked.get(backend)
-        is_new = old is None or old.identity != backend.config.identity
-        if backend.known_tools() is None and (old is None or is_new or old.job.done.is_set):
-            deadline = Deadline(PATIENCE) if old is None or is_new else old.deadline
-            _asked[backend] = _Asking(backend.config.identity, Job(partial(backend.catalogue, TOOLS)), deadline)
-    for backend in backends:
-        if backend.known_tools() is None and backend in _asked:
-            waiter.wait(_asked[backend].job.done, _asked[backend].deadline.left)
-        elif backend.link.client is not None and backend.held() is None:  # its list has changed
-            waiter.wait(Job(partial(backend.catalogue, TOOLS)).done, 1)
+def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
+    waits = []
+    for backend in [backend for name, backend in view.backends.items() if view.shows(name, kind)]:
+        is_stale = backend.link.client is not None and backend.held(kind) is None
+        if backend.known(kind) is not None and not is_stale:
+            continue
+        asking = _asked.get(backend)
+        if asking is None or asking.identity != backend.config.identity:
+            asking = _asked[backend] = _Asking(backend.config.identity)
+        job = asking.jobs.get(kind)
+        if job is None or job.done.is_set:
+            # One that has already used up its time, and is still starting or has failed, gets no more.
+            if backend.state in ("connected", "disconnected") and (job is None or job.error is None):
+                asking.deadline = Deadline(PATIENCE)
+            job = asking.jobs[kind] = Job(partial(backend.catalogue, kind))
+        waits.append((job.done, asking.deadline))
+    for done, deadline in waits:
+        waiter.wait(done, deadline.left)
 
 
-def sections(view: View) -> Iterator[Section]:
+def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
     """What is known now. A server that has never been asked has no section."""
     for name, backend in view.backends.items():
-        tools = backend.known_tools() if view.shows(name, TOOLS) else Catalogue()
+        tools = backend.known(kind) if view.shows(name, kind) else Catalogue()
         if tools is not None:
             yield Section(name, view.visible(name, tools), "")
         elif backend in _asked:

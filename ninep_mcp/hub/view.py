@@ -26,6 +26,7 @@ from ninep_mcp.quota import Quota
 from ninep_mcp.waits import Waiter
 
 _SECOND = 10**9
+_NOT_STREAMED = ("learnt", "servers_changed")  # our own bookkeeping, and no news of the server's
 
 # Is told the server, the event's name, its fields, and the call that it is about, if any. It may not block.
 Observer = Callable[[str, str, dict[str, Any], Call | None], None]
@@ -180,13 +181,23 @@ class View:
         return self._streams.get(server) or self._streams.setdefault(server, Stream())
 
     @contextlib.contextmanager
-    def following(self, server: str, *, resources: bool) -> Iterator[Follower]:
+    def following(self, server: str, *, resources: bool) -> Iterator[None]:
         """Keep a server from going idle, and if the view would hear of them, subscribe to its resources' updates."""
         backend = self.backend(server)
         follower = self._follower(backend)
         subscribing = resources and self.config.isolate and self.shows(server, RESOURCES)
         with backend.link.held(), follower.joined() if subscribing else contextlib.nullcontext():
-            yield follower
+            yield
+
+    @contextlib.contextmanager
+    def subscribed(self, server: str, uri: str, waiter: Waiter) -> Iterator[None]:
+        """Follow a server, and from the start of the block hear of updates to this resource."""
+        follower = self._follower(self.backend(server, RESOURCES))
+        with self.following(server, resources=True), follower.insisting(uri):
+            if self.config.isolate:
+                with self._veiling():
+                    follower.catch_up(waiter)
+            yield
 
     def announce(self, server: str, event: str, fields: dict[str, Any], delivery: Delivery | None) -> None:
         """News from a server that runs for this view. What is about a call goes to the view that made it."""
@@ -207,7 +218,7 @@ class View:
         if key.server not in self.backends or grants is None:
             return key.server in self.backends
         if entry is None and grants.read_only and key.kind == TOOLS:
-            entry = (self.backends[key.server].known_tools() or Catalogue()).entries.get(key.name)
+            entry = (self.backends[key.server].known() or Catalogue()).entries.get(key.name)
         if entry is not None:
             return policy.shows_entry(grants, key.server, entry)
         return policy.shows_name(grants, key.server, key.kind, key.name)
@@ -216,7 +227,7 @@ class View:
         return self._followers.get(backend) or self._followers.setdefault(backend, Follower(backend))
 
     def _tell(self, server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
-        if server in self.backends:
+        if server in self.backends and event not in _NOT_STREAMED:
             self.stream(server).add(event, fields, call and call.key)
         for observer in list(self.observers):
             observer(server, event, fields, call)

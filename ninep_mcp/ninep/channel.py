@@ -57,6 +57,10 @@ class Channel:
             self._buffer, self._at = b"", 0
         return frame
 
+    @property
+    def is_congested(self) -> bool:
+        return self._outbox.backlog > _MAX_BACKLOG
+
     def wait_for_room(self) -> None:
         """A client that stops reading stalls here, and stalls only itself."""
         self._outbox.wait_below(_MAX_BACKLOG)
@@ -73,15 +77,18 @@ class Channel:
         self._socket.close()
 
     def _fill(self, size: int) -> None:
-        buffer = self._buffer[self._at :] + self._more() if self._buffer else self._more()
+        buffer = self._buffer[self._at :] + self.receive_more() if self._buffer else self.receive_more()
         if len(buffer) < size:
             growing = bytearray(buffer)
             while len(growing) < size:
-                growing += self._more()
+                growing += self.receive_more()
             buffer = bytes(growing)
         self._buffer, self._at = buffer, 0
 
-    def _more(self) -> bytes:
+    def receive_more(self) -> bytes:
+        """Whatever comes next, unframed."""
+        if self._outbox.backlog:
+            self.wait_for_room()
         # Waiting first saves a system call, as the next request is seldom there yet, and lets the others run.
         self._turn = _TURN
         self._wait(self._readable)

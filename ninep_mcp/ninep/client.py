@@ -70,6 +70,12 @@ class Client:
             self.address if self._socket.family == socket.AF_UNIX else "tcp!{}!{}".format(*self._socket.getpeername())
         )
 
+    def switch(self, protocol: str) -> socket.socket:
+        """The connection, for another protocol."""
+        self.ask(codec.Tswitch, codec.Rswitch, protocol)
+        self._in_step = False
+        return self._socket
+
     def again(self) -> "Client":
         """Another connection to the same place."""
         return Client(self.address, self.token)

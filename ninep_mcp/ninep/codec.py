@@ -155,6 +155,10 @@ Rwstat = Message(127)
 Sized = Record("data[b]")
 Stat = Record("type[2] dev[4] qid[q] mode[4] atime[4] mtime[4] length[8] name[s] uid[s] gid[s] muid[s]")
 
+# NATIVE alone. After the reply, the connection carries the protocol named and no more 9P.
+Tswitch = Message(200, "protocol[s]")
+Rswitch = Message(201)
+
 # 9P2000.L.
 Rlerror = Message(7, "errno[4]")
 Tstatfs = Message(8, "fid[4]")

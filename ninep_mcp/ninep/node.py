@@ -15,6 +15,7 @@ from stat import S_IFDIR, S_IFLNK, S_IFREG
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.channel import Channel
 from ninep_mcp.quota import Quota
 from ninep_mcp.waits import Waiter
 
@@ -107,6 +108,10 @@ class Tree:
 
     def attach(self, name: str, dialect: str) -> Node:
         raise Error(errno.EACCES)
+
+    def switch(self, protocol: str) -> Callable[[Channel], None]:
+        """What will speak another protocol on the connection, until that raises Hangup."""
+        raise Error(errno.EOPNOTSUPP)
 
     def close(self) -> None:
         """The connection has ended."""

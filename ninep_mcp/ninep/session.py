@@ -9,6 +9,7 @@ import errno
 import logging
 import re
 import socket
+from collections.abc import Callable
 
 import gevent
 
@@ -50,6 +51,7 @@ class Session:
         self._tree = tree
         self._dialect = self._no_dialect()
         self._waiting: dict[int, _Reader] = {}  # by its tag, and by the tag of each flush behind it
+        self._successor: Callable[[Channel], None] | None = None
         self.hang_up = tree.hang_up = self._channel.hang_up
         gevent.spawn(self._read)
 
@@ -71,6 +73,9 @@ class Session:
                     break
                 if reply:
                     channel.send(reply)
+                if self._successor is not None:
+                    self._reset()
+                    self._successor(channel)
         except Hangup:
             self._reset()
             channel.close()
@@ -120,6 +125,9 @@ class Session:
             self._waiting[tag] = old
             old.interrupt()
             return b""
+        if frame[4] == codec.Tswitch.number and self._dialect.version == codec.NATIVE:
+            self._successor = self._tree.switch(*codec.Tswitch.decode(frame))
+            return codec.Rswitch.encode(tag)
         if not self._dialect.version:
             raise Error(errno.EPROTO, "Tversion must come first")
         raise Error(errno.EOPNOTSUPP)

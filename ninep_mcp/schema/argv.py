@@ -38,8 +38,6 @@ def pack(words: Sequence[bytes], files: dict[bytes, bytes]) -> bytes:
 def unpack(data: bytes) -> tuple[list[str], dict[str, bytes]]:
     if data.count(b"\0") > MAX_WORDS:
         raise Error(errno.EINVAL, f"more than {MAX_WORDS} words, or a file with NUL bytes")
-    if not data:  # touch, or a writer that failed
-        raise Error(errno.EINVAL, "nothing was written, so nothing was called; for no arguments, write {}")
     parts = [] if data == b"\0" else data.removesuffix(b"\0").split(b"\0")
     count = len(parts)
     if frame := _FRAME.fullmatch(parts[0] if parts else b""):

@@ -93,7 +93,10 @@ def answer(request, line):
         revision = QUIRKS.get("revision", params["protocolVersion"])
         journal("initialize", params=params)
         offered = {"tools": {}, **({"resources": {"subscribe": True}} if RESOURCES else {})}
-        reply(request, {"protocolVersion": revision, "capabilities": offered, "serverInfo": {"name": "mock"}})
+        reply(
+            request,
+            {"protocolVersion": revision, "capabilities": offered, "serverInfo": {"name": "mock", "version": "1"}},
+        )
     elif method == "resources/list":
         reply(request, {"resources": [{"uri": uri} for uri in RESOURCES if "unlisted" not in uri]})
     elif method == "resources/read" and params["uri"] in RESOURCES:

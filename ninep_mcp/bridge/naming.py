@@ -1,0 +1,80 @@
+"""One name space for all servers: SHORTNAME__NAME, and mcpd://SHORTNAME/URI.
+
+The longest short name that fits owns a name. One that cannot be had that way ends in a hash of server and name
+instead, as does a flat name that is too long or has unsafe characters. So a name never depends on the other tools.
+"""
+
+import errno
+import hashlib
+import re
+
+from ninep_mcp import jsontext, names
+from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.hub import index
+from ninep_mcp.hub.call import Key
+from ninep_mcp.hub.view import View
+from ninep_mcp.waits import Waiter
+
+_SCHEME = "mcpd://"
+_SAFE = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_HASHED = re.compile(r".*_[0-9a-f]{10}", re.DOTALL)
+
+
+class Naming:
+    def __init__(self, view: View, *, flat: bool) -> None:
+        self._view, self._flat = view, flat
+        self._epoch = -1
+        self._servers: dict[str, str] = {}
+
+    @property
+    def servers(self) -> dict[str, str]:
+        """By their short names."""
+        if self._epoch != self._view.epoch:
+            self._epoch, self._servers = (
+                self._view.epoch,
+                {names.short_name(each): each for each in self._view.backends},
+            )
+        return self._servers
+
+    def name(self, server: str, name: str) -> str:
+        plain = f"{names.short_name(server)}__{name}"
+        is_fit = not self._flat or (_SAFE.fullmatch(plain) and not _HASHED.fullmatch(plain))
+        if is_fit and self._split(plain) == (server, name):
+            return plain
+        digest = hashlib.sha256(jsontext.dumps([server, name])).hexdigest()[:10]
+        short, own = (re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in (names.short_name(server), name))
+        return f"{short[: max(16, 51 - len(own))]}__{own}"[:53] + f"_{digest}"
+
+    def resolve(self, name: str, kind: str, waiter: Waiter) -> Key:
+        """Exactly that name. A near one is suggested, and never used."""
+        found, near = self._split(name), ""
+        if found and not (self._flat and _HASHED.fullmatch(name)):
+            server, own = found
+            entries = self._view.catalogue(server, kind, waiter).entries
+            if own in entries:
+                return Key(server, own, kind)
+            near = suggestion(name, [self.name(server, each) for each in entries])
+        if _HASHED.fullmatch(name):
+            index.ask_unseen(self._view, waiter, kind)
+            for server, catalogue, _ in index.sections(self._view, kind):
+                for own in catalogue.entries if catalogue else ():
+                    if self.name(server, own) == name:
+                        return Key(server, own, kind)
+        raise Error(errno.ENOENT, f"there is no {kind.removesuffix('s')} {name}{near}")
+
+    @staticmethod
+    def uri(server: str, uri: str) -> str:
+        return f"{_SCHEME}{names.short_name(server)}/{uri}"
+
+    def split_uri(self, uri: object) -> tuple[str, str]:
+        short, _, own = str(uri).removeprefix(_SCHEME).partition("/")
+        if not str(uri).startswith(_SCHEME) or short not in self.servers or not own:
+            raise Error(errno.ENOENT, f"there is no resource {uri}; its URI must be {_SCHEME}SERVER/URI")
+        return self.servers[short], own
+
+    def _split(self, name: str) -> tuple[str, str] | None:
+        at, servers = len(name), self.servers
+        while (at := name.rfind("__", 0, at + 1)) > 0:
+            if name[:at] in servers and name[at + 2 :]:
+                return servers[name[:at]], name[at + 2 :]
+        return None

@@ -1,0 +1,82 @@
+"""The MCP client at the other end: its requests, and what is sent to it."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from ninep_mcp import jsontext, revisions
+from ninep_mcp.jsontext import Raw
+from ninep_mcp.revisions import META
+from ninep_mcp.waits import Waiter
+
+PARSE_ERROR, INVALID_REQUEST, INTERNAL_ERROR, RESOURCE_NOT_FOUND = -32700, -32600, -32603, -32002
+
+
+class Line(Protocol):
+    """The connection. Only receive_more and wait_for_room block."""
+
+    @property
+    def send(self) -> Callable[[bytes], None]: ...
+    @property
+    def is_congested(self) -> bool: ...
+    def receive_more(self) -> bytes: ...
+    def wait_for_room(self) -> None: ...
+
+
+class Fault(Exception):
+    """A JSON-RPC error to answer with."""
+
+    def __init__(self, code: int, message: str, data: object = None) -> None:
+        self.body = jsontext.dumps({"code": code, "message": message, **({} if data is None else {"data": data})})
+
+
+class Request(Waiter):
+    def __init__(self, request_id: bytes, method: str, params: dict[str, Raw]) -> None:
+        super().__init__()
+        self.id, self.method, self.params = request_id, method, params
+        self.meta = jsontext.members(params["_meta"]) if jsontext.loads(params.get("_meta")) else {}
+        self.revision = jsontext.loads(self.meta.get(f"{META}protocolVersion"))
+        self.is_modern = self.revision == revisions.MODERN
+
+    def param(self, name: str) -> Any:
+        return jsontext.loads(self.params.get(name))
+
+
+class Peer:
+    def __init__(self, line: Line) -> None:
+        self.line = line
+        self.capabilities: object = None  # as given to initialize
+        self.is_initialized = False
+        self._asked: dict[str, Callable[[bytes | None], None]] = {}
+
+    def reply(self, request_id: bytes, outcome: str, body: jsontext.Text) -> None:
+        """The relay knows a reply by how it begins."""
+        head = b'{"jsonrpc":"2.0","id":%b,"%b":' % (request_id, outcome.encode())
+        self.line.send(b"".join((head, body, b"}\n")))
+
+    def notify(self, method: str, params: Mapping[str, jsontext.Text], *, droppable: bool = True) -> None:
+        if not (droppable and self.line.is_congested):
+            self.line.send(b'{"jsonrpc":"2.0","method":"%b","params":%b}\n' % (method.encode(), jsontext.join(params)))
+
+    def ask(self, method: str, params: bytes, on_answer: Callable[[bytes | None], None]) -> str:
+        """The id is random, so that a late answer meant for an earlier daemon fits nothing."""
+        name = os.urandom(8).hex()
+        self._asked[name] = on_answer
+        head = b'{"jsonrpc":"2.0","method":"%b","id":"%b","params":' % (method.encode(), name.encode())
+        self.line.send(jsontext.line(head + params + b"}"))
+        return name
+
+    def withdraw(self, name: str) -> None:
+        if self._asked.pop(name, None):
+            self.notify("notifications/cancelled", {"requestId": jsontext.dumps(name)}, droppable=False)
+
+    def on_answer(self, name: object, result: Raw | None) -> None:
+        if isinstance(name, str) and (take := self._asked.pop(name, None)):
+            take(None if result is None else jsontext.line(result)[:-1])
+
+    def can_be_asked(self, request: Request) -> bool:
+        offered = (
+            jsontext.loads(request.meta.get(f"{META}clientCapabilities")) if request.is_modern else self.capabilities
+        )
+        modes = offered.get("elicitation") if isinstance(offered, dict) else None
+        return isinstance(modes, dict) and (not modes or "form" in modes)

@@ -1,0 +1,125 @@
+"""One client's connection: a line per message, and a greenlet per request."""
+
+import logging
+import re
+
+import gevent
+
+from ninep_mcp import jsontext
+from ninep_mcp.bridge.methods import Methods
+from ninep_mcp.bridge.peer import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Fault, Line, Peer, Request
+from ninep_mcp.errors import Error
+from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS
+from ninep_mcp.hub.view import View
+from ninep_mcp.hub.visitors import Visitor
+from ninep_mcp.mcp.rpc import INVALID_PARAMS, Capped
+from ninep_mcp.waits import Interrupted
+
+# After a reconnection the relay repeats what set the session up, behind this mark. Such a request gets no reply.
+REPLAY = b"~"
+_ENVELOPE = 65536  # allowed on top of the limit on arguments
+_SPARE_REQUESTS = 64  # likewise on calls
+_ID = rb'"id"\s*:\s*(-?[0-9]+|"[^"\\]*")\s*'
+_ID_AT_AN_END = re.compile(rb'\A\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,)*\s*%b,|,\s*%b\}\s*\Z' % (_ID, _ID))
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, view: View, visitor: Visitor, line: Line, *, flat: bool) -> None:
+        self._view, self._peer = view, Peer(line)
+        self._methods = Methods(view, visitor, self._peer, flat=flat)
+        self._requests: dict[Request, bytes] = {}  # each with its id, in one spelling
+
+    def run(self) -> None:
+        """Until the line raises. Then whatever the client was waiting for is cancelled."""
+        message, held = self._new_message(), 0
+        try:
+            while True:
+                *ends, rest = self._peer.line.receive_more().split(b"\n")
+                for end in ends:
+                    message.add(end)
+                    self._take(message)
+                    message = self._new_message()
+                message.add(rest)
+                self._view.held.give(held)
+                held = 0
+                try:
+                    self._view.held.take(len(message.data))
+                    held = len(message.data)
+                except Error:
+                    message.overflowed = True
+        finally:
+            self._view.held.give(held)
+            for request in self._requests:
+                request.interrupt()
+            self._methods.close()
+
+    def _new_message(self) -> Capped:
+        return Capped(self._view.limits.arguments + _ENVELOPE)
+
+    def _take(self, message: Capped) -> None:
+        data, request_id = bytes(message.data), b"null"
+        is_replay = data.startswith(REPLAY)
+        try:
+            if message.overflowed:
+                found = _ID_AT_AN_END.search(data)
+                request_id = (found[1] or found[2]) if found else request_id
+                raise Fault(INVALID_PARAMS, "the request is past the limit on arguments, so nothing was called")
+            if not data.strip():
+                return
+            try:
+                fields = jsontext.members(data.removeprefix(REPLAY).removeprefix(b"\xef\xbb\xbf"))
+                method, number = jsontext.loads(fields.get("method")), jsontext.loads(fields.get("id"))
+            except ValueError as error:
+                raise Fault(INVALID_REQUEST if data.lstrip()[:1] == b"[" else PARSE_ERROR, str(error)) from None
+            request_id = bytes(fields["id"]) if type(number) in (str, int, float) else request_id
+            if method is None and fields.keys() & {"result", "error"}:
+                self._peer.on_answer(number, fields.get("result"))
+            elif not isinstance(method, str) or (number is not None and request_id == b"null"):
+                raise Fault(INVALID_REQUEST, "a request needs a method, and an id that is a string or a number")
+            elif number is None:
+                self._notice(method, jsontext.loads(fields.get("params")), is_replay)
+            else:
+                self._start(request_id, method, fields.get("params"), is_replay)
+        except Fault as fault:
+            self._peer.reply(request_id, "error", fault.body)
+
+    def _notice(self, method: str, params: object, is_replay: bool) -> None:
+        if method == "notifications/initialized":
+            self._peer.is_initialized = True
+            if is_replay:  # anything may have changed since the last daemon
+                self._methods.news.lists_changed(TOOLS, PROMPTS, RESOURCES)
+        elif method == "notifications/cancelled" and isinstance(params, dict):
+            for request, spelt in self._requests.items():
+                if spelt == jsontext.dumps(params.get("requestId")):
+                    request.interrupt()
+
+    def _start(self, request_id: bytes, method: str, params: jsontext.Raw | None, is_replay: bool) -> None:
+        if len(self._requests) >= (limit := self._view.limits.calls + _SPARE_REQUESTS):
+            raise Fault(INTERNAL_ERROR, f"past the limit on requests at once ({limit}), so nothing was called")
+        try:
+            request = Request(
+                request_id, method, {} if params is None or bytes(params)[:4] == b"null" else jsontext.members(params)
+            )
+        except ValueError:
+            raise Fault(INVALID_PARAMS, "params and its _meta must be objects") from None
+        self._requests[request] = jsontext.dumps(jsontext.loads(request_id))
+        gevent.spawn(self._serve, request, is_replay)
+
+    def _serve(self, request: Request, is_replay: bool) -> None:
+        try:
+            outcome, body = "result", self._methods.answer(request)
+        except Fault as fault:
+            outcome, body = "error", fault.body
+        except ValueError:
+            outcome, body = "error", Fault(INVALID_PARAMS, "the params are malformed").body
+        except Interrupted:
+            pass  # a cancelled request gets no reply
+        except Exception:
+            log.exception("fault in the bridge, at %s", request.method)
+            outcome, body = "error", Fault(INTERNAL_ERROR, "internal error; see the daemon's log").body
+        self._peer.line.wait_for_room()
+        del self._requests[request]
+        if not is_replay and not request.interrupted:
+            self._peer.reply(request.id, outcome, body)
