@@ -48,7 +48,10 @@ def loads(text: Text | None) -> Any:
 
 
 def dumps(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 def join(members: Mapping[str, Text]) -> bytes:

@@ -46,6 +46,7 @@ class Daemon:
         monkey.patch_all(
             os=False, select=False, thread=False, subprocess=False, signal=False, queue=False, builtins=False
         )
+        gevent.config.track_greenlet_tree = False  # it records a stack at every spawn
         _allow_descriptors()
         process.adopt_orphans()
         for number in (signal.SIGTERM, signal.SIGINT):

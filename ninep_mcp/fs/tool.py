@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Iterable, Mapping
 from functools import partial
-from importlib.resources import files
+from pathlib import Path
 from typing import ClassVar
 
 from ninep_mcp import jsontext, names
@@ -19,7 +19,7 @@ from ninep_mcp.schema.help import help_text
 from ninep_mcp.terminal import tame
 from ninep_mcp.waits import Waiter
 
-RUN = files("ninep_mcp.fs").joinpath("run.sh").read_bytes()
+RUN = Path(__file__).with_name("run.sh").read_bytes()
 
 
 class Callables(Directory):

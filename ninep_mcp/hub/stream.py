@@ -1,6 +1,7 @@
 """A server's events as JSON Lines that only grow, until they start again from empty like a rotated log."""
 
 import time
+from functools import lru_cache
 from typing import Any
 
 from ninep_mcp import jsontext
@@ -29,4 +30,9 @@ class Stream:
 
 def clock(nanoseconds: int) -> str:
     seconds, rest = divmod(nanoseconds, 10**9)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{rest // 10**6:03}Z"
+    return f"{_second(seconds)}.{rest // 10**6:03}Z"
+
+
+@lru_cache(maxsize=4)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

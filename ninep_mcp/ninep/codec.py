@@ -75,17 +75,26 @@ class Message(Record):
         super().__init__(declaration)
         self.number = number
         self._size = None if self._tail else HEADER.size + self._head.size
-        self._whole = struct.Struct(HEADER.format + self._head.format[1:])
+        # Reads and writes, which end in their data, are worth a short way too.
+        self._ends_in_data = self._tail == ["d"]
+        self._whole = struct.Struct(HEADER.format + self._head.format[1:] + "I" * self._ends_in_data)
 
     def encode(self, tag: int, fields: Fields = ()) -> bytes:
         if self._size:
             return self._whole.pack(self._size, self.number, tag, *fields)
+        if self._ends_in_data:
+            data: bytes = fields[-1]
+            return self._whole.pack(self._whole.size + len(data), self.number, tag, *fields[:-1], len(data)) + data
         pieces = self._pieces(fields)
         return b"".join([HEADER.pack(HEADER.size + sum(map(len, pieces)), self.number, tag), *pieces])
 
     def decode(self, frame: bytes) -> Fields:
         if len(frame) == self._size:
             return self._head.unpack_from(frame, 7)
+        if self._ends_in_data and len(frame) >= self._whole.size:
+            head = self._whole.unpack_from(frame)
+            if head[-1] == len(frame) - self._whole.size:
+                return (*head[3:-1], frame[self._whole.size :])
         fields, end = self.unpack(frame, HEADER.size)
         if end != len(frame):
             raise Error(errno.EPROTO, "malformed 9P message: bytes follow its last field")
