@@ -37,6 +37,8 @@ def test_installed(copy, tmp_path, source):
     run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", what)
     shutil.rmtree(copy)
     assert "6 words" in run(venv / "bin/mcpfs", "demo", cwd="/")
+    assert len([*venv.glob("share/systemd/user/mcpfs.*")]) == 2
+    assert "complete" in run(venv / "bin/mcpfs", "completion", "bash")
     installed = {page.name: page.read_bytes() for page in venv.glob("share/man/man?/*")}
     assert installed == {page.name: page.read_bytes() for page in (ROOT / "man").iterdir()}
 
