@@ -54,12 +54,18 @@ def server_path(name: str) -> tuple[str, ...]:
     return (escape(name, taken=name in _TAKEN_AT_ROOT or name.startswith("@")),)
 
 
-def resource_path(url: str) -> list[str]:
-    """The path of mcp://SERVER/URI. The URI is opaque: nothing in it is decoded or tidied."""
-    found = re.fullmatch(r"mcp://(@[^/]+/[^/]+|[^@/][^/]*)/(.+)", url, re.DOTALL)
-    if found is None:
-        raise Error(errno.EINVAL, f"expected mcp://SERVER/URI, not {url}")
-    return [*server_path(found[1]), ".resources", ".uri", encode_uri(found[2])]
+def split_url(url: str) -> tuple[str, str]:
+    """The server and the URI of mcp://SERVER/URI. The URI is opaque: nothing in it is decoded or tidied."""
+    path = url.removeprefix("mcp://")
+    depth = 2 if path.startswith("@") else 1
+    parts = path.split("/", depth)
+    return "/".join(filter(None, parts[:depth])), "".join(parts[depth:])
+
+
+def resource_path(server: str, uri: str) -> list[str]:
+    if not server or not uri:
+        raise Error(errno.EINVAL, "expected mcp://SERVER/URI")
+    return [*server_path(server), ".resources", ".uri", encode_uri(uri)]
 
 
 def encode_uri(uri: str) -> str:

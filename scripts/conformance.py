@@ -13,8 +13,7 @@ from typing import Any
 
 import yaml
 
-from ninep_mcp import names
-from ninep_mcp.cli import reach
+from ninep_mcp import names, reach
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema.help import example
 from ninep_mcp.schema.shape import Shape
@@ -49,7 +48,7 @@ def use(client: Client, context: dict[str, Any]) -> None:
     for each in calls:
         call(client, ["s", names.escape(each["name"])], each["arguments"])
     for resource in json.loads(client.read(["s", ".resources", ".index"])):
-        client.read(names.resource_path(f"mcp://s/{resource['uri']}"))
+        client.read(names.resource_path("s", resource["uri"]))
     for prompt in client.entries(["s", ".prompts"]):
         call(client, ["s", ".prompts", prompt.name], {})
 

@@ -152,13 +152,19 @@ def test_the_two_tools(rig, era):
 def test_ids_come_back_exactly_and_nonsense_gets_an_error(served):
     ids = ["0", '"0"', "1.50", "123456789012345678901234567890", '"\\u00e9"']
     lines = [f'{{"jsonrpc":"2.0","id":{each},"method":"ping"}}' for each in ids]
-    lines += ["nonsense", "", '{"id":8,"method":"no/such"}', '{"id":9,"method":"tools/call","params":5}']
+    lines += [
+        '~{"id":7,"method":"tools/list"}',
+        "nonsense",
+        "",
+        '{"id":8,"method":"no/such"}',
+        '{"id":9,"method":"tools/call","params":5}',
+    ]
     replies = served.run("bridge", input="\n".join(lines)).stdout.splitlines()
     assert [each for each in replies if "result" in each] == [
         f'{{"jsonrpc":"2.0","id":{i},"result":{{}}}}' for i in ids
     ]
     errors = {each["id"]: each["error"]["code"] for each in map(json.loads, replies) if "error" in each}
-    assert errors == {None: -32700, 8: -32601, 9: -32602}
+    assert errors == {None: -32700, 7: -32700, 8: -32601, 9: -32602}
 
 
 @eras
@@ -174,7 +180,7 @@ def test_calls_run_in_parallel_with_progress_and_cancellation(served, era):
     bridge.start("m__do", {"sleep": 60})
     eventually(lambda: len(served.called()) == 22)
     assert all(each.get("id") != number for each in bridge.heard)
-    assert bridge.process.communicate(timeout=20)[0] == "" and bridge.process.returncode == 0
+    assert "the input has ended" in bridge.process.communicate(timeout=20)[0] and bridge.process.returncode == 0
     eventually(lambda: len(served.journal("cancel")) == 2)
 
 
@@ -275,6 +281,24 @@ def test_the_shell_and_the_bridge_share_a_server(rig):
     bridge.use("memory__create_entities", entity("from the agent"))
     assert "from the agent" in rig.read("memory/read_graph/.call")
     assert Path(f"/proc/{rig.daemon.pid}/task/{rig.daemon.pid}/children").read_text().split() == [pid]
+
+
+def test_a_bridge_on_a_views_socket_never_becomes_the_owner(rig):
+    rig.serve(yaml="views: {ci: {allow: [m/echo]}}")
+    owners, rig.env = rig.env, {**rig.env, "MCPFS_SOCKET": rig.view("ci").socket}
+    bridge = Bridge(rig)
+    rig.configure(yaml="")
+    rig.write(".ctl", "reload")
+    for _ in ("the view is gone", "and then the daemon"):
+        eventually(lambda: "was not sent" in bridge.until({"id": bridge.start("m__wipe", {})})["error"]["message"])
+        rig.run("stop", env=owners)
+    assert rig.called() == [] and not Path(rig.view("ci").socket).exists()
+
+
+def test_waiting_requests_count_against_held(rig):
+    bridge = Bridge(rig.serve({"m": rig.mock({"start_delay": 1})}, "limits: {held: 1MiB}"))
+    numbers = [bridge.start("m__do", {"fill": "x" * 300_000}) for _ in range(6)]
+    assert "nothing was called" in bridge.until({"id": numbers[-1]})["error"]["message"]
 
 
 def official(rig):

@@ -11,7 +11,7 @@ import sys
 
 import guest
 import pytest
-from rig import ROOT, Rig, eventually, missing, program
+from rig import ROOT, SERVERS, Rig, eventually, missing, program
 
 from ninep_mcp.cli.mount import mount_command
 
@@ -41,6 +41,7 @@ def booted(request):
     if everything := shutil.which("mcp-server-everything"):
         servers["everything"] = {"command": everything}
     servers["files"] = rig.mock({"resources": {"file:///d/a.bin": [{"blob": base64.b64encode(BLOB).decode()}]}})
+    servers["workspace"] = {"command": [sys.executable, str(SERVERS / "workspace.py")]}
     servers |= {name: rig.mock(env={"KEY": "${auth.token}"}) for name in BOXES}
     (rig.config / "auth").mkdir()
     for name in BOXES:
@@ -261,6 +262,15 @@ def test_finding_prompts_templates_and_questions_on_a_real_server(mounted):
         "0",
         "- Name: Al",
     ]
+
+
+def test_duckdb_reads_resources_by_their_paths(mounted):
+    files = {"csv": "file/data.csv", "json": "resource/reports/daily.json", "parquet": "file/data.parquet"}
+    query = " UNION ALL ".join(
+        f"SELECT sum(n) FROM read_{kind}('workspace/.resources/{path}')" for kind, path in files.items()
+    )
+    program = f"import duckdb; print(duckdb.execute({query!r}).fetchall())"
+    assert mounted.sh(shlex.join([sys.executable, "-c", program]), timeout=200) == "[(3,), (30,), (4950,)]\n"
 
 
 def test_two_containers(mounted):

@@ -287,3 +287,35 @@ def test_the_systemd_units(rig):
         assert (ci.ls("m")[-1], owner.ls("m")[-1], manager.recv(99)) == ("echo", "wipe", b"READY=1")
         rig.daemon.terminate()
         assert rig.daemon.wait() == 0 and os.path.exists(owner.socket)
+
+
+def test_a_clash_of_sockets_serves_neither_and_deny_knows_short_names(rig):
+    serve(rig, a={"allow": "*/*", "deny": "s_n/wipe"})
+    assert "wipe" not in rig.view("a").ls("@s/n") and "wipe" in rig.view("a").ls("m")
+    change(rig, a={}, b={"listen": rig.view("a").socket, "allow": "*/*"})
+    assert not os.path.exists(rig.view("a").socket) and "the views a and b both want" in rig.read(".status")
+
+
+def test_a_removed_listener_drops_those_that_have_not_attached(rig):
+    serve(rig, ci={"listen": "127.0.0.1:0"})
+    waiting = rig.wire(socket=rig.report()["views"]["ci"][0], attach=False)
+    change(rig, ci={})
+    assert not waiting.quiet(5) and waiting.frame() == b""
+
+
+def test_unread_outcomes_cannot_outgrow_held(rig):
+    ci = serve(rig, ci={"allow": "m/*", "limits": {"held": 20_000}}).view("ci")
+    with fails(errno.EFBIG, "bytes held"):
+        for _ in range(20):
+            ci.write(f"m/do/.calls/{ci.read('m/do/.new').strip()}/ctl", "cancel")
+
+
+def test_a_question_for_a_cancelled_call_does_not_go_to_another_view(rig):
+    ci = serve(rig, ci={"allow": "m/do", "isolate": False}).view("ci")
+    asking = rig.start("m/do", {"ask": {}, "again": 1.5})
+    eventually(lambda: rig.read(f"{asking}/ask"))
+    rig.write(f"{asking}/ctl", "cancel")
+    bystander = ci.start("m/do", {"sleep": 60})
+    eventually(lambda: "cannot be told which call" in rig.read("m/.log"))
+    assert ci.read(f"{bystander}/ask") == ""
+    ci.write(f"{bystander}/ctl", "cancel")

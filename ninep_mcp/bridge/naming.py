@@ -1,7 +1,8 @@
 """One name space for all servers: SHORTNAME__NAME, and mcpd://SHORTNAME/URI.
 
 The longest short name that fits owns a name. One that cannot be had that way ends in a hash of server and name
-instead, as does a flat name that is too long or has unsafe characters. So a name never depends on the other tools.
+instead, as does a flat name that is too long, has unsafe characters or could be split in two ways. So a flat name
+never depends on what else there is.
 """
 
 import errno
@@ -38,7 +39,9 @@ class Naming:
 
     def name(self, server: str, name: str) -> str:
         plain = f"{names.short_name(server)}__{name}"
-        is_fit = not self._flat or (_SAFE.fullmatch(plain) and not _HASHED.fullmatch(plain))
+        is_fit = not self._flat or (
+            _SAFE.fullmatch(plain) and not _HASHED.fullmatch(plain) and plain.find("__") == plain.rfind("__")
+        )
         if is_fit and self._split(plain) == (server, name):
             return plain
         digest = hashlib.sha256(jsontext.dumps([server, name])).hexdigest()[:10]
@@ -51,7 +54,7 @@ class Naming:
         if found and not (self._flat and _HASHED.fullmatch(name)):
             server, own = found
             entries = self._view.catalogue(server, kind, waiter).entries
-            if own in entries:
+            if own in entries and self.name(server, own) == name:
                 return Key(server, own, kind)
             near = suggestion(name, [self.name(server, each) for each in entries])
         if _HASHED.fullmatch(name):

@@ -28,8 +28,8 @@ class News:
         with contextlib.ExitStack() as following:
             self._follow(uri, following, request, len(self._subscribed))
             request.check()
-            if uri not in self._subscribed:
-                self._subscribed[uri] = following.pop_all()
+            self.unsubscribe(request)  # the old one may be on a server that has since been replaced
+            self._subscribed[uri] = following.pop_all()
 
     def unsubscribe(self, request: Request) -> None:
         self._subscribed.pop(str(request.param("uri")), contextlib.ExitStack()).close()

@@ -17,6 +17,7 @@ from ninep_mcp.waits import Interrupted
 
 # After a reconnection the relay repeats what set the session up, behind this mark. Such a request gets no reply.
 REPLAY = b"~"
+_REPLAYED = ("initialize", "resources/subscribe")
 _ENVELOPE = 65536  # allowed on top of the limit on arguments
 _SPARE_REQUESTS = 64  # likewise on calls
 _ID = rb'"id"\s*:\s*(-?[0-9]+|"[^"\\]*")\s*'
@@ -38,6 +39,8 @@ class Session:
             while True:
                 *ends, rest = self._peer.line.receive_more().split(b"\n")
                 for end in ends:
+                    self._view.held.give(held)
+                    held = 0
                     message.add(end)
                     self._take(message)
                     message = self._new_message()
@@ -76,12 +79,14 @@ class Session:
             request_id = bytes(fields["id"]) if type(number) in (str, int, float) else request_id
             if method is None and fields.keys() & {"result", "error"}:
                 self._peer.on_answer(number, fields.get("result"))
+            elif is_replay and number is not None and method not in _REPLAYED:
+                raise Fault(PARSE_ERROR, "not JSON")
             elif not isinstance(method, str) or (number is not None and request_id == b"null"):
                 raise Fault(INVALID_REQUEST, "a request needs a method, and an id that is a string or a number")
             elif number is None:
                 self._notice(method, jsontext.loads(fields.get("params")), is_replay)
             else:
-                self._start(request_id, method, fields.get("params"), is_replay)
+                self._start(request_id, method, fields.get("params"), len(data), is_replay)
         except Fault as fault:
             self._peer.reply(request_id, "error", fault.body)
 
@@ -95,7 +100,7 @@ class Session:
                 if spelt == jsontext.dumps(params.get("requestId")):
                     request.interrupt()
 
-    def _start(self, request_id: bytes, method: str, params: jsontext.Raw | None, is_replay: bool) -> None:
+    def _start(self, request_id: bytes, method: str, params: jsontext.Raw | None, size: int, is_replay: bool) -> None:
         if len(self._requests) >= (limit := self._view.limits.calls + _SPARE_REQUESTS):
             raise Fault(INTERNAL_ERROR, f"past the limit on requests at once ({limit}), so nothing was called")
         try:
@@ -104,10 +109,14 @@ class Session:
             )
         except ValueError:
             raise Fault(INVALID_PARAMS, "params and its _meta must be objects") from None
+        try:
+            self._view.held.take(size)
+        except Error as error:
+            raise Fault(INTERNAL_ERROR, f"{error}, so nothing was called") from None
         self._requests[request] = jsontext.dumps(jsontext.loads(request_id))
-        gevent.spawn(self._serve, request, is_replay)
+        gevent.spawn(self._serve, request, size, is_replay)
 
-    def _serve(self, request: Request, is_replay: bool) -> None:
+    def _serve(self, request: Request, size: int, is_replay: bool) -> None:
         try:
             outcome, body = "result", self._methods.answer(request)
         except Fault as fault:
@@ -119,7 +128,17 @@ class Session:
         except Exception:
             log.exception("fault in the bridge, at %s", request.method)
             outcome, body = "error", Fault(INTERNAL_ERROR, "internal error; see the daemon's log").body
-        self._peer.line.wait_for_room()
+        if self._peer.line.is_congested and not request.interrupted:
+            try:
+                self._view.held.take(len(body))
+                size += len(body)
+            except Error as error:
+                outcome, body = (
+                    "error",
+                    Fault(INTERNAL_ERROR, f"{error}, as replies are not being read; the outcome is unknown").body,
+                )
+            self._peer.line.wait_for_room()
+        self._view.held.give(size)
         del self._requests[request]
         if not is_replay and not request.interrupted:
             self._peer.reply(request.id, outcome, body)

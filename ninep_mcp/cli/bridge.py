@@ -11,7 +11,8 @@ import sys
 import threading
 from typing import Any
 
-from ninep_mcp.cli import output, reach
+from ninep_mcp import reach
+from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import REACH, Options, parse
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.client import Client
@@ -77,6 +78,8 @@ class _Relay:
         with self._changed:
             waiting = self._link.unanswered
             self._changed.wait_for(lambda: set(waiting.values()) <= {"subscriptions/listen"}, _LAST_ANSWERS)
+            for name in [name for name, method in waiting.items() if method != "subscriptions/listen"]:
+                self._fail(name, "cancelled, as the input has ended; the outcome is unknown")
 
     def _register(self, name: str | None, method: str, cancelled: str) -> _Link:
         """The link to send on. Only a request makes a new one."""
@@ -94,7 +97,9 @@ class _Relay:
             self._link = self._connect()
 
     def _connect(self) -> _Link:
-        link = _Link(reach.connect(self._options), self._options["--flat"])
+        client = reach.connect(self._options, output.complain)
+        self._options["--view"] = reach.report(client)["view"]  # a reconnection must find this one
+        link = _Link(client, self._options["--flat"])
         with contextlib.suppress(OSError):
             link.socket.sendall(b"".join(b"~" + line for line in self._setup.values()))
         threading.Thread(target=self._read, args=[link], daemon=True).start()

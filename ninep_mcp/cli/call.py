@@ -6,11 +6,11 @@ import os
 import signal
 import sys
 
-from ninep_mcp import names
-from ninep_mcp.cli import files, output, reach
+from ninep_mcp import names, reach
+from ninep_mcp.cli import files, output
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, UsageError, parse
 from ninep_mcp.errors import Error, from_os
-from ninep_mcp.ninep.client import Client, File, Lost
+from ninep_mcp.ninep.client import Client, File
 from ninep_mcp.schema import argv
 
 _CALL = """Usage: mcpfs call [options] SERVER/TOOL [ARG...]
@@ -39,7 +39,7 @@ def call_(words: list[str]) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
-        client = reach.connect(options)
+        client = reach.connect(options, output.complain)
         tool = _find(client, options["SERVER/TOOL"])
         save = _prepare(options["--save"] or _take_save(client, tool, rest))
         framed = _frame(["--json"] * options["--json"] + rest)
@@ -134,12 +134,7 @@ def _read_input(path: str) -> bytes:
 
 
 def _run(client: Client, call: File, framed: bytes, attended: bool) -> int:
-    try:
-        client.write(["argv"], framed, call)
-    except Lost:
-        raise
-    except Error:
-        pass  # the call has failed, and its files say why
+    reach.start_call(client, call, "argv", framed)
     if attended:
         from ninep_mcp.cli import attend
 

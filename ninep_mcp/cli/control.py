@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ninep_mcp.cli import mounts, output, reach
+from ninep_mcp import reach
+from ninep_mcp.cli import mounts, output
 from ninep_mcp.cli.usage import REACH, parse
 
 _STATUS = """Usage: mcpfs status [options]

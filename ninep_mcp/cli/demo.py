@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 
-from ninep_mcp.cli import mounts, reach
+from ninep_mcp import reach
+from ninep_mcp.cli import mounts
 from ninep_mcp.cli.mount import mount_command
 from ninep_mcp.cli.usage import parse
 from ninep_mcp.errors import Error

@@ -9,8 +9,8 @@ import shutil
 import sys
 from typing import Any
 
-from ninep_mcp import names
-from ninep_mcp.cli import mounts, output, reach
+from ninep_mcp import names, reach
+from ninep_mcp.cli import mounts, output
 from ninep_mcp.cli.usage import Options, UsageError, parse
 from ninep_mcp.config import entries, load, places, store
 from ninep_mcp.config.folder import Folder, decode

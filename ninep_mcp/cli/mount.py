@@ -13,8 +13,8 @@ import tempfile
 import time
 
 import ninep_mcp
-from ninep_mcp import address
-from ninep_mcp.cli import mounts, notify, output, privilege, reach
+from ninep_mcp import address, reach
+from ninep_mcp.cli import mounts, notify, output, privilege
 from ninep_mcp.cli.usage import REACH, parse
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os

@@ -2,8 +2,12 @@
 
 import errno
 import logging
+import os
+import shutil
+import sys
 
-from ninep_mcp.cli import output, reach
+from ninep_mcp import reach
+from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import parse
 from ninep_mcp.config.records import OWNER
 from ninep_mcp.daemon.main import Daemon
@@ -16,6 +20,7 @@ Run the daemon in the foreground. SIGTERM ends it, and SIGHUP reloads the config
 Options:
   --listen ADDR     also listen on [VIEW=]unix!PATH, or VIEW=tcp!HOST!PORT
   --no-auth         TCP clients need no token; on loopback only
+  --private DIR     for ninep_mcp.duckdb: keep everything in DIR, and end when standard input does
   --auto            end at the last umount, as a daemon started by another command does
 """
 
@@ -23,6 +28,8 @@ Options:
 def serve_(words: list[str]) -> int:
     options = parse("serve", _SERVE, words)
     logging.basicConfig(format="mcpfs: %(asctime)s %(message)s")
+    if options["--private"]:
+        return _serve_privately(options["--private"])
     try:
         daemon = Daemon(
             options["--config"], options["--listen"], automatic=options["--auto"], no_auth=options["--no-auth"]
@@ -32,6 +39,16 @@ def serve_(words: list[str]) -> int:
             return reach.BUSY
         raise
     daemon.run(_say_where)
+    return 0
+
+
+def _serve_privately(folder: str) -> int:
+    os.environ.update(MCPFS_SOCKET=f"{folder}/mcp", NAMESPACE=folder)
+    daemon = Daemon(folder, [], automatic=False, no_auth=False, cache=folder)
+    daemon.stop_at_end_of(sys.stdin.fileno())
+    daemon.run(lambda views: print("ready", flush=True))
+    if os.path.basename(folder).startswith("mcpfs-private."):  # its maker may have been killed
+        shutil.rmtree(folder, ignore_errors=True)
     return 0
 
 

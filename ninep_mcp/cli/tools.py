@@ -6,7 +6,8 @@ import re
 from importlib.resources import files as package_files
 from itertools import pairwise
 
-from ninep_mcp.cli import files, output, reach
+from ninep_mcp import reach
+from ninep_mcp.cli import files, output
 from ninep_mcp.cli.commands import COMMANDS
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, UsageError, parse
 from ninep_mcp.errors import Error
@@ -33,7 +34,7 @@ _VALUED = (*GLOBAL_OPTIONS, "--save", "--key")
 
 def tools_(words: list[str]) -> int:
     options = parse("tools", _TOOLS + REACH, words)
-    index = json.loads(reach.connect(options).read([".index.json"]))
+    index = json.loads(reach.connect(options, output.complain).read([".index.json"]))
     found = search(
         " ".join(options["QUERY"]),
         index["tools"],
@@ -79,7 +80,7 @@ def _candidates(command: str, given: list[str], word: str, options: dict[str, st
         return list(load.read(open_folder({"--config": options.get("--config")})).servers)
     if command not in ("call", "ls", "read", "write") or (given and command != "call"):
         return []
-    client = reach.connect(options)
+    client = reach.connect(options, output.complain)
     if not given:
         return _paths(client, word, tools_only=command == "call")
     # The help has a line for each argument, for prompts as for tools.

@@ -42,7 +42,7 @@ class Door:
     def close(self, *, hang_up: bool) -> None:
         self.listener.unlink()
         self._server.close()
-        for connection in list(self.connections) if hang_up else ():
+        for connection in [*self.unattached, *(self.connections if hang_up else ())]:
             connection.hang_up()
 
     def _admit(self, sock: socket.socket) -> Tree:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import logging
 import os
+import re
 from collections.abc import Sequence
 
 from ninep_mcp import address
@@ -33,6 +34,9 @@ class Doors:
         return found
 
     def open(self) -> None:
+        theirs = [where for view in self._daemon.hub.config.views.values() for where in view.listen]
+        if Address(self.owner_socket) in theirs or re.search(r"/views/[^/]+/mcp\Z", self.owner_socket):
+            raise Error(errno.EINVAL, f"{self.owner_socket} is a view's socket, and cannot be the owner's")
         for name, listener in sockets.activated():
             unnamed = name in ("", "unknown") or name.endswith(".socket")
             view = self._known(_named_view("" if unnamed else name, listener.address))
@@ -51,15 +55,18 @@ class Doors:
 
     def follow_config(self) -> str:
         """Returns what could not be done, if anything. One view's trouble does not keep another shut."""
-        wanted = {
-            where: name
-            for name, view in self._daemon.hub.config.views.items()
-            for where in view.listen or [Address(f"{os.path.dirname(self.owner_socket)}/views/{name}/mcp")]
-        }
+        claims: dict[Address, list[str]] = {}
+        for name, view in self._daemon.hub.config.views.items():
+            for where in dict.fromkeys(
+                view.listen or [Address(f"{os.path.dirname(self.owner_socket)}/views/{name}/mcp")]
+            ):
+                claims.setdefault(where, []).append(name)
+        wanted = {where: names[0] for where, names in claims.items() if len(names) == 1}
+        clashes = [f"the views {' and '.join(names)} both want {where}" for where, names in claims.items() if names[1:]]
         for where, door in list(self._configured.items()):
             if wanted.get(where) != door.view:
                 self._configured.pop(where).close(hang_up=True)
-        problem = ""
+        problem = "; ".join(clashes)
         for where, name in wanted.items():
             try:
                 if where in self._fixed and self._fixed[where].view != name:

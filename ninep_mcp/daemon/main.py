@@ -9,6 +9,7 @@ import signal
 from collections.abc import Callable, Sequence
 
 import gevent
+import gevent.os
 from gevent import monkey
 
 from ninep_mcp import __version__
@@ -30,7 +31,9 @@ log = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, config: str | None, listen: Sequence[str], *, automatic: bool, no_auth: bool) -> None:
+    def __init__(
+        self, config: str | None, listen: Sequence[str], *, automatic: bool, no_auth: bool, cache: str | None = None
+    ) -> None:
         """An automatic daemon was started by a command that needed it, and ends at the last umount."""
         self._named_config = places.named_config(config)
         self._automatic = automatic
@@ -38,7 +41,7 @@ class Daemon:
         self._doors = Doors(self, listen, no_auth=no_auth)
         self._folder = _claim(places.config_folder(self._named_config))
         self._watch = Watch(lambda: self._folder, self._reload_quietly)
-        self.hub = Hub(load(self._folder), Memory(self._folder.path))
+        self.hub = Hub(load(self._folder), Memory(self._folder.path, cache))
 
     def run(self, on_ready: Callable[[dict[str, list[str]]], None]) -> None:
         os.chdir("/")
@@ -95,6 +98,15 @@ class Daemon:
 
     def stop(self) -> None:
         self._stopping.set()
+
+    def stop_at_end_of(self, fd: int) -> None:
+        def watch() -> None:
+            while gevent.os.nb_read(fd, 4096):
+                pass
+            self.stop()
+
+        os.set_blocking(fd, False)
+        gevent.spawn(watch)
 
     def release(self) -> None:
         """Stop, if the daemon is automatic and the one who asks is its only client."""

@@ -23,7 +23,7 @@ from ninep_mcp.quota import Quota
 from ninep_mcp.waits import Deadline, Flag, Interrupted, Waiter
 
 DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN = range(5)  # exit statuses
-_OVERHEAD = 2048  # what a call costs in memory, besides its data
+OVERHEAD = 2048  # what a call costs in memory, besides its data
 _MAX_MESSAGE = 64 * 1024
 
 log = logging.getLogger(__name__)
@@ -79,6 +79,10 @@ class Call(Delivery):
         if self.done.is_set:
             return "done" if self.error is None else "cancelled" if self.error.errno == errno.ECANCELED else "failed"
         return "new" if self.started is None else "asking" if self.question else "running"
+
+    @property
+    def audience(self) -> object:
+        return self.keeper
 
     @property
     def milliseconds(self) -> int:
@@ -214,7 +218,7 @@ class Call(Delivery):
     def _finish(self, status: int, error: Error | None) -> None:
         self.exit_status, self.error, self.changed = status, error and error.again(), time.time_ns()
         self._questions, self._backend = [], None
-        cost = _OVERHEAD + (len(error.message) if error else 0)
+        cost = OVERHEAD + (len(error.message) if error else 0)
         self._size += cost
         self.keeper.held.force(cost)
         self.done.set()

@@ -9,6 +9,7 @@ from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.call import Call
 from ninep_mcp.hub.memory import Memory
 from ninep_mcp.hub.view import View
+from ninep_mcp.mcp.delivery import Delivery
 from ninep_mcp.waits import Deadline, Flag, Waiter
 
 
@@ -74,6 +75,14 @@ class Hub:
         view.observers.append(audit)
         return view
 
+    def _announce(self, view: View, server: str, event: str, fields: dict[str, Any], delivery: Delivery | None) -> None:
+        """Those that share a server learn that a list has changed, as they could by looking, and nothing else."""
+        view.announce(server, event, fields, delivery)
+        if view.is_owner and event in ("list_changed", "learnt", "servers_changed"):
+            for other in self.views.values():
+                if not other.config.isolate and server in other.backends:
+                    other.announce(server, "learnt" if fields else event, fields, None)
+
     def _backend(self, view: View, old: dict[tuple[str, str], Backend], server: str) -> Backend:
         if not view.config.isolate:
             return self._pool[OWNER, server]
@@ -82,5 +91,7 @@ class Hub:
             self._pool[key] = old.pop(key)
             self._pool[key].reconfigure(config, limit)
         else:
-            self._pool[key] = Backend(config, limit, self._memory.of_view(view.name), partial(view.announce, server))
+            self._pool[key] = Backend(
+                config, limit, self._memory.of_view(view.name), partial(self._announce, view, server)
+            )
         return self._pool[key]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.call import Call, Keeper, Key
+from ninep_mcp.hub.call import OVERHEAD, Call, Keeper, Key
 from ninep_mcp.hub.visitors import Visitor
 
 KEPT_PER_TOOL = 100
@@ -63,6 +63,8 @@ class Ledger:
         self._expire()
         if len(self._reserved) >= self.max_calls:
             raise Error(errno.EAGAIN, f"past the limit on reserved calls ({self.max_calls})")
+        self._keeper.held.take(OVERHEAD)  # there must be room for its outcome, which cannot be refused later
+        self._keeper.held.give(OVERHEAD)
         call = self.new(key, caller)
         call.takes_questions = True
         self._reserved[call.number] = call, time.monotonic() + RESERVATION_SECONDS

@@ -18,12 +18,12 @@ _BLOCK = 1000
 
 
 class Memory:
-    def __init__(self, config_folder: str) -> None:
+    def __init__(self, config_folder: str, cache: str | None = None) -> None:
         name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
         self._view = ""
         self._folder: Folder | None = None
         with contextlib.suppress(Error):
-            self._folder = Folder(os.path.join(places.xdg_folder("XDG_CACHE_HOME", ".cache"), name))
+            self._folder = Folder(os.path.join(cache or places.xdg_folder("XDG_CACHE_HOME", ".cache"), name))
 
     def of_view(self, view: str) -> "Memory":
         """A view's own servers may have other tools than the owner's."""

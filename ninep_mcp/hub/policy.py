@@ -7,6 +7,7 @@ from ninep_mcp.config.records import Grants
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.catalogue import PROMPTS, TOOLS, Entry
 from ninep_mcp.mcp.rpc import Refusal
+from ninep_mcp.names import short_name
 
 _TELLS_NOTHING = (errno.EINVAL, errno.EPERM, errno.ENOENT, errno.EFBIG, errno.ECANCELED)
 _IN_GENERAL = {
@@ -17,7 +18,7 @@ _IN_GENERAL = {
 
 
 def shows_kind(grants: Grants, server: str, kind: str) -> bool:
-    if any(fnmatchcase(server, servers) for servers, tools in grants.deny if tools == "*"):
+    if "*" in _denied(grants, server):
         return False
     globs = (
         [each for each, _ in grants.allow] if kind == TOOLS else grants.prompts if kind == PROMPTS else grants.resources
@@ -26,12 +27,20 @@ def shows_kind(grants: Grants, server: str, kind: str) -> bool:
 
 
 def shows_name(grants: Grants, server: str, kind: str, name: str) -> bool:
-    def matches(patterns: tuple[tuple[str, str], ...]) -> bool:
-        return any(fnmatchcase(server, servers) and fnmatchcase(name, names) for servers, names in patterns)
-
-    if not shows_kind(grants, server, kind) or (kind in (TOOLS, PROMPTS) and matches(grants.deny)):
+    if not shows_kind(grants, server, kind):
         return False
-    return kind != TOOLS or matches(grants.allow)
+    if kind in (TOOLS, PROMPTS) and any(fnmatchcase(name, glob) for glob in _denied(grants, server)):
+        return False
+    return kind != TOOLS or any(
+        fnmatchcase(server, servers) and fnmatchcase(name, tools) for servers, tools in grants.allow
+    )
+
+
+def _denied(grants: Grants, server: str) -> list[str]:
+    """Also by the short name, which is the one that the bridge shows."""
+    return [
+        tools for servers, tools in grants.deny if any(fnmatchcase(it, servers) for it in (server, short_name(server)))
+    ]
 
 
 def shows_entry(grants: Grants, server: str, entry: Entry) -> bool:

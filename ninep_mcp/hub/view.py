@@ -193,10 +193,11 @@ class View:
     def subscribed(self, server: str, uri: str, waiter: Waiter) -> Iterator[None]:
         """Follow a server, and from the start of the block hear of updates to this resource."""
         follower = self._follower(self.backend(server, RESOURCES))
+        if not self.config.isolate:
+            raise Error(errno.EPERM, "a view that shares the owner's servers does not hear of their updates")
         with self.following(server, resources=True), follower.insisting(uri):
-            if self.config.isolate:
-                with self._veiling():
-                    follower.catch_up(waiter)
+            with self._veiling():
+                follower.catch_up(waiter)
             yield
 
     def announce(self, server: str, event: str, fields: dict[str, Any], delivery: Delivery | None) -> None:

@@ -31,6 +31,11 @@ class Delivery:
 
     sent = False  # False only while the server provably has not acted on it
 
+    @property
+    def audience(self) -> object:
+        """Callers with the same one trust each other."""
+        return None
+
     def on_progress(self, fields: dict[str, Any]) -> None:
         pass
 

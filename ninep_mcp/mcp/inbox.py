@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
@@ -29,6 +29,17 @@ class Owner(Protocol):
     def on_end(self, error: Error | None) -> None: ...
 
 
+class _Doubt(NamedTuple):
+    """A request that was given up, and until when a question may yet be about it."""
+
+    audience: object
+    for_the_same: Deadline
+    for_others: Deadline
+
+    def bars(self, delivery: Delivery) -> bool:
+        return (self.for_the_same if delivery.audience is self.audience else self.for_others).left != 0
+
+
 class Inbox:
     connection: Connection
 
@@ -38,7 +49,7 @@ class Inbox:
         self.on_output, self.on_end = owner.on_output, owner.on_end
         self._owner = owner
         self._calls: dict[int, tuple[Delivery, dict[bytes, Question]]] = {}
-        self._given_up: dict[int, Deadline] = {}  # requests that a question may yet be about, and until when
+        self._given_up: dict[int, _Doubt] = {}
 
     @contextlib.contextmanager
     def tracking(self, exchange: Exchange, delivery: Delivery, timeout: float | None) -> Iterator[None]:
@@ -50,8 +61,9 @@ class Inbox:
             del self._calls[exchange.id]
             if exchange.sent and not exchange.done.is_set:
                 # One that was waiting for our answer now gets it, and ends. Any other may run on for a whole time-out.
+                long = Deadline(timeout and max(timeout, _MIN_DOUBT))
                 was_asking = any(not question.done.is_set for question in questions.values())
-                self._given_up[exchange.id] = Deadline(1.0 if was_asking else timeout and max(timeout, _MIN_DOUBT))
+                self._given_up[exchange.id] = _Doubt(delivery.audience, Deadline(1.0) if was_asking else long, long)
                 if len(self._given_up) > _MAX_GIVEN_UP:
                     del self._given_up[next(iter(self._given_up))]
             for question in questions.values():
@@ -100,8 +112,9 @@ class Inbox:
     def _route(self, key: bytes, question: Question, origin: Exchange | None) -> None:
         """A shared stream does not say which call a question is about, so it goes to one only if no other can be."""
         call = self._calls.get(origin.id) if origin else None
-        if origin is None and len(self._calls) == 1 and all(each.left == 0 for each in self._given_up.values()):
-            (call,) = self._calls.values()
+        if origin is None and len(self._calls) == 1:
+            (only,) = self._calls.values()
+            call = None if any(doubt.bars(only[0]) for doubt in self._given_up.values()) else only
         if call is not None:
             delivery, questions = call
             for done in [old for old, each in questions.items() if each.done.is_set]:

@@ -29,6 +29,7 @@ class Entry(NamedTuple):
     name: str
     mode: int
     size: int
+    mtime: int
 
     @property
     def is_directory(self) -> bool:
@@ -69,6 +70,10 @@ class Client:
         return (
             self.address if self._socket.family == socket.AF_UNIX else "tcp!{}!{}".format(*self._socket.getpeername())
         )
+
+    @property
+    def is_usable(self) -> bool:
+        return self._in_step
 
     def switch(self, protocol: str) -> socket.socket:
         """The connection, for another protocol."""
@@ -144,7 +149,7 @@ class Client:
 
     def stat(self, path: Path) -> Entry:
         with self.walk(path) as file:
-            return next(_entries(*self.ask(codec.Tstat, codec.Rstat, file.fid)))
+            return file.stat()
 
     def entries(self, path: Path, start: "File | None" = None) -> list[Entry]:
         return list(_entries(self.read(path, start)))
@@ -162,6 +167,17 @@ class File:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def stat(self) -> Entry:
+        return next(_entries(*self._client.ask(codec.Tstat, codec.Rstat, self.fid)))
+
+    def read(self, offset: int, count: int) -> bytes:
+        pieces, end = [], offset + count
+        while offset < end:
+            wanted = min(end - offset, self._client.iounit)
+            pieces.append(self._client.ask(codec.Tread, codec.Rread, self.fid, offset, wanted)[0])
+            offset += len(pieces[-1]) or count
+        return b"".join(pieces)
 
     def chunks(self) -> Iterator[bytes]:
         while data := self._client.ask(codec.Tread, codec.Rread, self.fid, self._offset, self._client.iounit)[0]:
@@ -198,5 +214,5 @@ def _entries(data: bytes) -> Iterator[Entry]:
     at = 0
     while at < len(data):
         (stat,), at = codec.Sized.unpack(data, at)
-        (_, _, _, mode, _, _, size, name, *_), _ = codec.Stat.unpack(stat)
-        yield Entry(name, mode, size)
+        (_, _, _, mode, _, mtime, size, name, *_), _ = codec.Stat.unpack(stat)
+        yield Entry(name, mode, size, mtime)

@@ -1,7 +1,7 @@
 """An MCP server that misbehaves on request. $JOURNAL gets a line for everything that it is asked to do.
 
-$MOCK is a JSON object of quirks: tools (the list to give), pages, resources (the contents of each URI), revision,
-start_delay, exit_at_start, ignore_term, children, stranger (a child that keeps no sign of its parent).
+$MOCK is a JSON object of quirks: tools (the list to give), pages, resources (the contents of each URI, or a file),
+revision, start_delay, exit_at_start, ignore_term, children, stranger (a child that keeps no sign of its parent).
 """
 
 import json
@@ -61,7 +61,11 @@ def call(request):
     if "ask" in wish:
         inbox = ANSWERS[f"q{request['id']}"] = queue.Queue()
         emit({"jsonrpc": "2.0", "id": f"q{request['id']}", "method": "elicitation/create", "params": wish["ask"]})
-        wish = {"text": json.dumps(inbox.get()["result"])}
+        answer = inbox.get()["result"]
+        if "again" in wish:
+            time.sleep(wish["again"])
+            emit({"jsonrpc": "2.0", "id": "again", "method": "elicitation/create", "params": wish["ask"]})
+        wish = {"text": json.dumps(answer)}
     if "emit" in wish:
         emit(wish["emit"].replace("$ID", str(request["id"])).encode("latin-1"))
     if "crash" in wish:
@@ -101,7 +105,11 @@ def answer(request, line):
         reply(request, {"resources": [{"uri": uri} for uri in RESOURCES if "unlisted" not in uri]})
     elif method == "resources/read" and params["uri"] in RESOURCES:
         journal("read", uri=params["uri"])
-        reply(request, {"contents": RESOURCES[params["uri"]]})
+        contents = RESOURCES[params["uri"]]
+        if isinstance(contents, str):
+            with open(contents) as file:
+                contents = [{"uri": params["uri"], "text": file.read()}]
+        reply(request, {"contents": contents})
     elif method in ("resources/subscribe", "resources/unsubscribe"):
         journal(method.split("/")[1], uri=params["uri"])
         reply(request, {})

@@ -5,14 +5,13 @@ import errno
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ninep_mcp import address
-from ninep_mcp.cli import output
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os, suggestion
-from ninep_mcp.ninep.client import Client, Lost
+from ninep_mcp.ninep.client import Client, File, Lost
 
 if TYPE_CHECKING:
     import subprocess
@@ -36,12 +35,13 @@ def of_folder(folder: str) -> Client | None:
 
 
 def running(config: str | None) -> Client | None:
-    named = places.named_socket()
-    own = None if named and not config else of_folder(places.config_folder(config))
-    if own is None and (client := at(places.owner_socket())):
-        _check(client, places.named_config(config) if config or not named else None, socket_chosen=bool(named))
+    """A socket that was named is the only one tried: it may be a view's, and no other may stand in for that."""
+    is_named = places.named_socket() is not None
+    if not is_named and (client := of_folder(places.config_folder(config))):
         return client
-    return own or (of_folder(places.config_folder(config)) if named and not config else None)
+    if client := at(places.owner_socket()):
+        _check(client, places.named_config(config) if config or not is_named else None, socket_chosen=is_named)
+    return client
 
 
 def chosen(options: Mapping[str, Any], name: str) -> str | None:
@@ -84,18 +84,28 @@ def through_view(owner: Client, options: Mapping[str, Any]) -> Client:
     return _dial(where, store.document(folder.Folder(facts["config"]), store.TOKENS).root.text(view))
 
 
-def connect(options: Mapping[str, Any]) -> Client:
+def connect(options: Mapping[str, Any], warn: Callable[[str], None] = lambda problem: None) -> Client:
     """The tree that the options ask for, the daemon being started if none answers."""
     if client := remote(options):
         return client
     client = running(options.get("--config")) or start(options.get("--config"))[0]
     try:
         if problem := client.read([".config", "error"]):
-            output.complain(f"the last good config is still in force: {problem.decode()}")
+            warn(f"the last good config is still in force: {problem.decode()}")
     except Error as error:
         if error.errno != errno.ENOENT:  # as in a view
             raise
     return through_view(client, options)
+
+
+def start_call(client: Client, call: File, file: str, arguments: bytes) -> None:
+    """Write args or argv. If that is refused, the call has failed, and its own files say why."""
+    try:
+        client.write([file], arguments, call)
+    except Lost:
+        raise
+    except Error:
+        pass
 
 
 def report(client: Client) -> dict[str, Any]:
@@ -134,6 +144,10 @@ def start(config: str | None, *, foreground: bool = False) -> "tuple[Client, sub
             status = child.poll()
             if client := running(config):
                 return client, child
+            if status == BUSY and (other := of_folder(places.config_folder(config))):
+                other.close()
+                if other.address != socket and places.named_socket():
+                    raise Error(errno.ENOTCONN, f"nothing listens on {socket}; the daemon is at {other.address}")
             if status not in (None, BUSY):
                 log.seek(before)
                 said = log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("mcpfs: ")

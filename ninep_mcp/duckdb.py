@@ -1,0 +1,195 @@
+"""MCP resources and tools in DuckDB: see mcpfs-python(3). Only Python can add a server; SQL text cannot."""
+
+import errno
+import io
+import json
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
+from weakref import WeakKeyDictionary, WeakSet
+
+from duckdb import DuckDBPyConnection
+
+from ninep_mcp import names
+from ninep_mcp.client import Client
+from ninep_mcp.errors import Error
+from ninep_mcp.filesystem import Info, MCPFileSystem
+from ninep_mcp.private import PrivateDaemon
+
+__all__ = ["attach", "detach", "register"]
+
+# to_json is applied once to whatever is given, so that an argument which is itself a call is evaluated once.
+_MACROS = """
+CREATE OR REPLACE TEMP MACRO mcp_call_tool(server, tool) AS mcp_invoke('text', server, tool, NULL),
+    (server, tool, arguments) AS mcp_invoke('text', server, tool, to_json(arguments));
+CREATE OR REPLACE TEMP MACRO mcp_call_tool_json(server, tool) AS mcp_invoke('json', server, tool, NULL)::JSON,
+    (server, tool, arguments) AS mcp_invoke('json', server, tool, to_json(arguments))::JSON;
+CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS mcp_invoke('prompt', server, prompt, NULL),
+    (server, prompt, arguments) AS mcp_invoke('prompt', server, prompt, to_json(arguments));
+CREATE OR REPLACE TEMP MACRO mcp_list_tools(server) AS TABLE
+    SELECT it->>'name' AS name, it->>'description' AS description, it->'inputSchema' AS input_schema
+    FROM (SELECT unnest(mcp_list('tools', server))::JSON AS it);
+CREATE OR REPLACE TEMP MACRO mcp_list_resources(server) AS TABLE
+    SELECT it->>'url' AS url, it->>'uri' AS uri, it->>'name' AS name, it->>'mimeType' AS mime_type,
+        it->>'description' AS description
+    FROM (SELECT unnest(mcp_list('resources', server))::JSON AS it);
+"""
+
+
+class _Whole(io.BytesIO):
+    """In memory, because DuckDB's threads seek and read one file with no lock: no Python may run between the two."""
+
+    def __init__(self, data: bytes, info: Info) -> None:
+        super().__init__(data)
+        self.data, self.info = data, info
+
+
+class _Servers(MCPFileSystem):
+    """Those attached to one connection, and behind them the user's own."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.entries: dict[str, object] = {}
+        self.schemes: dict[str, frozenset[str] | None] = {}
+        self.daemon: PrivateDaemon | None = None
+        self.lock = threading.Lock()
+        self._open_now: WeakSet[_Whole] = WeakSet()
+
+    def client_for(self, server: str, uri: str | None = None) -> Client:
+        if self.daemon is None or server not in self.entries:
+            return self.client
+        if uri is not None and not self._allows(server, uri):
+            allowed = ", ".join(sorted(self.schemes[server] or ())) or "none"
+            raise Error(errno.EACCES, f"{server}: {uri}: its scheme is not allowed; those that are: {allowed}")
+        return self.daemon.client
+
+    def info(self, path: str, **options: Any) -> Info:
+        file = self._open_file(self._strip_protocol(path))
+        return super().info(path) if file is None else file.info
+
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> BinaryIO:
+        """A query opens a file many times, and must see one content throughout, fetched once."""
+        if mode != "rb":
+            return super()._open(path, mode)
+        if (other := self._open_file(path)) is not None:
+            file = _Whole(other.data, other.info)
+        else:
+            with self.hold(path) as held:
+                file = _Whole(held.read(0, held.size), held.info)
+        with self.lock:
+            self._open_now.add(file)
+        return file
+
+    def _open_file(self, path: str) -> _Whole | None:
+        with self.lock:
+            return next((file for file in self._open_now if file.info["name"] == path and not file.closed), None)
+
+    def invoke(self, form: str, server: str | None, name: str | None, arguments: str | None) -> str | None:
+        if server is None or name is None:
+            return None
+        if arguments is not None and arguments.startswith('"'):  # it was given as JSON text
+            arguments = json.loads(arguments)
+        client = self.client_for(server)
+        result = (client.prompt if form == "prompt" else client.call)(server, name, arguments)
+        return json.dumps(result.json) if form == "json" else result.text.removesuffix("\n")
+
+    def listed(self, what: str, server: str) -> list[str]:
+        client = self.client_for(server)
+        if what == "tools":
+            return [json.dumps(tool) for tool in client.tools(server)]
+        found = [each for each in client.resources(server) if self._allows(server, each["uri"])]
+        return [json.dumps({**each, "url": f"mcp://{server}/{each['uri']}"}) for each in found]
+
+    def _uris(self, server: str) -> list[str]:
+        return [uri for uri in super()._uris(server) if self._allows(server, uri)]
+
+    def _allows(self, server: str, uri: str) -> bool:
+        schemes = self.schemes.get(server)
+        return schemes is None or (":" in uri and uri.partition(":")[0].lower() in schemes)
+
+
+_registered: WeakKeyDictionary[DuckDBPyConnection, _Servers] = WeakKeyDictionary()
+
+
+def register(
+    connection: DuckDBPyConnection,
+    *,
+    config: str | None = None,
+    view: str | None = None,
+    address: str | None = None,
+    token: str | None = None,
+) -> None:
+    """Add mcp:// paths and the mcp_ functions. The options are those of ninep_mcp.client.connect."""
+    if connection in _registered:
+        _registered[connection].client = Client(config=config, view=view, address=address, token=token)
+        return
+    servers = _Servers(config=config, view=view, address=address, token=token)
+    connection.register_filesystem(servers)
+    # side_effects keeps DuckDB from making one call serve many rows, or making it while it plans.
+    define: Any = connection.create_function
+    define("mcp_invoke", servers.invoke, ["VARCHAR"] * 4, "VARCHAR", null_handling="special", side_effects=True)
+    define("mcp_list", servers.listed, ["VARCHAR"] * 2, "VARCHAR[]", side_effects=True)
+    connection.execute(_MACROS)
+    _registered[connection] = servers
+
+
+def attach(
+    connection: DuckDBPyConnection,
+    name: str,
+    url: str,
+    *,
+    args: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    timeout: str | float | None = None,
+    allowed_resource_schemes: Sequence[str] | None = None,
+) -> None:
+    """Add a server that is in no config file: stdio:///PATH, stdio://COMMAND, or an http(s) URL. It is started now."""
+    if isinstance(args, str) or isinstance(allowed_resource_schemes, str):
+        raise Error(errno.EINVAL, "args and allowed_resource_schemes must be lists")
+    if names.split_url(f"{name}/")[0] != name or not names.short_name(name):
+        raise Error(errno.EINVAL, f"{name!r} cannot name a server; use a word, or @scope/word")
+    entry: dict[str, object]
+    if url.startswith("stdio://"):
+        command = [_literal(word) for word in (url.removeprefix("stdio://"), *args)]
+        entry = {"command": command, "env": _literals(env), "cwd": _literal(os.getcwd())}
+    elif url.startswith(("http://", "https://")):
+        entry = {"url": _literal(url), "headers": _literals(headers)}
+    else:
+        raise Error(errno.EINVAL, f"{name}: the URL must begin with stdio://, http:// or https://")
+    if connection not in _registered:
+        register(connection)
+    servers = _registered[connection]
+    with servers.lock:
+        if name in servers.entries:
+            raise Error(errno.EEXIST, f"{name} is already attached")
+        daemon = servers.daemon = servers.daemon or PrivateDaemon()
+        entries = {**servers.entries, name: {**entry, "timeout": timeout, "idle_timeout": "never"}}
+        try:
+            daemon.configure(entries)
+            daemon.client.tools(name)
+        except BaseException:
+            daemon.configure(servers.entries)
+            raise
+        schemes = allowed_resource_schemes
+        servers.schemes[name] = None if schemes is None else frozenset(each.lower() for each in schemes)
+        servers.entries = entries
+
+
+def detach(connection: DuckDBPyConnection, name: str) -> None:
+    """Stop an attached server."""
+    servers = _registered.get(connection)
+    if servers is None or servers.daemon is None or name not in servers.entries:
+        raise Error(errno.ENOENT, f"{name} is not attached")
+    with servers.lock:
+        del servers.entries[name], servers.schemes[name]
+        servers.daemon.configure(servers.entries)
+
+
+def _literal(text: object) -> str:
+    return str(text).replace("${", "$${")
+
+
+def _literals(pairs: Mapping[str, str] | None) -> dict[str, str]:
+    return {name: _literal(value) for name, value in (pairs or {}).items()}

@@ -1,0 +1,206 @@
+"""An fsspec file system for mcp://SERVER/URI. The URI is opaque: nothing in it is decoded or tidied."""
+
+import contextlib
+import errno
+import io
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import Any, BinaryIO
+
+from fsspec import AbstractFileSystem
+
+from ninep_mcp import names
+from ninep_mcp.client import Client, about
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep.client import File
+
+_SCHEME = "mcp://"
+_WILD = re.compile(r"\*\*/|\*\*|\*|\?|\[!?[^]]+\]|.", re.DOTALL)
+
+Info = dict[str, Any]
+
+
+class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """Read-only. The options are those of ninep_mcp.client.connect."""
+
+    protocol = "mcp"
+    cachable = False  # which daemon is meant may depend on the environment
+
+    def __init__(
+        self,
+        config: str | None = None,
+        view: str | None = None,
+        address: str | None = None,
+        token: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.client = Client(config=config, view=view, address=address, token=token)
+
+    def client_for(self, server: str, uri: str | None = None) -> Client:
+        return self.client
+
+    @contextlib.contextmanager
+    def hold(self, path: str) -> Iterator["Held"]:
+        """A snapshot of the resource, on a connection of its own."""
+        with _as_os_error(path):
+            server, uri = names.split_url(path)
+            client = self.client_for(server, uri)
+            with (
+                about(f"{server}: {uri}"),
+                client.connection() as link,
+                link.open(names.resource_path(server, uri)) as file,
+            ):
+                yield Held(path, file)
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        return [*map(cls._strip_protocol, path)] if isinstance(path, list) else str(path).removeprefix(_SCHEME)
+
+    def unstrip_protocol(self, name: str) -> str:
+        return _SCHEME + name.removeprefix(_SCHEME)
+
+    def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
+        """The servers; or the resources of a server that begin with what follows its name. Details fetch each one."""
+        path = self._strip_protocol(path)
+        with _as_os_error(path):
+            server, start = names.split_url(path)
+            if not server or (server.startswith("@") and "/" not in server):
+                found = [each for each in self.client.servers() if not server or each.startswith(f"{server}/")]
+                return [{"name": each, "size": 0, "type": "directory"} for each in found] if detail else found
+            folder = start.rstrip("/") + "/" if start else ""
+            uris = [uri for uri in self._uris(server) if uri.startswith(folder) or uri == start]
+            if start and not uris:
+                raise Error(errno.ENOENT, "no listed resource is there")
+        return [self.info(f"{server}/{uri}") if detail else f"{server}/{uri}" for uri in uris]
+
+    def info(self, path: str, **options: Any) -> Info:
+        path = self._strip_protocol(path)
+        with _as_os_error(path):
+            server, uri = names.split_url(path)
+            try:
+                if uri:
+                    with self.hold(path) as held:
+                        return held.info
+            except FileNotFoundError:
+                if not any(each.startswith(uri.rstrip("/") + "/") for each in self._uris(server)):
+                    raise
+            if server and not uri and not any(f"{each}/".startswith(f"{server}/") for each in self._servers(server)):
+                raise Error(errno.ENOENT, "there is no such server")
+        return {"name": path, "size": 0, "type": "directory"}
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(self.info(path).get("mtime", 0), UTC)
+
+    def glob(self, path: str, maxdepth: int | None = None, detail: bool = False, **options: Any) -> Any:
+        """Over a server's listed resources. A pattern that none matches is tried as a URI, as ? is common in those."""
+        path = self._strip_protocol(path)
+        with _as_os_error(path):
+            server, pattern = names.split_url(path)
+            uris = self._uris(server) if re.search(r"[*?[]", pattern) else []
+            wanted = _regex(pattern)
+            found = [pattern] if pattern in uris else sorted(filter(wanted.fullmatch, uris))
+        paths = [f"{server}/{uri}" for uri in found] or ([] if "*" in pattern or not self._is_there(path) else [path])
+        return {each: self.info(each) for each in paths} if detail else paths
+
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
+        with self.hold(self._strip_protocol(path)) as held:
+            first, last, _ = slice(start, end).indices(held.size)
+            return held.read(first, max(0, last - first))
+
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> BinaryIO:
+        if mode != "rb":
+            raise OSError(errno.EROFS, "resources can only be read", _SCHEME + path)
+        stack = contextlib.ExitStack()
+        return _File(_Raw(stack.enter_context(self.hold(path)), stack.close))
+
+    def _is_there(self, path: str) -> bool:
+        """Unlike exists(), it hides no other error."""
+        try:
+            return bool(self.info(path)["type"] == "file")
+        except FileNotFoundError:
+            return False
+
+    def _servers(self, server: str) -> list[str]:
+        return self.client_for(server).servers()
+
+    def _uris(self, server: str) -> list[str]:
+        return [each["uri"] for each in self.client_for(server).resources(server)]
+
+
+class Held:
+    def __init__(self, path: str, file: File) -> None:
+        entry = file.stat()
+        self.size = entry.size
+        self.info: Info = {"name": path, "size": entry.size, "type": "file", "mtime": entry.mtime}
+        self._file = file
+
+    def read(self, offset: int, count: int) -> bytes:
+        return self._file.read(offset, min(count, self.size - offset))
+
+
+class _Raw(io.RawIOBase):
+    def __init__(self, held: Held, release: Callable[[], None]) -> None:
+        self.held, self.name, self._at = held, _SCHEME + held.info["name"], 0
+        self._release = release
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        at = offset + (0, self._at, self.held.size)[whence]
+        if at < 0:
+            raise OSError(errno.EINVAL, "cannot seek before the start")
+        self._at = at
+        return at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._read(self.held.size)
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._release()
+
+    def _read(self, count: int) -> bytes:
+        with _as_os_error(self.name):
+            data = self.held.read(self._at, count)
+        self._at += len(data)
+        return data
+
+
+class _File(io.BufferedReader):
+    def __init__(self, raw: _Raw) -> None:
+        super().__init__(raw, 256 * 1024)
+        self.size = raw.held.size
+
+
+def _regex(pattern: str) -> re.Pattern[str]:
+    def part(wild: str) -> str:
+        if len(wild) > 2 and wild.startswith("["):
+            inside = re.escape(wild[1:-1].removeprefix("!")).replace("\\-", "-")
+            return f"[{'^' * wild.startswith('[!')}{inside}]"
+        return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(wild) or re.escape(wild)
+
+    try:
+        return re.compile("".join(map(part, _WILD.findall(pattern))), re.DOTALL)
+    except re.error:
+        return re.compile(re.escape(pattern))
+
+
+@contextlib.contextmanager
+def _as_os_error(path: str) -> Iterator[None]:
+    """OSError picks its subclass, such as FileNotFoundError, by the errno."""
+    try:
+        yield
+    except Error as error:
+        raise OSError(error.errno, error.message, _SCHEME + path.removeprefix(_SCHEME)) from None

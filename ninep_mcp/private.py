@@ -1,0 +1,47 @@
+"""A daemon of this process's own, with a temporary config. It ends when the process does, however that ends."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Mapping
+
+from ninep_mcp.client import Client
+from ninep_mcp.config import store
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.errors import Error
+
+
+class PrivateDaemon:
+    def __init__(self) -> None:
+        roomy = len(tempfile.gettempdir()) < 70  # a socket's path is short
+        self._folder = Folder(tempfile.mkdtemp(prefix="mcpfs-private.", dir=None if roomy else "/tmp"))
+        self._folder.write(store.YAML, "audit: off\nshutdown_timeout: 1\n")
+        socket = self._folder.where("mcp")
+        command = [sys.executable, "-P", "-m", "ninep_mcp", "serve", "--private", self._folder.path]
+        # It watches its standard input, which closes when we are gone, and removes the folder.
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd="/", start_new_session=True)
+        self.close = weakref.finalize(self, _end, process, self._folder, os.getpid())
+        assert process.stdout is not None
+        if not process.stdout.readline():
+            self.close()
+            raise Error(errno.ENOTCONN, "the private daemon did not start")
+        self.client = Client(address=socket, view="owner")
+
+    def configure(self, servers: Mapping[str, object]) -> None:
+        self._folder.write(store.SERVERS, json.dumps({store.WRAPPER: servers}), durable=False)
+        with self.client.connection() as link:
+            link.write([".ctl"], b"reload")
+
+
+def _end(process: "subprocess.Popen[bytes]", folder: Folder, owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork of it
+        process.terminate()
+        process.communicate()
+        folder.close()
+        shutil.rmtree(folder.path, ignore_errors=True)
