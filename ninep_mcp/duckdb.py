@@ -5,9 +5,10 @@ import io
 import json
 import os
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from duckdb import DuckDBPyConnection
 
@@ -18,6 +19,8 @@ from ninep_mcp.filesystem import Info, MCPFileSystem
 from ninep_mcp.private import PrivateDaemon
 
 __all__ = ["attach", "detach", "register"]
+
+_SHARED_SECONDS = 10.0  # a cursor that is left open must not keep old content alive for other queries
 
 # to_json is applied once to whatever is given, so that an argument which is itself a call is evaluated once.
 _MACROS = """
@@ -40,13 +43,14 @@ CREATE OR REPLACE TEMP MACRO mcp_list_resources(server) AS TABLE
 class _Whole(io.BytesIO):
     """In memory, because DuckDB's threads seek and read one file with no lock: no Python may run between the two."""
 
-    def __init__(self, data: bytes, info: Info) -> None:
+    def __init__(self, data: bytes, info: Info, client: Client, until: float) -> None:
         super().__init__(data)
         self.data, self.info = data, info
+        self.client, self.until = client, until  # where it came from, and how long other opens may share it
 
 
 class _Servers(MCPFileSystem):
-    """Those attached to one connection, and behind them the user's own."""
+    """Those attached to one database, and behind them the user's own."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -73,28 +77,49 @@ class _Servers(MCPFileSystem):
         if mode != "rb":
             return super()._open(path, mode)
         if (other := self._open_file(path)) is not None:
-            file = _Whole(other.data, other.info)
+            file = _Whole(other.data, other.info, other.client, other.until)
         else:
             with self.hold(path) as held:
-                file = _Whole(held.read(0, held.size), held.info)
+                file = _Whole(
+                    held.read(0, held.size), held.info, self._client_of(path), time.monotonic() + _SHARED_SECONDS
+                )
         with self.lock:
             self._open_now.add(file)
         return file
 
+    def glob(self, path: str, maxdepth: int | None = None, detail: bool = False, **options: Any) -> Any:
+        """Nothing found is an error here, or DuckDB would tidy the URL and try that as a folder."""
+        found = super().glob(path, maxdepth, detail)
+        if not found:
+            raise FileNotFoundError(errno.ENOENT, "there is no such resource", self.unstrip_protocol(path))
+        return found
+
+    def _client_of(self, path: str) -> Client:
+        return self.client_for(*names.split_url(path))
+
     def _open_file(self, path: str) -> _Whole | None:
         with self.lock:
-            return next((file for file in self._open_now if file.info["name"] == path and not file.closed), None)
+            files = [file for file in self._open_now if file.info["name"] == path and not file.closed]
+        now = time.monotonic()
+        return next((file for file in files if now < file.until and file.client is self._client_of(path)), None)
+
+    def forget_open_files(self) -> None:
+        with self.lock:
+            self._open_now.clear()
 
     def invoke(self, form: str, server: str | None, name: str | None, arguments: str | None) -> str | None:
         if server is None or name is None:
             return None
         if arguments is not None and arguments.startswith('"'):  # it was given as JSON text
             arguments = json.loads(arguments)
+        self.forget_open_files()  # a tool may change any resource
         client = self.client_for(server)
         result = (client.prompt if form == "prompt" else client.call)(server, name, arguments)
         return json.dumps(result.json) if form == "json" else result.text.removesuffix("\n")
 
     def listed(self, what: str, server: str) -> list[str]:
+        if what == "self":
+            return [str(id(self))]
         client = self.client_for(server)
         if what == "tools":
             return [json.dumps(tool) for tool in client.tools(server)]
@@ -109,7 +134,15 @@ class _Servers(MCPFileSystem):
         return schemes is None or (":" in uri and uri.partition(":")[0].lower() in schemes)
 
 
-_registered: WeakKeyDictionary[DuckDBPyConnection, _Servers] = WeakKeyDictionary()
+_registered: WeakValueDictionary[str, _Servers] = WeakValueDictionary()
+
+
+def _servers_of(connection: DuckDBPyConnection) -> _Servers | None:
+    """The database's, which its cursors share."""
+    if not connection.filesystem_is_registered("mcp"):
+        return None
+    (key,) = connection.execute("SELECT mcp_list('self', '')[1]").fetchall()[0]
+    return _registered[key]
 
 
 def register(
@@ -121,17 +154,19 @@ def register(
     token: str | None = None,
 ) -> None:
     """Add mcp:// paths and the mcp_ functions. The options are those of ninep_mcp.client.connect."""
-    if connection in _registered:
-        _registered[connection].client = Client(config=config, view=view, address=address, token=token)
+    if servers := _servers_of(connection):
+        if any(option is not None for option in (config, view, address, token)):
+            servers.client = Client(config=config, view=view, address=address, token=token)
+        connection.execute(_MACROS)
         return
     servers = _Servers(config=config, view=view, address=address, token=token)
     connection.register_filesystem(servers)
-    # side_effects keeps DuckDB from making one call serve many rows, or making it while it plans.
+    # side_effects keeps DuckDB from making one call serve many rows.
     define: Any = connection.create_function
     define("mcp_invoke", servers.invoke, ["VARCHAR"] * 4, "VARCHAR", null_handling="special", side_effects=True)
     define("mcp_list", servers.listed, ["VARCHAR"] * 2, "VARCHAR[]", side_effects=True)
     connection.execute(_MACROS)
-    _registered[connection] = servers
+    _registered[str(id(servers))] = servers
 
 
 def attach(
@@ -158,9 +193,10 @@ def attach(
         entry = {"url": _literal(url), "headers": _literals(headers)}
     else:
         raise Error(errno.EINVAL, f"{name}: the URL must begin with stdio://, http:// or https://")
-    if connection not in _registered:
-        register(connection)
-    servers = _registered[connection]
+    register(connection)
+    servers = _servers_of(connection)
+    assert servers is not None
+    servers.forget_open_files()
     with servers.lock:
         if name in servers.entries:
             raise Error(errno.EEXIST, f"{name} is already attached")
@@ -179,7 +215,7 @@ def attach(
 
 def detach(connection: DuckDBPyConnection, name: str) -> None:
     """Stop an attached server."""
-    servers = _registered.get(connection)
+    servers = _servers_of(connection)
     if servers is None or servers.daemon is None or name not in servers.entries:
         raise Error(errno.ENOENT, f"{name} is not attached")
     with servers.lock:

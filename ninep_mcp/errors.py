@@ -9,6 +9,10 @@ class Error(Exception):
         self.message = message or os.strerror(errno)
         super().__init__(self.message)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can cross from a worker process, whatever a subclass's __init__ takes."""
+        return Exception.__new__, (type(self), self.message), {**self.__dict__, "args": self.args}
+
     def again(self) -> "Error":
         """A copy to raise. A stored error that is itself raised keeps every frame it passes through."""
         return Error(self.errno, self.message)

@@ -94,14 +94,15 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(self.info(path).get("mtime", 0), UTC)
 
     def glob(self, path: str, maxdepth: int | None = None, detail: bool = False, **options: Any) -> Any:
-        """Over a server's listed resources. A pattern that none matches is tried as a URI, as ? is common in those."""
+        """Over a server's listed resources. Without a *, it is first tried as a URI, as ? and [ are common in those."""
         path = self._strip_protocol(path)
-        with _as_os_error(path):
-            server, pattern = names.split_url(path)
-            uris = self._uris(server) if re.search(r"[*?[]", pattern) else []
-            wanted = _regex(pattern)
-            found = [pattern] if pattern in uris else sorted(filter(wanted.fullmatch, uris))
-        paths = [f"{server}/{uri}" for uri in found] or ([] if "*" in pattern or not self._is_there(path) else [path])
+        if "*" not in path and self._is_there(path):
+            paths = [path]
+        else:
+            with _as_os_error(path):
+                server, pattern = names.split_url(path)
+                uris = self._uris(server) if re.search(r"[*?[]", pattern) else []
+            paths = [f"{server}/{uri}" for uri in sorted(filter(_regex(pattern).fullmatch, uris))]
         return {each: self.info(each) for each in paths} if detail else paths
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:

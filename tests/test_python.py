@@ -2,6 +2,7 @@
 
 import errno
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -65,7 +66,8 @@ def test_the_client(home):
         ]:
             with pytest.raises(CallError, match=f"@a/m/{tool}: ") as caught:
                 client.call("@a/m", tool, arguments)
-            assert (caught.value.errno, caught.value.status) == (number, status)
+            error = pickle.loads(pickle.dumps(caught.value))
+            assert (error.errno, error.status, str(error)) == (number, status, caught.value.message)
         with fails(errno.ENOENT, "@a/m: x://b"):
             client.read("@a/m", "x://b")
         home.run("stop")
@@ -172,6 +174,42 @@ def test_a_query_fetches_a_resource_once_and_the_next_sees_a_change(home, databa
     assert database.execute("FROM read_csv('mcp://m/a.csv')").fetchall() == [(1,)] and len(home.journal("read")) == 1
     home.call("m/do", {"resources": {"a.csv": [{"text": "n\n2\n"}]}})
     assert database.execute("FROM read_csv('mcp://m/a.csv')").fetchall() == [(2,)]
+
+
+def test_a_url_means_that_resource_and_no_other(home, database):
+    uris = ["f:///a[unlisted].csv", "f:///as.csv", "f:/gone/z.csv"]
+    home.serve({"m": home.mock({"resources": {uri: [{"text": f"n\n{at}\n"}] for at, uri in enumerate(uris)}})})
+    register(database)
+    assert database.execute(f"FROM read_csv('mcp://m/{uris[0]}')").fetchall() == [(0,)]
+    with pytest.raises((duckdb.Error, OSError), match="mcp://m/f:///gone'"):
+        database.execute("FROM read_csv('mcp://m/f:///gone')")
+
+
+def test_cursors_share_servers_but_not_old_content(home, database):
+    (home.home / "a.csv").write_text("n\n" + "1\n" * 500_000)
+    home.serve({"m": home.mock({"resources": {"f:a.csv": str(home.home / "a.csv")}})})
+    register(database)
+    query, cursor, other = "FROM read_csv('mcp://m/f:a.csv')", database.cursor(), database.cursor()
+    assert cursor.execute(query).fetchone() == (1,)
+    register(other)
+    other.execute(
+        "SELECT mcp_call_tool('m', 'do', ?)", ['{"resources": {"f:a.csv": [{"text": "n\\n2\\n"}]}}']
+    ).fetchall()
+    assert database.execute(query).fetchall() == [(2,)]
+
+
+def test_with_one_thread_an_interruption_stops_the_calls(served):
+    program = """if True:
+        import duckdb, signal, ninep_mcp.duckdb
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        ninep_mcp.duckdb.register(database := duckdb.connect())
+        database.execute("SET threads = 1; CREATE TABLE t AS FROM range(8)")
+        database.execute("CREATE TABLE o AS SELECT mcp_call_tool('m', 'do', {'sleep': 60, 'i': range}) FROM t")
+    """
+    caller = subprocess.Popen([sys.executable, "-c", program], env=served.env, stderr=subprocess.DEVNULL)
+    eventually(served.called)
+    caller.send_signal(signal.SIGINT)
+    assert caller.wait(30) != 0 and eventually(lambda: served.journal("cancel")) and len(served.called()) == 1
 
 
 def test_attach(home, database):
