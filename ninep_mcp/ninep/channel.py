@@ -17,6 +17,9 @@ _SIZE = struct.Struct("<I").unpack_from
 # All connections receive into one buffer, and copy out of it before anything else can run.
 _SCRATCH = memoryview(bytearray(256 * 1024))
 _SCRATCHES = (_SCRATCH,)
+# glibc hands freed memory back to the system, at two page faults for each large message, until it has seen a larger
+# block freed.
+bytes(2 * codec.MAX_MSIZE)
 
 
 class Hangup(Exception):
