@@ -1,5 +1,6 @@
 """The one writer of a socket or pipe: messages leave whole and in order, and putting one never blocks."""
 
+import contextlib
 import os
 from collections import deque
 from collections.abc import Callable
@@ -42,6 +43,16 @@ class Outbox:
             self._watcher.start(self._drain)
         self._queue.append((message, started))
         self.backlog += len(message)
+
+    def put_both(self, head: bytes, body: bytes | memoryview) -> None:
+        """One message in two parts, which are joined only if they cannot leave at once."""
+        done = 0
+        if not self._queue and not self._closed:
+            with contextlib.suppress(OSError):  # put() will meet it again
+                done = os.writev(self._fd, (head, body))
+                self.written += done
+        if done < len(head) + len(body):
+            self.put(head[done:] + body[max(0, done - len(head)) :])
 
     def withdraw(self, message: bytes) -> None:
         """Take a message back, unless it has begun to leave."""

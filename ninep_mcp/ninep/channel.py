@@ -37,9 +37,15 @@ class Channel:
         self._buffer = b""
         self._at = 0
         self._turn = _TURN
-        self.send = self._outbox.put
+        self.send, self.send_both = self._outbox.put, self._outbox.put_both
 
-    def receive(self, limit: int) -> bytes:
+    def receive(self, limit: int) -> bytes | memoryview:
+        """The next frame. It may be a view of the shared buffer, so decode it before anything else can run."""
+        if not self._buffer:
+            count = self._read()
+            if 7 <= count <= limit and _SIZE(_SCRATCH)[0] == count:  # the usual case: one request, whole
+                return _SCRATCH[:count]
+            self._buffer = _SCRATCH[:count].tobytes()
         if self._outbox.backlog:
             self.wait_for_room()
         self._turn -= 1
@@ -90,6 +96,9 @@ class Channel:
 
     def receive_more(self) -> bytes:
         """Whatever comes next, unframed."""
+        return _SCRATCH[: self._read()].tobytes()
+
+    def _read(self) -> int:
         if self._outbox.backlog:
             self.wait_for_room()
         # Waiting first saves a system call, as the next request is seldom there yet, and lets the others run.
@@ -98,9 +107,9 @@ class Channel:
         try:
             count = os.readv(self._fd, _SCRATCHES)
         except BlockingIOError:
-            return b""
+            return 0
         except OSError:
             raise Hangup from None
         if not count:
             raise Hangup
-        return _SCRATCH[:count].tobytes()
+        return count

@@ -84,18 +84,23 @@ class Message(Record):
             return self._whole.pack(self._size, self.number, tag, *fields)
         if self._ends_in_data:
             data: bytes = fields[-1]
-            return self._whole.pack(self._whole.size + len(data), self.number, tag, *fields[:-1], len(data)) + data
+            return self.before_data(tag, fields) + data
         pieces = self._pieces(fields)
         return b"".join([HEADER.pack(HEADER.size + sum(map(len, pieces)), self.number, tag), *pieces])
 
-    def decode(self, frame: bytes) -> Fields:
+    def before_data(self, tag: int, fields: Fields) -> bytes:
+        """Of a message that ends in its data, all but that."""
+        size = len(fields[-1])
+        return self._whole.pack(self._whole.size + size, self.number, tag, *fields[:-1], size)
+
+    def decode(self, frame: bytes | memoryview) -> Fields:
         if len(frame) == self._size:
             return self._head.unpack_from(frame, 7)
         if self._ends_in_data and len(frame) >= self._whole.size:
             head = self._whole.unpack_from(frame)
             if head[-1] == len(frame) - self._whole.size:
-                return (*head[3:-1], frame[self._whole.size :])
-        fields, end = self.unpack(frame, HEADER.size)
+                return (*head[3:-1], bytes(frame[self._whole.size :]))
+        fields, end = self.unpack(bytes(frame), HEADER.size)
         if end != len(frame):
             raise Error(errno.EPROTO, "malformed 9P message: bytes follow its last field")
         return fields

@@ -84,19 +84,22 @@ class Session:
         else:
             self._finish(request, reply)
 
-    def _answer(self, request: _Reader, frame: bytes) -> bytes:
+    def _answer(self, request: _Reader, frame: bytes | memoryview) -> bytes:
         """The reply; empty if none is due."""
         dialect = self._dialect
         tag = request.tag = frame[5] | frame[6] << 8
-        request.fid = None
+        request.fid, number = None, frame[4]
         try:
-            entry = dialect.methods.get(frame[4])
+            entry = dialect.methods.get(number)
             if entry is None or tag in self._waiting:
                 return self._answer_about_session(tag, frame)
             message, method, reply_message = entry
             fields = method(request, *message.decode(frame))
             if request.waiting:
                 self._channel.wait_for_room()
+            elif reply_message is codec.Rread:  # its count was cut to fit, and its data is not worth copying
+                self._channel.send_both(reply_message.before_data(tag, fields), fields[0])
+                return b""
             assert reply_message is not None
             reply = reply_message.encode(tag, fields)
             if len(reply) > dialect.msize:
@@ -107,10 +110,10 @@ class Session:
         except Interrupted:
             return b""
         except Exception:
-            log.exception("fault while answering a 9P request of type %d", frame[4])
+            log.exception("fault while answering a 9P request of type %d", number)
             return dialect.error(tag, Error(errno.EIO, "internal error; see the daemon's log"))
 
-    def _answer_about_session(self, tag: int, frame: bytes) -> bytes:
+    def _answer_about_session(self, tag: int, frame: bytes | memoryview) -> bytes:
         if frame[4] == codec.Tversion.number:
             return codec.Rversion.encode(tag, self._version(*codec.Tversion.decode(frame)))
         if tag in self._waiting:
