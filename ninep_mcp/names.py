@@ -5,6 +5,7 @@ bytes is cut and ends in ~HASH.
 """
 
 import errno
+import os
 import re
 from collections.abc import Collection
 
@@ -75,6 +76,11 @@ def encode_uri(uri: str) -> str:
 
 def short_name(name: str) -> str:
     return name.removeprefix("@").replace("/", "_")
+
+
+def native(text: str) -> str:
+    """Text that goes to the system as UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _percent(text: str) -> str:

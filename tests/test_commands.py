@@ -260,3 +260,12 @@ def test_closed_and_full_streams(served):
     assert (shell(">&- <&-").returncode, shell("2>&-").returncode) == (0, 0)
     full = shell(">/dev/full")
     assert full.returncode == 4 and b"its result cannot be written: No space" in full.stderr
+
+
+def test_an_ascii_locale(rig):
+    rig.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    (rig.config / "auth").mkdir()
+    (rig.config / "auth/é.json").write_text('{"token": "café"}')
+    rig.serve({"é": rig.mock(env={"N": "${auth.token}", "PYTHONUTF8": "1"})})
+    assert rig.run("list").stdout.startswith("é ")
+    assert rig.run("call", "é/do", "env=N").stdout == "café\n"

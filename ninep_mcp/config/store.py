@@ -50,7 +50,8 @@ def remove_server(folder: Folder, name: str) -> None:
 
 
 def auth_file(server: str) -> str:
-    return f"{AUTH}/{names.escape(names.short_name(server), limit=names.NAME_MAX - len('.json'))}.json"
+    stem = names.escape(names.short_name(server), limit=names.NAME_MAX - len(".json"))
+    return names.native(f"{AUTH}/{stem}.json")
 
 
 def read_auth(folder: Folder, server: str) -> dict[str, str]:

@@ -63,4 +63,4 @@ class Memory:
                 self._folder.write(file, text, durable=False)
 
     def _file(self, server: Server, what: str) -> str:
-        return f"{self._view} {names.escape(server.name, limit=150)}.{what}"
+        return names.native(f"{self._view} {names.escape(server.name, limit=150)}.{what}")

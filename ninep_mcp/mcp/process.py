@@ -17,6 +17,7 @@ import gevent
 from gevent import subprocess
 
 from ninep_mcp.errors import Error
+from ninep_mcp.names import native
 from ninep_mcp.waits import Flag
 
 _TERM_GRACE = 2.0
@@ -125,26 +126,21 @@ def _start(
 ) -> "subprocess.Popen[bytes]":
     # gevent's Popen waits for the exec without blocking, so a cwd or PATH inside our own mount cannot deadlock.
     stdin, stdout, stderr = streams
-    env = {_native(name): _native(value) for name, value in env.items()}
+    env = {native(name): native(value) for name, value in env.items()}
     try:
         return subprocess.Popen(
-            [*map(_native, commands[0])],
+            [*map(native, commands[0])],
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
             env=env,
-            cwd=_native(cwd),
+            cwd=native(cwd),
             start_new_session=True,
         )
     except FileNotFoundError:
         if len(commands) == 1:
             raise
         return _start(commands[1:], env, cwd, streams)
-
-
-def _native(text: str) -> str:
-    """Text that goes to the system as UTF-8, whatever the locale."""
-    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _close(fds: list[int]) -> None:
