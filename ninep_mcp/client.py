@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ninep_mcp import names, reach
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import BAD_ARGUMENTS, NEVER_SENT, UNKNOWN, Error
 from ninep_mcp.ninep import client as ninep
 
 __all__ = ["CallError", "Client", "Error", "Result", "connect"]
@@ -18,7 +18,6 @@ __all__ = ["CallError", "Client", "Error", "Result", "connect"]
 Json = dict[str, Any]
 Arguments = Mapping[str, Any] | str | None  # a str is JSON text
 
-_NEVER_SENT, _UNKNOWN = 3, 4
 _KEPT_CONNECTIONS = 8
 
 
@@ -109,14 +108,14 @@ class Client:
             return _parsed(link.read([*names.server_path(server), *path]))
 
     def _call(self, label: str, path: list[str], arguments: Arguments) -> Result:
-        status = _NEVER_SENT
+        status = NEVER_SENT
         try:
             with about(label), self.connection() as link:
                 data = _encoded(arguments)
                 path = [*path, ".calls", link.read([*path, ".new"]).decode().strip()]
                 with link.walk(path) as call:
                     link.write(["ctl"], b"decline", call)
-                    status = _UNKNOWN
+                    status = UNKNOWN
                     status = self._run(link, call, path, data)
                     whole = _parsed(link.read(["json"], call))
                     if status:
@@ -124,13 +123,13 @@ class Client:
                         raise Error(number, link.read(["error"], call).decode().removesuffix("\n"))
                     return Result(link.read(["text"], call).decode(errors="replace"), whole)
         except Error as error:
-            is_wrong = status == _NEVER_SENT and error.errno in (errno.EINVAL, errno.ENOENT)
-            raise CallError(error.errno, error.message, 2 if is_wrong else status or _UNKNOWN) from None
+            is_wrong = status == NEVER_SENT and error.errno in (errno.EINVAL, errno.ENOENT)
+            raise CallError(error.errno, error.message, BAD_ARGUMENTS if is_wrong else status or UNKNOWN) from None
 
     def _run(self, link: ninep.Client, call: ninep.File, path: list[str], arguments: bytes) -> int:
         try:
             reach.start_call(link, call, "args", arguments)
-            return int(link.read(["wait"], call) or _NEVER_SENT)
+            return int(link.read(["wait"], call) or NEVER_SENT)
         except Error:
             raise
         except BaseException:

@@ -2,6 +2,8 @@
 
 import os
 
+DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN = range(5)  # the exit statuses of a call
+
 
 class Error(Exception):
     def __init__(self, errno: int, message: str = "") -> None:

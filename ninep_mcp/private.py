@@ -11,15 +11,14 @@ import weakref
 from collections.abc import Mapping
 
 from ninep_mcp.client import Client
-from ninep_mcp.config import store
+from ninep_mcp.config import places, store
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
 
 
 class PrivateDaemon:
     def __init__(self) -> None:
-        roomy = len(tempfile.gettempdir()) < 70  # a socket's path is short
-        self._folder = Folder(tempfile.mkdtemp(prefix="mcpfs-private.", dir=None if roomy else "/tmp"))
+        self._folder = Folder(tempfile.mkdtemp(prefix="mcpfs-private.", dir=places.temporary_base()))
         self._folder.write(store.YAML, "audit: off\nshutdown_timeout: 1\n")
         socket = self._folder.where("mcp")
         command = [sys.executable, "-P", "-m", "ninep_mcp", "serve", "--private", self._folder.path]

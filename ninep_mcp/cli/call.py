@@ -9,7 +9,7 @@ import sys
 from ninep_mcp import names, reach
 from ninep_mcp.cli import files, output
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, UsageError, parse
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, UNKNOWN, Error, from_os
 from ninep_mcp.ninep.client import Client, File
 from ninep_mcp.schema import argv
 
@@ -25,7 +25,6 @@ Options:
   --json            print the whole MCP result, on one line
   --save DIR        keep the result's images and other attachments in DIR
 """
-_DONE, _BAD_ARGUMENTS, _NEVER_SENT, _UNKNOWN = 0, 2, 3, 4
 _TAKE_VALUES = (*GLOBAL_OPTIONS, "--save")
 _MAX_INPUT = 1 << 30
 
@@ -50,7 +49,7 @@ def call_(words: list[str]) -> int:
             client.write(["ctl"], b"decline", call)
     except (Error, KeyboardInterrupt) as error:
         output.complain(str(error) or "cancelled before it was sent")
-        return _BAD_ARGUMENTS if isinstance(error, Error) and error.errno == errno.EINVAL else _NEVER_SENT
+        return BAD_ARGUMENTS if isinstance(error, Error) and error.errno == errno.EINVAL else NEVER_SENT
     try:
         try:
             status = _run(client, call, framed, attended)
@@ -63,7 +62,7 @@ def call_(words: list[str]) -> int:
         return _report(client, call, status, save)
     except (Error, ConnectionRefusedError, FileNotFoundError) as error:
         output.complain(f"{error}; the outcome is unknown")
-        return _UNKNOWN
+        return UNKNOWN
 
 
 def _find(client: Client, target: str) -> list[str]:
@@ -139,12 +138,12 @@ def _run(client: Client, call: File, framed: bytes, attended: bool) -> int:
         from ninep_mcp.cli import attend
 
         attend.follow(client, call)
-    return int(client.read(["wait"], call) or _NEVER_SENT)
+    return int(client.read(["wait"], call) or NEVER_SENT)
 
 
 def _report(client: Client, call: File, status: int, save: str | None) -> int:
     with client.open(["out"], start=call) as out:
-        if status != _DONE:
+        if status != DONE:
             output.complain(client.read(["error"], call).decode())
         try:
             if save is not None:
@@ -154,7 +153,7 @@ def _report(client: Client, call: File, status: int, save: str | None) -> int:
             raise
         except OSError as error:
             output.complain(str(from_os(error, "the call has ended, but its result cannot be written")))
-            os._exit(status or _UNKNOWN)
+            os._exit(status or UNKNOWN)
     return status
 
 

@@ -14,6 +14,7 @@ from ninep_mcp import reach
 from ninep_mcp.cli import mounts
 from ninep_mcp.cli.mount import mount_command
 from ninep_mcp.cli.usage import parse
+from ninep_mcp.config import places
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.client import Client
 
@@ -41,8 +42,7 @@ def demo_(words: list[str]) -> None:
     parse("demo", _DEMO, words)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    roomy = len(tempfile.gettempdir()) < 70  # a socket's path is short
-    with tempfile.TemporaryDirectory(prefix="mcpfs-demo.", dir=None if roomy else "/tmp") as folder:
+    with tempfile.TemporaryDirectory(prefix="mcpfs-demo.", dir=places.temporary_base()) as folder:
         for name in ("MCPFS_VIEW", "MCPFS_ADDRESS"):
             os.environ.pop(name, None)
         os.environ.update(

@@ -79,5 +79,12 @@ def make_socket_folder(socket: str) -> None:
         raise Error(errno.EACCES, f"{folder} is not a private folder of this user; remove it, or set MCPFS_SOCKET")
 
 
+def temporary_base() -> str:
+    """Where to make a temporary folder that will hold a socket, whose path must be short."""
+    import tempfile
+
+    return base if len(base := tempfile.gettempdir()) < 70 else "/tmp"
+
+
 def _fallback_folder() -> str:
     return f"/tmp/mcpfs.{os.getuid()}"

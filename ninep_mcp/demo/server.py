@@ -11,11 +11,10 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from ninep_mcp import __version__
+from ninep_mcp import __version__, revisions
 
 Json = dict[str, Any]
 
-_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _PLANETS_URI = "demo://data/planets.csv"
 _PLANETS = """\
 name,diameter_km,distance_au,year_days
@@ -90,7 +89,7 @@ _TOOLS = {
 def _initialize(params: Json) -> Json:
     wanted = params.get("protocolVersion")
     return {
-        "protocolVersion": wanted if wanted in _REVISIONS else _REVISIONS[0],
+        "protocolVersion": wanted if wanted in revisions.LEGACY else revisions.LEGACY[0],
         "capabilities": {"tools": {}, "resources": {}, "prompts": {}},
         "serverInfo": {"name": "mcpfs-demo", "version": __version__},
     }

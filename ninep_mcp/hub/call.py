@@ -11,7 +11,7 @@ import gevent
 
 from ninep_mcp import jsontext
 from ninep_mcp.config.records import Limits
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, TOOL_FAILED, UNKNOWN, Error
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.catalogue import TOOLS, Entry
 from ninep_mcp.hub.result import Result
@@ -22,7 +22,6 @@ from ninep_mcp.mcp.rpc import HEADER_MISMATCH, Refusal
 from ninep_mcp.quota import Quota
 from ninep_mcp.waits import Deadline, Flag, Interrupted, Waiter
 
-DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN = range(5)  # exit statuses
 OVERHEAD = 2048  # what a call costs in memory, besides its data
 _MAX_MESSAGE = 64 * 1024
 

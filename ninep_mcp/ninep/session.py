@@ -20,7 +20,7 @@ from ninep_mcp.ninep.dialect import Dialect, Request
 from ninep_mcp.ninep.linux import Linux
 from ninep_mcp.ninep.node import Tree
 from ninep_mcp.ninep.plain import Plain
-from ninep_mcp.waits import Flag, Interrupted
+from ninep_mcp.waits import Interrupted
 
 MIN_MSIZE = 128
 MAX_WAITING = 4096
@@ -46,7 +46,6 @@ class _Reader(Request):
 
 class Session:
     def __init__(self, sock: socket.socket, tree: Tree) -> None:
-        self.ended = Flag()
         self._channel = Channel(sock)
         self._tree = tree
         self._dialect = self._no_dialect()
@@ -80,7 +79,6 @@ class Session:
             self._reset()
             channel.close()
             self._tree.close()
-            self.ended.set()
         else:
             self._finish(request, reply)
 
