@@ -1,5 +1,6 @@
 """Runs each scenario that a revision requires. The suite starts this file again, with --client, as the client."""
 
+import errno
 import json
 import os
 import shlex
@@ -8,16 +9,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import requests
 import yaml
 
 from ninep_mcp import names, reach
+from ninep_mcp.errors import Error
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema.help import example
 from ninep_mcp.schema.shape import Shape
 
+# Not required, but offered.
+EXTENSIONS = ("auth/client-credentials-basic", "auth/client-credentials-jwt")
 REVISIONS = ("2025-11-25", "2026-07-28")
 PRELOAD = Path(__file__).resolve().parent.parent / "tests/servers/loopback.cjs"
 
@@ -32,7 +38,8 @@ def call(client: Client, tool: list[str], arguments: object) -> None:
             client.write([*path, "ask"], json.dumps(example(wanted)).encode())
         time.sleep(0.02)
     if status != b"done":
-        sys.exit(f"{tool[-1]}: {client.read([*path, 'error']).decode()}")
+        error = json.loads(client.read([*path, "json"])).get("error", {"errno": errno.EIO})
+        raise Error(error["errno"], f"{tool[-1]}: {client.read([*path, 'error']).decode()}")
 
 
 def use(client: Client, context: dict[str, Any]) -> None:
@@ -53,6 +60,39 @@ def use(client: Client, context: dict[str, Any]) -> None:
         call(client, ["s", ".prompts", prompt.name], {})
 
 
+def log_in(command: str, context: dict[str, Any]) -> None:
+    """Run what .status says to, with this file as the browser."""
+    words, scenario = shlex.split(command)[1:], os.environ["MCP_CONFORMANCE_SCENARIO"]
+    words += [f"--{key.replace('_', '-')}={context[key]}" for key in ("client_id", "client_secret") if key in context]
+    if "private_key_pem" in context:
+        (key := Path(os.environ["HOME"], "key.pem")).write_text(context["private_key_pem"])
+        words += ["--client-key", str(key)]
+    words += ["--client-credentials"] if "client-credentials" in scenario else []
+    words += ["--client-metadata", "https://conformance-test.local/client-metadata.json"] if "cimd" in scenario else []
+    env = {**os.environ, "BROWSER": shlex.join([sys.executable, str(Path(__file__).resolve()), "--browser"])}
+    if status := subprocess.run([sys.executable, "-m", "ninep_mcp", *words], env=env).returncode:
+        sys.exit(status)
+
+
+def browse(url: str) -> None:
+    with requests.Session() as session:
+        session.trust_env = False
+        session.get(url)
+
+
+def use_with_logins(client: Client, context: dict[str, Any]) -> None:
+    """It stops when .status no longer suggests a login, so the limit on retries that is tested is the product's."""
+    for _ in range(10):
+        try:
+            return use(client, context)
+        except Error as error:
+            status = dict(line.split(": ", 1) for line in client.read(["s", ".status"]).decode().splitlines())
+            if error.errno != errno.EACCES or "run" not in status:
+                sys.exit(error.message)
+            log_in(status["run"], context)
+    sys.exit("it still wants a login")
+
+
 def be_the_client(url: str) -> None:
     """The revision is not given to it: it must find that out."""
     with tempfile.TemporaryDirectory(prefix="mcpfs-conformance.", dir="/tmp") as home:
@@ -67,7 +107,7 @@ def be_the_client(url: str) -> None:
         Path(home, "servers.json").write_text(json.dumps({"s": {"url": url, "timeout": 20}}))
         client, daemon = reach.start(None)
         try:
-            use(client, json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")))
+            use_with_logins(client, json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")))
         finally:
             daemon.terminate()
             daemon.wait()
@@ -75,7 +115,8 @@ def be_the_client(url: str) -> None:
 
 def run(revision: str, scenario: str) -> bool:
     client = shlex.join([sys.executable, str(Path(__file__).resolve()), "--client"])
-    command = ["conformance", "client", "--command", client, "--scenario", scenario, "--spec-version", revision]
+    command = ["conformance", "client", "--command", client, "--scenario", scenario]
+    command += [] if scenario in EXTENSIONS else ["--spec-version", revision]
     with tempfile.TemporaryDirectory() as scratch:
         env = {**os.environ, "NODE_OPTIONS": f'--require "{PRELOAD}"'}
         done = subprocess.run(command, cwd=scratch, env=env, capture_output=True, text=True)
@@ -92,13 +133,19 @@ def main() -> int:
         for revision in REVISIONS
         for scenario in yaml.safe_load((package / "requirements" / f"{revision}.yaml").read_text())["client"]
     ]
-    chosen = [each for each in required if (each[1] in sys.argv if sys.argv[1:] else not each[1].startswith("auth/"))]
-    if not sys.argv[1:]:
-        print(f"Left out: {len(required) - len(chosen)} scenarios that need OAuth, which mcpfs does not have.")
-    outcomes = [run(*each) for each in chosen]  # in turn, as some of them time the client
-    print(f"{outcomes.count(True)} passed, {outcomes.count(False)} failed")
-    return int(not outcomes or not all(outcomes))
+    wanted = [*required, *(("extension", scenario) for scenario in EXTENSIONS)]
+    chosen = [each for each in wanted if each[1] in sys.argv or not sys.argv[1:]]
+    logins = [each for each in chosen if each[1].startswith("auth/")]
+    outcomes = {each: run(*each) for each in chosen if each not in logins}  # in turn, as some of them time the client
+    with ThreadPoolExecutor(2) as pool:
+        outcomes.update(zip(logins, pool.map(lambda each: run(*each), logins), strict=True))
+    for revision in REVISIONS:
+        ran = [passed for each, passed in outcomes.items() if each in required and each[0] == revision]
+        if ran:
+            print(f"{revision}: {sum(ran)} of {len(ran)} required scenarios passed")
+    return int(not outcomes or not all(outcomes.values()))
 
 
 if __name__ == "__main__":
-    sys.exit(be_the_client(sys.argv[2]) if sys.argv[1:2] == ["--client"] else main())
+    role = {"--client": be_the_client, "--browser": browse}.get("".join(sys.argv[1:2]))
+    sys.exit(role(sys.argv[2]) if role else main())

@@ -1,11 +1,12 @@
 """Which module has each command. A command is the function of its name, with a trailing underscore."""
 
 _MODULES = {
+    "auth": ("auth",),
     "bridge": ("bridge",),
     "call": ("call",),
     "control": ("status", "stop"),
     "demo": ("demo",),
-    "edit": ("add", "auth", "list", "remove"),
+    "edit": ("add", "list", "remove"),
     "files": ("ls", "read", "write"),
     "importing": ("import",),
     "mount": ("mount", "umount"),

@@ -45,6 +45,8 @@ def status_(words: list[str]) -> int:
     rows += [("mount", "", folder) for folder in report["mounts"]]
     for server in report["servers"]:
         details = [server["status"], server["error"], server["tools"] is not None and f"{server['tools']} tools"]
+        details += [server.get("login") and f"login {server['login']}"]
+        details += [server.get("run") and server["run"] not in (server["error"] or "") and f"run: {server['run']}"]
         rows.append(("server", server["path"], ", ".join(str(detail) for detail in details if detail)))
     for each in report["isolated"]:
         rows.append(("server", each["name"], f"in the view {each['view']}: {each['error'] or each['status']}"))

@@ -1,4 +1,4 @@
-"""mcpfs add, remove, auth and list. An edit returns once a running daemon has applied it."""
+"""mcpfs add, remove and list. An edit returns once a running daemon has applied it."""
 
 import contextlib
 import errno
@@ -6,14 +6,13 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from typing import Any
 
 from ninep_mcp import names, reach
 from ninep_mcp.cli import mounts, output
 from ninep_mcp.cli.usage import Options, UsageError, parse
 from ninep_mcp.config import entries, load, places, store
-from ninep_mcp.config.folder import Folder, decode
+from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Broken, Server
 from ninep_mcp.errors import Error, suggestion
 
@@ -24,7 +23,7 @@ Add a server to servers.json. NAME is a word, or @scope/word. A command will run
 
 Options:
   -e KEY=VALUE      set a variable for it; '${auth.token}' stands for what mcpfs auth stores
-  --url URL         a remote server; it is sent what mcpfs auth stores, as a Bearer token
+  --url URL         a remote server; mcpfs auth logs in to it, or stores its Bearer token
   -H HEADER         send it a header, as 'Name: value'
   --sse             it has the older HTTP+SSE transport, so do not try the newer first
 """
@@ -34,13 +33,6 @@ Take a server out of servers.json, and stop it. Its secrets are kept.
 
 Options:
 """
-_AUTH = """Usage: mcpfs auth [options] NAME [--] TOKEN
-
-Store a server's secret, which its entry uses as ${auth.token}. A TOKEN of - is read from standard input.
-
-Options:
-  --key KEY         store it as ${auth.KEY} [default: token]
-"""
 _LIST = """Usage: mcpfs list [options]
 
 Show the servers in the config, with secrets masked. This starts nothing.
@@ -48,7 +40,6 @@ Show the servers in the config, with secrets masked. This starts nothing.
 Options:
   --json            as a JSON array
 """
-_MAX_TOKEN = 1 << 20
 
 
 def add_(words: list[str]) -> None:
@@ -115,23 +106,9 @@ def remove_(words: list[str]) -> None:
     with folder.editing():
         # Not the whole config: removing a server is how a clash between two is mended.
         if name not in store.server_map(store.document(folder, store.SERVERS)):
-            _require(folder, name)
+            require(folder, name)
             raise Error(errno.EPERM, f"{name} is in {folder.where(store.YAML)}, which mcpfs never rewrites")
         store.remove_server(folder, name)
-    apply(folder)
-
-
-def auth_(words: list[str]) -> None:
-    options = parse("auth", _AUTH, words)
-    name, key, folder = options["NAME"], options["--key"], open_folder(options)
-    if not re.fullmatch(r"\w[-\w.]*", key):
-        raise UsageError(f"{key!r} cannot be a key; use letters, digits and _")
-    _require(folder, name)
-    token = (_read_token() if options["TOKEN"] == "-" else options["TOKEN"]).strip()
-    if not token or "\0" in token:
-        raise UsageError("the token is empty" if not token else "the token holds a NUL")
-    with folder.editing():
-        store.put_auth(folder, name, key, token)
     apply(folder)
 
 
@@ -157,7 +134,7 @@ def apply(folder: Folder) -> None:
                 raise Error(error.errno, f"saved, but the daemon has not applied it: {error}") from None
 
 
-def _require(folder: Folder, name: str) -> None:
+def require(folder: Folder, name: str) -> None:
     known = list(load.read(folder).servers)
     if name not in known:
         raise Error(errno.ENOENT, f"there is no server {name}{suggestion(name, known) or '; mcpfs add makes one'}")
@@ -180,27 +157,15 @@ def _current_folder() -> str | None:
     return None if any(mounts.is_within(here, folder) for folder in ours) else here
 
 
-def _read_token() -> str:
-    if sys.stdin.isatty():
-        import getpass
-
-        try:
-            return getpass.getpass("Token: ")
-        except EOFError:
-            return ""
-    data = sys.stdin.buffer.read(_MAX_TOKEN + 1)
-    if len(data) > _MAX_TOKEN:
-        raise UsageError(f"the token is longer than {_MAX_TOKEN} bytes")
-    return decode(data, "standard input")
-
-
 def _listed(server: Server) -> dict[str, Any]:
     shown = server.shown if isinstance(server.shown, dict) else {}
     error = server.target.reason if isinstance(server.target, Broken) else None
-    return {**shown, "name": server.name, "error": error}
+    login = server.login and ("needed" if server.login.is_needed else "active")
+    return {**shown, "name": server.name, "error": error, "login": login}
 
 
 def _summary(server: dict[str, Any]) -> str:
     parts = [server.get(key) or [] for key in ("command", "args", *entries.URL_KEYS)]
     text = " ".join(shlex.join(map(str, part)) if isinstance(part, list) else str(part) for part in parts).strip()
+    text += f" (login {server['login']})" if server["login"] else ""
     return f"{text} (error: {server['error']})".strip() if server["error"] else text

@@ -5,7 +5,8 @@ Usage: mcpfs [--config DIR] [--view NAME] COMMAND [ARG...]
   demo                          see it work, on a bundled example server
   add NAME -- COMMAND...        add a server          remove NAME    take one out
   add NAME --url URL            add a remote one      import [FILE]  add an editor's
-  auth NAME TOKEN               store its secret      list           show them all
+  auth NAME [TOKEN]             log in, or store      list           show them all
+                                its secret
 
   mount DIR                     mount the tree        umount DIR     unmount it
   serve                         run the daemon        stop           end it

@@ -29,7 +29,7 @@ Print the completion script for bash or zsh. In ~/.bashrc: source <(mcpfs comple
 
 Options:
 """
-_VALUED = (*GLOBAL_OPTIONS, "--save", "--key")
+_VALUED = (*GLOBAL_OPTIONS, "--save", "--key", "--scope", "--client-id", "--client-secret", "--client-key")
 
 
 def tools_(words: list[str]) -> int:

@@ -14,7 +14,8 @@ from urllib.parse import urlsplit
 from ninep_mcp import revisions
 from ninep_mcp.config import places, secrets
 from ninep_mcp.config.expand import REFERENCE, Expander
-from ninep_mcp.config.records import CHOICES, Broken, Program, Remote, Server, Settings
+from ninep_mcp.config.records import CHOICES, Broken, Login, Program, Remote, Sealed, Server, Settings, place_of
+from ninep_mcp.config.store import Kept
 from ninep_mcp.config.values import Number, Table
 from ninep_mcp.errors import Error
 
@@ -54,21 +55,36 @@ def settings(table: Table, defaults: Settings) -> Settings:
     return dataclasses.replace(defaults, **changes)
 
 
-def server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str]) -> Server:
-    expand = Expander(name, auth)
+def server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str], login: Login | None) -> Server:
+    found = _server(name, entry, defaults, auth, login)
+    if not (items := {key: str(item) for key, item in auth.items() if isinstance(item, Kept)}):
+        return found
+    sealed = Sealed(found.identity, items, lambda kept: _server(name, entry, defaults, {**auth, **kept}, login))
+    return dataclasses.replace(found, target=sealed, login=login, secrets=found.secrets - set(items.values()))
+
+
+def _server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str], login: Login | None) -> Server:
+    chosen, expand = defaults, Expander(name, auth)
     target: Program | Remote | Broken
     try:
         chosen, kind = settings(entry, defaults), transport(entry)
         common = {"transport": kind, "protocol": _protocol(entry), "roots": _roots(entry, expand)}
         target = _program(entry, expand, common) if kind == "stdio" else _remote(entry, expand, common, auth)
     except Error as error:
-        chosen, target = defaults, Broken(error.message)
+        target = Broken(error.message)
+    if login is not None:
+        expand.values.append(login.id)
+    if isinstance(target, Remote) and login is not None and login.place == place_of(target.url):
+        headers = {name: value for name, value in target.headers.items() if name.lower() != "authorization"}
+        target = dataclasses.replace(target, headers=headers, login=login.id)
+    else:
+        login = None
     found = frozenset(expand.secrets)
     shown = _shown(entry, secrets.Masker(found))
     # Not the whole target: what a child inherits of the environment differs from one login to the next.
     written = {key: value for key, value in entry.items() if key in KEYS and key not in SETTINGS}
     identity = hashlib.sha256(ascii((written, expand.values)).encode()).hexdigest()
-    return Server(name, target, chosen, found, shown, identity)
+    return Server(name, target, chosen, found, shown, identity, login)
 
 
 def transport(entry: Table) -> str:

@@ -7,12 +7,11 @@ import fcntl
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ninep_mcp.errors import Error, from_os
 
 MAX_FILE = 16 << 20
-_LOCK_PATIENCE = 30.0
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -22,9 +21,12 @@ _BOMS = (
 
 
 class Folder:
-    def __init__(self, path: str) -> None:
-        """Makes the folder if it is missing."""
+    def __init__(self, path: str, fd: int | None = None) -> None:
+        """Makes the folder if it is missing, unless it is given already open."""
         self.path = path
+        if fd is not None:
+            self.fd = fd
+            return
         try:
             with contextlib.suppress(FileExistsError):
                 os.makedirs(path, 0o700)
@@ -34,6 +36,16 @@ class Folder:
 
     def close(self) -> None:
         os.close(self.fd)
+
+    def reopen(self) -> int:
+        """A descriptor for another process. Unlike a copy, it does not carry the claim."""
+        try:
+            return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.fd)
+        except OSError as error:
+            raise from_os(error, f"cannot open the folder {self.path}") from None
+
+    def has(self, name: str) -> bool:
+        return os.access(name, os.F_OK, dir_fd=self.fd)
 
     def where(self, name: str) -> str:
         return os.path.join(self.path, name)
@@ -50,18 +62,22 @@ class Folder:
 
     def write(self, name: str, text: str, *, durable: bool = True) -> None:
         """Replace a file, or what it links to, whole or not at all. The new file is private."""
+        with self.drafting(name, durable=durable) as commit:
+            commit(text)
+
+    @contextlib.contextmanager
+    def drafting(self, name: str, *, room: int = 0, durable: bool = True) -> Iterator[Callable[[str], None]]:
+        """write() in two steps: first a draft with room bytes on disk, then the function given, with the text."""
         name = self.resolve(name)
         folder, base = os.path.split(name)
         temporary = os.path.join(folder, f".{base[:200]}.{os.getpid()}.new")
-        try:
-            if folder and not os.path.isabs(folder):
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(folder, 0o700, dir_fd=self.fd)
-            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.fd), "wb") as file:
-                file.write(text.encode(errors="backslashreplace"))
-                file.flush()
-                if durable:
-                    os.fsync(file.fileno())
+
+        def commit(text: str) -> None:
+            file.seek(0)
+            file.write(text.encode(errors="backslashreplace"))
+            file.truncate()
+            if durable:
+                os.fsync(file.fileno())
             os.replace(temporary, name, src_dir_fd=self.fd, dst_dir_fd=self.fd)
             if durable:
                 parent = os.open(folder or ".", os.O_RDONLY, dir_fd=self.fd)
@@ -69,26 +85,35 @@ class Folder:
                     os.fsync(parent)
                 finally:
                     os.close(parent)
+
+        try:
+            self._make_folders(name)
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.fd), "wb") as file:
+                file.write(os.urandom(room))  # which no file system can compress
+                file.flush()
+                yield commit
         except OSError as error:
-            self.remove(temporary)
             raise from_os(error, f"cannot write {self.where(name)}") from None
+        finally:
+            self.remove(temporary)
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(OSError):
             os.unlink(name, dir_fd=self.fd)
 
     @contextlib.contextmanager
-    def editing(self) -> Iterator[None]:
+    def editing(self, lock_file: str = ".lock", patience: float = 30.0) -> Iterator[None]:
         """Held from the read to the write, so that two edits cannot lose one another."""
         try:
-            lock = os.open(".lock", os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self.fd)
+            self._make_folders(lock_file)
+            lock = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self.fd)
         except OSError as error:
             raise from_os(error, f"cannot write in {self.path}") from None
         try:
-            deadline = time.monotonic() + _LOCK_PATIENCE
+            deadline = time.monotonic() + patience
             while not _try_lock(lock):
                 if time.monotonic() > deadline:
-                    raise Error(errno.EBUSY, f"another command has held {self.where('.lock')} for too long")
+                    raise Error(errno.EBUSY, f"another command has held {self.where(lock_file)} for too long")
                 time.sleep(0.01)
             yield
         finally:
@@ -97,6 +122,12 @@ class Folder:
     def claim(self) -> bool:
         """Become the folder's one daemon, until close(). The lock is on the folder, which may be read-only."""
         return _try_lock(self.fd)
+
+    def _make_folders(self, name: str) -> None:
+        if (folder := os.path.dirname(name)) and not os.path.isabs(folder):
+            self._make_folders(folder)
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(folder, 0o700, dir_fd=self.fd)
 
 
 def read_text(path: str, shown: str, dir_fd: int | None = None, limit: int = MAX_FILE) -> str | None:

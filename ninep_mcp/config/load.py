@@ -1,10 +1,12 @@
 """The whole config folder, as one record."""
 
+import dataclasses
+import errno
 import os
 from typing import NamedTuple
 
 from ninep_mcp import names
-from ninep_mcp.config import entries, places, store, views
+from ninep_mcp.config import entries, logins, places, store, views
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Broken, Config, Limits, Server, Settings
 from ninep_mcp.config.values import Table
@@ -51,14 +53,16 @@ def load(folder: Folder, previous: Config | None = None) -> Config:
     problem = ""
     for name, table in tables.items():
         try:
-            auth = store.read_auth(folder, name)
+            auth, login = store.read_auth(folder, name), logins.read(folder, name)
         except Error as error:
             problem = error.message
             servers[name] = (previous and previous.servers.get(name)) or Server(name, Broken(problem), defaults)
             continue
+        login = login and dataclasses.replace(login, refresh_token="", client_secret="")
         try:
             if not table.table(name).truth("disabled"):
-                servers[name] = entries.server(name, table.table(name), defaults, auth)
+                server = entries.server(name, table.table(name), defaults, auth, login)
+                servers[name] = dataclasses.replace(server, folder=folder)
         except Error as error:
             servers[name] = Server(name, Broken(error.message), defaults)
     limits, tokens = views.limits(yaml.table("limits"), Limits()), store.document(folder, store.TOKENS).root
@@ -72,6 +76,14 @@ def load(folder: Folder, previous: Config | None = None) -> Config:
         yaml.duration("shutdown_timeout") if "shutdown_timeout" in yaml else Config.shutdown_timeout,
         problem,
     )
+
+
+def one(folder: Folder, name: str) -> Server:
+    """A server as it would be with no login, even if it is disabled."""
+    table = read(folder).servers.get(name)
+    if table is None:
+        raise Error(errno.ENOENT, f"there is no server {name}")
+    return entries.server(name, table.table(name), Settings(), store.read_auth(folder, name), None)
 
 
 def _audit(yaml: Table) -> str:

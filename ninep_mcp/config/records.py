@@ -1,11 +1,16 @@
 """The config as the daemon uses it: checked, expanded and frozen."""
 
-from collections.abc import Mapping
+import hashlib
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ninep_mcp.address import Address
+from ninep_mcp.config.folder import Folder
 
 OWNER = "owner"
+PERSON, MACHINE = "authorization_code", "client_credentials"  # the grants that a login may be of
 CHOICES = {"bare_read": ("unless-destructive", "read-only", "never"), "resource_sizes": ("true", "lazy")}
 
 
@@ -45,6 +50,11 @@ class Remote(_Target):
     ca_file: str = ""
     client_cert: str = ""
     client_key: str = ""
+    login: str = ""  # the id of the login to use
+
+    @property
+    def network(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("proxy", "ca_file", "client_cert", "client_key")}
 
 
 @dataclass(frozen=True)
@@ -62,13 +72,71 @@ class Broken:
 
 
 @dataclass(frozen=True)
+class Sealed:
+    """An entry with secrets in the keychain. They are fetched for each connection, as that may take a prompt."""
+
+    identity: str
+    items: Mapping[str, str]  # for each key, its item
+    opened: Callable[[Mapping[str, str]], "Server"] = field(compare=False)  # given the secret of each key
+
+
+@dataclass(frozen=True, kw_only=True)
+class Login:
+    id: str  # new at each login, and the same through its renewals
+    place: str  # of the URL that it is for; it is sent to no other
+    resource: str
+    issuer: str
+    token_endpoint: str
+    revocation_endpoint: str = ""
+    grant: str = PERSON
+    scope: str = ""
+    client_id: str
+    client_origin: str  # given, document or registered
+    client_method: str
+    client_metadata: str = ""
+    redirect_uri: str = ""  # if one was given
+    renewal: str = ""  # refresh, client, or empty if there is none
+    renew_at: float = 0  # by the wall clock, as it must outlast the daemon; 0 is unknown
+    expires_at: float = 0
+    refused: str = ""  # why it cannot be renewed any more
+    keychain: str = ""  # the item that has the three below
+    access_token: str = field(default="", repr=False)
+    refresh_token: str = field(default="", repr=False)
+    client_secret: str = field(default="", repr=False)
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self.access_token, self.refresh_token, self.client_secret
+
+    @property
+    def has_expired(self) -> bool:
+        return 0 < self.expires_at <= time.time()
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self.renewal) and 0 < self.renew_at <= time.time()
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether nothing but a new login can help."""
+        return bool(self.refused) or (self.has_expired and not self.renewal)
+
+
+def place_of(url: str) -> str:
+    """A digest, as a URL may hold a secret."""
+    return hashlib.sha256(ascii(url.partition("?")[0].rstrip("/")).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
 class Server:
     name: str
-    target: Program | Remote | Broken
+    target: Program | Remote | Sealed | Broken
     settings: Settings = Settings()
     secrets: frozenset[str] = frozenset()
     shown: object = None  # the entry as written, its secrets masked
     identity: str = ""  # the same for as long as the entry means the same server
+    login: Login | None = None  # with no secret but the access token
+    folder: Folder | None = None  # where the login is stored
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,14 @@ SERVERS = "servers.json"
 YAML = "mcpfs.yaml"
 TOKENS = "tokens.json"
 AUTH = "auth"
+LOGINS = "auth/oauth"
 WRAPPER = "mcpServers"
+
+
+class Kept(str):
+    """In place of a secret, the name of its item in the keychain. In the file it is {"keychain": NAME}."""
+
+    __slots__ = ()
 
 
 def document(folder: Folder, name: str) -> Document:
@@ -54,13 +61,29 @@ def auth_file(server: str) -> str:
     return names.native(f"{AUTH}/{stem}.json")
 
 
+def login_file(server: str) -> str:
+    return LOGINS + auth_file(server).removeprefix(AUTH)
+
+
 def read_auth(folder: Folder, server: str) -> dict[str, str]:
     table = document(folder, auth_file(server)).root
-    return {key: table.text(key) for key, value in table.items() if value is not None and not is_remark(key)}
+    return {key: _secret(table, key) for key, value in table.items() if value is not None and not is_remark(key)}
 
 
 def put_auth(folder: Folder, server: str, key: str, value: str) -> None:
     auth = document(folder, auth_file(server))
-    folder.write(auth_file(server), auth.with_member(auth.root, key, value))
+    folder.write(
+        auth_file(server), auth.with_member(auth.root, key, {"keychain": value} if isinstance(value, Kept) else value)
+    )
     with contextlib.suppress(OSError):
         os.chmod(AUTH, 0o700, dir_fd=folder.fd)
+
+
+def remove_auth(folder: Folder, server: str, key: str) -> None:
+    auth = document(folder, auth_file(server))
+    folder.write(auth_file(server), auth.without_member(auth.root, key))
+
+
+def _secret(table: Table, key: str) -> str:
+    is_kept = isinstance(table[key], Table) and "keychain" in table[key]
+    return Kept(table[key].text("keychain")) if is_kept else table.text(key)

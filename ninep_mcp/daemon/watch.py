@@ -48,11 +48,12 @@ class Watch:
         """The state of every file, and a watch on each folder that one of them, or its link's target, is in."""
         base = self._folder().fd
         files = [store.SERVERS, store.YAML, store.TOKENS]
-        with contextlib.suppress(OSError):
-            auth = os.open(store.AUTH, os.O_RDONLY | os.O_DIRECTORY, dir_fd=base)
-            files += [f"{store.AUTH}/{name}" for name in sorted(os.listdir(auth)) if name.endswith(".json")]
-            os.close(auth)
-        state, folders = [], {"", store.AUTH}
+        for folder in (store.AUTH, store.LOGINS):
+            with contextlib.suppress(OSError):
+                auth = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=base)
+                files += [f"{folder}/{name}" for name in sorted(os.listdir(auth)) if name.endswith(".json")]
+                os.close(auth)
+        state, folders = [], {"", store.AUTH, store.LOGINS}
         for name in files:
             with contextlib.suppress(OSError):
                 found = os.stat(name, dir_fd=base)

@@ -7,6 +7,7 @@ from ninep_mcp.fs.files import Content, Control, Directory, Maker, key_lines
 from ninep_mcp.fs.resources import ResourcesDirectory
 from ninep_mcp.fs.stream import StreamFile
 from ninep_mcp.fs.tool import Callables
+from ninep_mcp.hub import credentials
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS
 from ninep_mcp.hub.view import View
@@ -18,6 +19,7 @@ def describe(view: View, server: str) -> dict[str, object]:
     """A server's state, as far as it is known without asking it."""
     backend = view.backend(server)
     state, client, tools = backend.state, backend.link.client, backend.held()
+    login, command = credentials.state(backend.config, backend.link.credentials)
     return {
         "status": state,
         "error": view.problem(backend) if state == "error" else None,
@@ -28,6 +30,8 @@ def describe(view: View, server: str) -> dict[str, object]:
         "protocol": client and client.revision,
         "tools": tools and len(view.visible(server, tools).entries),
         "running": sum(call.key.server == server for call in view.ledger.running.values()),
+        "login": login,
+        "run": command if view.is_owner else None,
     }
 
 

@@ -1,20 +1,20 @@
 """From a server's record to its transport."""
 
-from ninep_mcp.config.records import Program, Remote
+from ninep_mcp.config.records import Program
+from ninep_mcp.hub.credentials import Credentials
 from ninep_mcp.mcp.process import Process
 from ninep_mcp.mcp.rpc import Connection, Listener
 from ninep_mcp.mcp.stdio import Stdio
 
 
-def dial(target: Program | Remote, transport: str, max_message: int, listener: Listener) -> Connection:
-    if isinstance(target, Program):
-        return Stdio(Process(target.commands, target.env, target.cwd), listener, max_message)
+def dial(way_in: Program | Credentials, transport: str, max_message: int, listener: Listener) -> Connection:
+    if isinstance(way_in, Program):
+        return Stdio(Process(way_in.commands, way_in.env, way_in.cwd), listener, max_message)
     # Only now, so that a daemon with no remote server never pays for requests.
     from ninep_mcp.mcp.httpsse import HttpSse
     from ninep_mcp.mcp.streamable import Streamable
     from ninep_mcp.mcp.web import Web
 
-    link = Web(ca_file=target.ca_file, client_cert=target.client_cert, client_key=target.client_key, proxy=target.proxy)
-    if transport == "sse":
-        return HttpSse(link, target.url, target.headers, listener, max_message).open()
-    return Streamable(link, target.url, target.headers, listener, max_message)
+    target = way_in.target
+    arguments = Web(**target.network), target.url, target.headers, way_in, listener, max_message
+    return HttpSse(*arguments).open() if transport == "sse" else Streamable(*arguments)

@@ -10,8 +10,10 @@ from typing import Any, Protocol, TypeVar
 import gevent
 
 from ninep_mcp import revisions
-from ninep_mcp.config.records import Broken, Program, Remote, Server
+from ninep_mcp.config.records import Broken, Program, Remote, Sealed, Server
 from ninep_mcp.errors import Error
+from ninep_mcp.hub import errands
+from ninep_mcp.hub.credentials import Credentials
 from ninep_mcp.hub.dial import dial
 from ninep_mcp.hub.job import Job
 from ninep_mcp.hub.log import Log
@@ -47,6 +49,7 @@ class Link:
         self.closed = False
         self.parked = False  # stopped by hand, so only a use starts it again
         self.user = user
+        self.credentials: Credentials | None = None  # of a remote server, once it has been tried
         self._memory = memory
         self._client: Client | None = None
         self._way: Way | None = None
@@ -138,7 +141,7 @@ class Link:
             if config.target != old.target and not users:
                 client.connection.close()
         if config.target != old.target:
-            self._way = None
+            self._way = self.credentials = None
             self.forgive()
             self._detach()
         if config.settings != old.settings:
@@ -193,9 +196,9 @@ class Link:
                 self._touch()
                 self.user.on_state()
 
-    def _open(self, target: Program | Remote, dialled: list[Client], waiter: Waiter) -> Client:
+    def _open(self, entry: Program | Remote | Sealed, dialled: list[Client], waiter: Waiter) -> Client:
         def dial_one(transport: str) -> Client:
-            client = Client(partial(dial, target, transport, self.max_result), partial(_Ear, self), target.roots)
+            client = Client(partial(dial, way_in, transport, self.max_result), partial(_Ear, self), target.roots)
             self._clients[client] = 0
             dialled.append(client)
             waiter.check()
@@ -203,9 +206,10 @@ class Link:
 
         try:
             deadline = Deadline(self.config.settings.connect_timeout)
-            client = handshake.connect(
-                dial_one, Way(target.transport, target.protocol), self._recall(), waiter, deadline
-            )
+            target = self._unseal(entry, waiter, deadline) if isinstance(entry, Sealed) else entry
+            way_in = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
+            wanted, remembered = Way(target.transport, target.protocol), self._recall(target.transport)
+            client = handshake.connect(dial_one, wanted, remembered, waiter, deadline)
             client.subscriptions.start(waiter)
             waiter.check()
             if client.connection.ended.is_set:
@@ -214,20 +218,41 @@ class Link:
             waiter.check()
             raise self._failed(error) from None
         self._way = Way(client.connection.name, client.revision)
+        if self.credentials is not None:
+            self.credentials.is_refused = False
         if client.is_modern:  # an old server is asked again by each daemon, as it may have been upgraded
             self._memory.keep(self.config, "way", b"modern")
         else:
             self._memory.forget(self.config, "way")
         return client
 
-    def _recall(self) -> Way | None:
-        target = self.config.target
-        if self._way is None and not isinstance(target, Broken) and self._memory.recall(self.config, "way"):
-            return Way(target.transport, revisions.MODERN)
+    def _unseal(self, sealed: Sealed, waiter: Waiter, deadline: Deadline) -> Program | Remote:
+        job = Job(lambda _: errands.run("secrets", {"items": sealed.items}))
+        if not waiter.wait(job.done, deadline.left):
+            raise Error(errno.EACCES, str(deadline.error("with no answer from the keychain; it may be locked")))
+        server = sealed.opened(job.result(waiter))
+        waiter.check()
+        self.log.learn(server.secrets)
+        if isinstance(server.target, Broken):
+            raise Error(errno.ENOTCONN, server.target.reason)
+        assert not isinstance(server.target, Sealed)
+        return server.target
+
+    def _credentials(self, target: Remote, waiter: Waiter, deadline: Deadline) -> Credentials:
+        """With a token at hand, so that a slow renewal is not taken for a server that ignores the handshake."""
+        if self.credentials is None or self.credentials.target != target:
+            self.credentials = Credentials(lambda: self.config, target, self.log)
+        credentials = self.credentials
+        credentials.token(waiter, deadline=deadline)
+        return credentials
+
+    def _recall(self, transport: str) -> Way | None:
+        if self._way is None and self._memory.recall(self.config, "way"):
+            return Way(transport, revisions.MODERN)
         return self._way
 
     def _failed(self, error: Error) -> Error:
-        words = self.log.last_words() if isinstance(self.config.target, Program) else ""
+        words = self.log.last_words() if self.credentials is None else ""
         self.log.note(error.message)
         number = errno.EACCES if error.errno == errno.EACCES else errno.ENOTCONN
         self._error = Error(number, self.log.mask(f"{error}: {words}" if words else error.message))

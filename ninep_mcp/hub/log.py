@@ -1,23 +1,34 @@
 """The end of what a server has printed. Secrets are masked on the way out, so none is missed for being split."""
 
+from collections import deque
 from collections.abc import Iterable
 
 from ninep_mcp import jsontext
 from ninep_mcp.config.secrets import Masker
 
 KEPT = 64 * 1024
+_KEPT_TOKENS = 32
 
 
 class Log:
     def __init__(self) -> None:
         self.mask = Masker()
+        self._secrets: set[str] = set()
+        self._tokens: deque[str] = deque(maxlen=_KEPT_TOKENS)
         self._data = bytearray()
         self._cut = False
         self._fresh = 0  # bytes since mark()
 
     def learn(self, secrets: Iterable[str]) -> None:
         """Old secrets stay masked: the text may still hold them."""
-        self.mask = Masker(self.mask.secrets.union(secrets))
+        self._secrets.update(secrets)
+        self.mask = Masker([*self._secrets, *self._tokens])
+
+    def learn_token(self, token: str) -> None:
+        """One of an endless row, so only the latest stay masked. Those before them have long expired."""
+        if token and token not in self._tokens:
+            self._tokens.append(token)
+            self.learn(())
 
     def add(self, data: bytes) -> None:
         self._data += data[-KEPT:]

@@ -6,13 +6,13 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import gevent
 
 from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
-from ninep_mcp.mcp import web
+from ninep_mcp.mcp import brief, challenge, web
 from ninep_mcp.mcp.rpc import Connection, Exchange, Listener, Refusal, Rejected
 from ninep_mcp.mcp.web import Response, Unreachable, Web
 from ninep_mcp.waits import Flag, Waiter
@@ -26,12 +26,26 @@ _MAX_NOTICES = 256
 log = logging.getLogger(__name__)
 
 
+class Credentials(Protocol):
+    def token(self, waiter: Waiter, refused: str = "") -> str: ...
+    def advice(self, status: int, challenge: challenge.Challenge | None) -> str: ...
+
+
 class Http(Connection):
     exclusive = False
 
-    def __init__(self, link: Web, url: str, headers: Mapping[str, str], listener: Listener, max_message: int) -> None:
+    def __init__(
+        self,
+        link: Web,
+        url: str,
+        headers: Mapping[str, str],
+        credentials: Credentials,
+        listener: Listener,
+        max_message: int,
+    ) -> None:
         super().__init__(listener, max_message)
         self._web, self._url, self._headers = link, url, headers
+        self._credentials = credentials
         self._workers: dict[gevent.Greenlet[Any, Any], Exchange | None] = {}
         self._notices = 0
         self._turn = Flag()  # requests wait for it, so that none overtakes notifications/initialized
@@ -77,7 +91,31 @@ class Http(Connection):
                     raise gevent.GreenletExit
                 exchange.sent, exchange.sent_at = True, time.monotonic()
 
-        return self._web.request(method, url, {**self._headers, **headers}, body, on_send)
+        def attempt(token: str) -> Response:
+            bearer = {"Authorization": f"Bearer {token}"} if token else {}
+            return self._web.request(method, url, {**self._headers, **bearer, **headers}, body, on_send)
+
+        response = attempt(token := self._token())
+        if response.status_code != 401 or not token or self.is_closing:
+            return response
+        # A call goes again only after a Bearer challenge, which a guard in front of the server makes. A bare 401 may
+        # be the tool's own, from some service behind it.
+        is_in_doubt = exchange is not None and exchange.method == "tools/call" and _challenge(response) is None
+        if exchange is not None and not is_in_doubt:
+            exchange.sent = False
+        brief.body_start(response)
+        renewed = self._token(refused=token)
+        if is_in_doubt:
+            raise Error(errno.EACCES, "the server answered HTTP 401, and did not say that it is about the token")
+        return attempt(renewed)
+
+    def _token(self, refused: str = "") -> str:
+        try:
+            return self._credentials.token(Waiter(), refused)
+        except Error as error:
+            if error.errno == errno.EACCES:
+                self._give_up(error)
+            raise
 
     def _spawn(self, work: Callable[[], None], exchange: Exchange | None = None) -> None:
         worker = gevent.spawn(work)
@@ -101,8 +139,8 @@ class Http(Connection):
 
     def _post_notice(self, message: bytes, done: Flag) -> None:
         try:
-            with web.at_most(_NOTICE_SECONDS):
-                web.body_start(self._post(message, None))
+            with brief.at_most(_NOTICE_SECONDS):
+                brief.body_start(self._post(message, None))
         except Error as error:
             self.listener.on_output(jsontext.utf8(f"mcpfs: a notification was not delivered: {error}\n"))
         finally:
@@ -123,7 +161,7 @@ class Http(Connection):
         gevent.killall(list(self._workers))
         if self.problem is None:
             try:
-                with web.at_most(2):
+                with brief.at_most(2):
                     self._goodbye()
             except Error:
                 pass  # it is only a courtesy
@@ -132,7 +170,7 @@ class Http(Connection):
 
     def _rejection(self, response: Response, exchange: Exchange | None) -> Error:
         """What a response that is not the hoped-for one means."""
-        status, body = response.status_code, web.body_start(response)
+        status, body = response.status_code, brief.body_start(response)
         refusal = _refusal_in(body)
         if exchange is not None and status in _NOT_RUN:
             exchange.sent = False
@@ -152,8 +190,13 @@ class Http(Connection):
         if wait := response.headers.get("Retry-After"):
             said += f"; retry after {wait[:40]}"
         if status in (401, 403):
-            return Rejected(errno.EACCES, f"the server refused the credentials: {said}", status)
+            advice = self._credentials.advice(status, _challenge(response))
+            return Rejected(errno.EACCES, f"the server refused the credentials: {said}{advice}", status)
         return Rejected(errno.EAGAIN if status == 429 else errno.EIO, f"the server answered {said}", status)
+
+
+def _challenge(response: Response) -> challenge.Challenge | None:
+    return challenge.parse(response.headers.get("WWW-Authenticate", ""))
 
 
 def _refusal_in(body: bytes) -> Refusal | None:

@@ -4,7 +4,7 @@ import errno
 from urllib.parse import urljoin
 
 from ninep_mcp.errors import Error
-from ninep_mcp.mcp import sse, web
+from ninep_mcp.mcp import brief, sse, web
 from ninep_mcp.mcp.http import EVENT_STREAM, Http
 from ninep_mcp.mcp.rpc import Exchange
 from ninep_mcp.mcp.web import Response
@@ -31,7 +31,7 @@ class HttpSse(Http):
         response = self._post(exchange.message, exchange)
         if response.status_code >= 300:
             raise self._rejection(response, exchange)
-        web.body_start(response)
+        brief.body_start(response)
 
     def _listen(self) -> None:
         problem = Error(errno.ENOTCONN, "the server ended its event stream")

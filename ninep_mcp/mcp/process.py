@@ -11,7 +11,7 @@ import errno
 import os
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import gevent
 from gevent import subprocess
@@ -24,6 +24,8 @@ _TERM_GRACE = 2.0
 _POLL = 0.02
 _PR_SET_CHILD_SUBREAPER = 36
 _MARK = "MCPFS_FAMILY"
+
+_spared: set[int] = set()
 
 
 class Process:
@@ -95,8 +97,18 @@ def adopt_orphans() -> None:
         libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+@contextlib.contextmanager
+def sparing(pid: int) -> Iterator[None]:
+    """A child of ours that is no server, and must be left to finish."""
+    _spared.add(pid)
+    try:
+        yield
+    finally:
+        _spared.remove(pid)
+
+
 def end_descendants() -> None:
-    _end(lambda: list(_with_descendants({os.getpid()}, _process_table()) - {os.getpid()}))
+    _end(lambda: list(_with_descendants({os.getpid()}, _process_table()) - {os.getpid(), *_spared}))
 
 
 def _end(find: Callable[[], list[int]]) -> None:

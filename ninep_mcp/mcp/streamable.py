@@ -12,7 +12,7 @@ import gevent
 
 from ninep_mcp import jsontext, revisions
 from ninep_mcp.errors import Error
-from ninep_mcp.mcp import sse, web
+from ninep_mcp.mcp import brief, sse, web
 from ninep_mcp.mcp.http import EVENT_STREAM, Http
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, UNSUPPORTED_VERSION, Backoff, Capped, Exchange, Refusal
 from ninep_mcp.mcp.web import Response, Unreachable
@@ -53,7 +53,7 @@ class Streamable(Http):
 
     def _goodbye(self) -> None:
         if self._session:
-            web.body_start(self._request("DELETE", self._url, self._common(), None, None))
+            brief.body_start(self._request("DELETE", self._url, self._common(), None, None))
 
     def _exchange(self, exchange: Exchange) -> None:
         try:
@@ -72,7 +72,7 @@ class Streamable(Http):
         elif response.status_code != 202 or not self._session:  # a few servers answer on the GET stream
             self._read_json(response, exchange)
         else:
-            web.body_start(response)
+            brief.body_start(response)
 
     def _turned_away(self, response: Response, exchange: Exchange) -> Error:
         # A server turns a dead session away before it does anything. If it took its time, it may have done the work.
@@ -91,7 +91,7 @@ class Streamable(Http):
         if not self._session:
             return False
         response = self._post(b'{"jsonrpc":"2.0","id":"session","method":"ping"}', None)
-        gone = response.status_code in (400, 404) and b"-32601" not in web.body_start(response)
+        gone = response.status_code in (400, 404) and b"-32601" not in brief.body_start(response)
         response.close()
         if gone:
             self._give_up(None)
@@ -145,7 +145,7 @@ class Streamable(Http):
                             self.receive(event.data, exchange)
                     if exchange is not None and exchange.done.is_set:
                         break
-                with web.at_most(_DRAIN_SECONDS):  # only a stream read to its end leaves its connection
+                with brief.at_most(_DRAIN_SECONDS):  # only a stream read to its end leaves its connection
                     all(itertools.islice(body, 16))
             except Unreachable as error:
                 return error
@@ -164,7 +164,7 @@ class Streamable(Http):
                     self._read_events(response, parser, None)
                     last_id, missed = parser.last_id, True
                 else:
-                    web.body_start(response)
+                    brief.body_start(response)
                     if response.status_code < 500 and response.status_code not in (409, 429):
                         # Before there has been one, this only means that the server offers no such stream.
                         if not missed or self._session_is_gone() or not last_id:

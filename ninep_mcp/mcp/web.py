@@ -16,7 +16,6 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-import gevent
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
@@ -42,12 +41,14 @@ class Unreachable(Error):
 
 
 class Web:
-    def __init__(self, *, ca_file: str = "", client_cert: str = "", client_key: str = "", proxy: str = "") -> None:
+    def __init__(
+        self, *, ca_file: str, client_cert: str, client_key: str, proxy: str, trust_system_too: bool = False
+    ) -> None:
         self._proxy = proxy
         self._session = requests.Session()
         self._session.trust_env = False
         self._session.headers = {"User-Agent": f"mcpfs/{__version__}", "Accept-Encoding": "identity"}
-        self._files = ca_file, client_cert, client_key
+        self._files = ca_file, client_cert, client_key, trust_system_too
         self._session.adapters.clear()
         self._session.mount("http://", _Adapter(None))
 
@@ -61,6 +62,7 @@ class Web:
         headers: Mapping[str, str | bytes],
         body: bytes | None = None,
         on_send: Callable[[], None] = lambda: None,
+        timeout: float | None = None,
     ) -> Response:
         """The response, its body unread. on_send is called when there is a connection, before a byte goes over it."""
         if url.lower().startswith("https:") and "https://" not in self._session.adapters:
@@ -71,12 +73,13 @@ class Web:
             with _failures(url, "cannot reach"):
                 prepared = self._session.prepare_request(requests.Request(method, url, encoded, data=body))
                 # Not Session.send, which reads the whole body of a redirect.
-                response = self._session.get_adapter(url).send(prepared, stream=True, proxies=self._proxies(url))
+                adapter = self._session.get_adapter(url)
+                response = adapter.send(prepared, stream=True, timeout=timeout, proxies=self._proxies(url))
                 self._session.cookies.update(response.cookies)
                 target = urljoin(url, response.headers.get("Location", ""))
                 if response.status_code not in (307, 308) or origin(target) != origin(url):
                     break
-            body_start(response)
+            _discard(response)
             url = target
         return response
 
@@ -91,23 +94,16 @@ def chunks(response: Response) -> Iterator[bytes]:
     with _failures(response.url, "lost the connection to"):
         while data := response.raw.read1(65536, decode_content=True):
             yield data
-            gevent.sleep(0)  # a flood must not keep the others waiting
+            time.sleep(0)  # in the daemon this is gevent's: a flood must not keep the others waiting
 
 
-def body_start(response: Response, size: int = 65536) -> bytes:
-    """As much of a body as explains an error. The response is closed."""
-    data = b""
-    with response, contextlib.suppress(Unreachable), at_most(2):
-        for chunk in chunks(response):
-            data += chunk
-            if len(data) >= size:
-                break
-    return data
-
-
-def at_most(seconds: float) -> gevent.Timeout:
-    """A block that is left in silence when its time is up. Only for reading what may be lost."""
-    return gevent.Timeout(seconds, False)  # type: ignore[arg-type]
+def _discard(response: Response) -> None:
+    """Keeps the connection if the body is empty, and waits for no other."""
+    if response.headers.get("Content-Length") == "0":
+        response.raw.drain_conn()
+        response.raw.release_conn()
+    else:
+        response.close()
 
 
 def media_type(response: Response) -> str:
@@ -146,13 +142,14 @@ def _cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error)[:200] or type(error).__name__
 
 
-def _tls(ca_file: str, client_cert: str, client_key: str) -> ssl.SSLContext:
+def _tls(ca_file: str, client_cert: str, client_key: str, system_too: bool) -> ssl.SSLContext:
     """Made once, because loading the system's certificates for each connection would hold up the daemon."""
-    ca = ca_file or os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile
-    loading = ca = ca or requests.utils.DEFAULT_CA_BUNDLE_PATH
+    system = os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile
+    loading = system = system or requests.utils.DEFAULT_CA_BUNDLE_PATH
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        context.load_verify_locations(*((None, ca) if os.path.isdir(ca) else (ca,)))
+        for loading in dict.fromkeys([ca_file or system, *[system] * system_too]):
+            context.load_verify_locations(*((None, loading) if os.path.isdir(loading) else (loading,)))
         if loading := client_cert:
             context.load_cert_chain(client_cert, client_key or None, password="")  # never a prompt
     except OSError as error:

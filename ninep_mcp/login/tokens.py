@@ -1,0 +1,86 @@
+"""A stored login's tokens: getting, renewing and revoking them."""
+
+import dataclasses
+import errno
+import time
+
+from ninep_mcp.config import logins
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.config.records import MACHINE, Login
+from ninep_mcp.config.secrets import Masker
+from ninep_mcp.errors import Error
+from ninep_mcp.mcp import oauth
+from ninep_mcp.mcp.site import Site
+
+_EARLY_SECONDS = 60.0  # a token is renewed this long before its end, or at nine tenths of a shorter life
+
+
+def fetch(site: Site, login: Login, grant: dict[str, str] | None = None) -> Login:
+    """The login with new tokens; by default, by its own means of renewal."""
+    if grant is None and login.grant == MACHINE:
+        grant = {"grant_type": MACHINE, "scope": login.scope}
+    grant = {**(grant or {"grant_type": "refresh_token", "refresh_token": login.refresh_token})}
+    asked = time.time()
+    try:
+        new = oauth.fetch(
+            site, login.token_endpoint, login.issuer, _client(login), grant | {"resource": login.resource}
+        )
+    except Error as error:
+        error.message = Masker([*login.secrets, grant.get("code", "")])(error.message)[:1000]
+        raise
+    refresh = new.refresh or login.refresh_token
+    expires = new.lifetime and asked + new.lifetime
+    renews = expires and expires - min(_EARLY_SECONDS, new.lifetime / 10)
+    return dataclasses.replace(
+        login,
+        access_token=new.access,
+        refresh_token=refresh,
+        renewal="client" if login.grant == MACHINE else "refresh" if refresh else "",
+        expires_at=expires,
+        renew_at=renews,
+    )
+
+
+def renew(site: Site, folder: Folder, server: str, login_id: str, spent: str) -> Login:
+    """The login, with another access token than the spent one. Whoever comes second finds the first one's."""
+    with logins.locked(folder, server):
+        login = logins.read(folder, server)
+        if login is None or login.id != login_id:
+            raise Error(errno.ENOTCONN, "the login has been replaced")
+        try:
+            login = logins.with_secrets(login)
+        except Error as error:
+            if error.errno != errno.ENOENT:
+                raise
+            return dataclasses.replace(login, refused=error.message)
+        if login.refused or not login.renewal or (login.access_token not in ("", spent) and not login.is_due):
+            return login
+        with logins.saving(folder, server) as save:
+            try:
+                login = fetch(site, login)
+            except oauth.Denied as denial:
+                if login.grant == MACHINE:  # asking again spends nothing, and the client may be let back in
+                    raise
+                login = dataclasses.replace(login, refused=denial.message)
+            save(login)
+        return usable(login)
+
+
+def usable(login: Login) -> Login:
+    if not login.access_token and not login.refused:
+        raise Error(errno.ENOTCONN, f"{login.issuer} gave a token that cannot be sent as a Bearer token")
+    return login
+
+
+def revoke(site: Site, login: Login) -> None:
+    for kind, token in (("refresh_token", login.refresh_token), ("access_token", login.access_token)):
+        if token and login.revocation_endpoint:
+            try:
+                oauth.revoke(site, login.revocation_endpoint, login.issuer, _client(login), token, kind)
+            except Error as error:
+                if kind == "refresh_token" or not login.refresh_token:  # many servers revoke only those
+                    raise Error(error.errno, Masker(login.secrets)(error.message)[:1000]) from None
+
+
+def _client(login: Login) -> oauth.Client:
+    return oauth.Client(login.client_id, login.client_method, login.client_secret)

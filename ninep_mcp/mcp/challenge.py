@@ -1,0 +1,37 @@
+"""The Bearer challenge of a WWW-Authenticate header."""
+
+import re
+from typing import NamedTuple
+
+_NAME = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+_PART = re.compile(rf'({_NAME})(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,"]*)))?')
+_SCOPE = re.compile(r"[!#-\[\]-~]{1,512}")
+_MAX_SCOPES = 256
+
+
+class Challenge(NamedTuple):
+    error: str = ""
+    scopes: tuple[str, ...] = ()
+    resource_metadata: str = ""
+
+
+def parse(header: str) -> Challenge | None:
+    """Of several schemes, only Bearer's parameters count."""
+    schemes: dict[str, dict[str, str]] = {}
+    parameters: dict[str, str] = {}
+    for part in _PART.finditer(header):
+        if part.lastindex == 1:
+            parameters = schemes.setdefault(part[1].lower(), {})
+        else:
+            parameters.setdefault(part[1].lower(), part[3] or re.sub(r"\\(.)", r"\1", part[2] or ""))
+    if (bearer := schemes.get("bearer")) is None:
+        return None
+    return Challenge(bearer.get("error", ""), scopes(bearer.get("scope")), bearer.get("resource_metadata", ""))
+
+
+def scopes(given: object) -> tuple[str, ...]:
+    """From a list, or from words with spaces between. What cannot be a scope is left out."""
+    words = given.split() if isinstance(given, str) else given if isinstance(given, list) else []
+    return tuple(dict.fromkeys(word for word in words if isinstance(word, str) and _SCOPE.fullmatch(word)))[
+        :_MAX_SCOPES
+    ]
