@@ -12,7 +12,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from duckdb import DuckDBPyConnection
 
-from ninep_mcp import names
+from ninep_mcp import names, repeats
 from ninep_mcp.client import Client
 from ninep_mcp.errors import Error
 from ninep_mcp.filesystem import Info, MCPFileSystem
@@ -24,12 +24,14 @@ _SHARED_SECONDS = 10.0  # a cursor that is left open must not keep old content a
 
 # to_json is applied once to whatever is given, so that an argument which is itself a call is evaluated once.
 _MACROS = """
-CREATE OR REPLACE TEMP MACRO mcp_call_tool(server, tool) AS mcp_invoke('text', server, tool, NULL),
-    (server, tool, arguments) AS mcp_invoke('text', server, tool, to_json(arguments));
-CREATE OR REPLACE TEMP MACRO mcp_call_tool_json(server, tool) AS mcp_invoke('json', server, tool, NULL)::JSON,
-    (server, tool, arguments) AS mcp_invoke('json', server, tool, to_json(arguments))::JSON;
-CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS mcp_invoke('prompt', server, prompt, NULL),
-    (server, prompt, arguments) AS mcp_invoke('prompt', server, prompt, to_json(arguments));
+CREATE OR REPLACE TEMP MACRO mcp_call_tool(server, tool) AS
+    mcp_invoke('text', server, tool, NULL, current_query()),
+    (server, tool, arguments) AS mcp_invoke('text', server, tool, to_json(arguments), current_query());
+CREATE OR REPLACE TEMP MACRO mcp_call_tool_json(server, tool) AS
+    mcp_invoke('json', server, tool, NULL, current_query())::JSON,
+    (server, tool, arguments) AS mcp_invoke('json', server, tool, to_json(arguments), current_query())::JSON;
+CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS mcp_invoke('prompt', server, prompt, NULL, ''),
+    (server, prompt, arguments) AS mcp_invoke('prompt', server, prompt, to_json(arguments), '');
 CREATE OR REPLACE TEMP MACRO mcp_list_tools(server) AS TABLE
     SELECT it->>'name' AS name, it->>'description' AS description, it->'inputSchema' AS input_schema
     FROM (SELECT unnest(mcp_list('tools', server))::JSON AS it);
@@ -57,6 +59,7 @@ class _Servers(MCPFileSystem):
         self.entries: dict[str, object] = {}
         self.schemes: dict[str, frozenset[str] | None] = {}
         self.daemon: PrivateDaemon | None = None
+        self.repeating: frozenset[str] = frozenset()
         self.lock = threading.Lock()
         self._open_now: WeakSet[_Whole] = WeakSet()
 
@@ -107,7 +110,10 @@ class _Servers(MCPFileSystem):
         with self.lock:
             self._open_now.clear()
 
-    def invoke(self, form: str, server: str | None, name: str | None, arguments: str | None) -> str | None:
+    def invoke(self, form: str, server: str | None, name: str | None, arguments: str | None, query: str) -> str | None:
+        if why := repeats.objection(query, self.repeating):
+            advice = "keep its results first, as in CREATE TABLE replies AS SELECT mcp_call_tool(...) AS reply"
+            raise Error(errno.EINVAL, f"{why}, so nothing was called; {advice}")
         if server is None or name is None:
             return None
         if arguments is not None and arguments.startswith('"'):  # it was given as JSON text
@@ -160,10 +166,11 @@ def register(
         connection.execute(_MACROS)
         return
     servers = _Servers(config=config, view=view, address=address, token=token)
+    servers.repeating = repeats.repeating_functions(connection)
     connection.register_filesystem(servers)
     # side_effects keeps DuckDB from making one call serve many rows.
     define: Any = connection.create_function
-    define("mcp_invoke", servers.invoke, ["VARCHAR"] * 4, "VARCHAR", null_handling="special", side_effects=True)
+    define("mcp_invoke", servers.invoke, ["VARCHAR"] * 5, "VARCHAR", null_handling="special", side_effects=True)
     define("mcp_list", servers.listed, ["VARCHAR"] * 2, "VARCHAR[]", side_effects=True)
     connection.execute(_MACROS)
     _registered[str(id(servers))] = servers

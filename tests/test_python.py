@@ -110,6 +110,8 @@ def test_fsspec(workspace):
     assert pandas.read_csv("mcp://@s/w/file:///data.csv").to_dict("list") == {"n": [1, 2], "name": ["é", "b"]}
     assert pandas.read_csv("mcp://@s/w/odd://a//b%2F/?q=[1]").n[0] == 5
     assert pandas.read_parquet("mcp://@s/w/file:///data.parquet").n.sum() == 4950
+    assert polars.read_csv("mcp://@s/w/file:///data.csv", use_pyarrow=True)["n"].sum() == 3
+    assert polars.read_parquet("mcp://@s/w/file:///data.parquet", use_pyarrow=True).height == 100
     with fsspec.open("mcp://@s/w/file:///data.csv") as file:
         assert polars.read_csv(file)["n"].sum() == 3
     with fsspec.open("mcp://@s/w/file:///data.parquet") as file:
@@ -159,6 +161,11 @@ def test_duckdb(workspace, database):
         ("SET disabled_optimizers = 'unused_columns'; SELECT count(*) FROM (SELECT CALL FROM range(4))", 4),
         ("SELECT mcp_call_tool('m', 'do', {'text': CALL})", 2),
         ("EXPLAIN SELECT CALL", 0),
+        ("EXPLAIN ANALYZE SELECT CALL", 1),
+        ("SELECT nullif(r, ''), split_part(r, ',', 1) FROM (SELECT CALL AS r FROM range(2))", 2),
+        ("SELECT nullif('é', 'x'), CALL /* nullif(mcp_call_tool( */, 'x'.nullif('mcp_call_tool')", 1),
+        ("SELECT CASE WHEN CALL = 'a' THEN 1 WHEN false THEN 2 END, CASE CALL WHEN 'a' THEN 1 END", 2),
+        ("SELECT CALL BETWEEN 'a' AND 'z', CALL IN ('a', 'b'), coalesce(CALL, 'a')", 3),
         ("SELECT CALL FROM range(5) WHERE range > 9", 0),
     ],
 )
@@ -166,6 +173,25 @@ def test_one_call_for_each_row(home, database, query, calls):
     register(database, address=home.serve().socket)
     database.execute(query.replace("CALL", "mcp_call_tool('m', 'do', {'n': 1})")).fetchall()
     assert len(home.called()) == calls
+
+
+def test_a_query_that_would_repeat_a_call_makes_none(served, database):
+    register(database, address=served.socket)
+    for query in (
+        "SELECT CALL, 'é', \"NullIf\" (upper(CALL), '')",
+        "SELECT (CALL).upper().split_part(',', 1)",
+        "SELECT CALL.nullif('')",
+        "SELECT json_group_array(CALL)",
+        "SELECT CASE CALL WHEN CASE WHEN true THEN 'a' END THEN 1 WHEN 'b' THEN 2 END",
+        'SELECT unnest(from_json(to_json({a: CALL, b: 1}), \'{"a": "VARCHAR", "b": "INT"}\'))',
+        "PIVOT (SELECT CALL AS k, 1 AS v) ON k USING sum(v)",
+        "EXPLAIN FROM read_csv(CALL)",
+    ):
+        with pytest.raises(duckdb.Error, match="so nothing was called"):
+            database.execute(query.replace("CALL", "mcp_call_tool('m', 'do')")).fetchall()
+    with pytest.raises(duckdb.Error):
+        database.sql("FROM range(length(mcp_call_tool('m', 'do')))").fetchall()
+    assert served.called() == []
 
 
 def test_a_query_fetches_a_resource_once_and_the_next_sees_a_change(home, database):

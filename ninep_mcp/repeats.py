@@ -1,0 +1,84 @@
+"""Finding the places in a query where DuckDB would make a call more than once, or when it should make none.
+
+DuckDB copies an expression as it expands a macro, a CASE or the unnest of a struct, and the copies look like any other
+calls. So the query's text is read before its first call.
+"""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from itertools import pairwise
+
+import duckdb
+
+_CALLS = ("mcp_call_tool", "mcp_call_tool_json")
+_OPEN, _CLOSE = ("(", "[", "{", "case"), (")", "]", "}", "end")
+
+
+def repeating_functions(connection: duckdb.DuckDBPyConnection) -> frozenset[str]:
+    macros = connection.execute(
+        "SELECT function_name, parameters, macro_definition FROM duckdb_functions() WHERE function_type = 'macro'"
+    ).fetchall()
+    found = {name for name, given, body in macros if any(_words(body).count(each.lower()) > 1 for each in given)}
+    return frozenset({"unnest", "unlist", *map(str.lower, found)})
+
+
+@lru_cache(maxsize=16)
+def objection(query: str, repeating: Collection[str]) -> str | None:
+    words = _words(query)
+    if words[:1] == ["explain"] and not {"analyze", "analyse"} & set(words[1:4]):
+        return "EXPLAIN would make the call"
+    if any(word.startswith("__pivot_enum_") for word in words[:6]):
+        return "PIVOT would repeat the call to find its columns"
+    for at, word in enumerate(words):
+        if word in repeating and words[at + 1 : at + 2] == ["("]:
+            start = _receiver(words, at) if words[at - 1] == "." else at
+            if _has_call(words[start : _end(words, at + 1)]):
+                return f"{word} would repeat the call"
+        elif word == "case" and words[at - 1] != ".":
+            branches = [here for here in _outermost(words, at) if words[here] == "when"]
+            if branches[1:] and _has_call(words[at : branches[0]]):
+                return "CASE would repeat the call for each WHEN"
+    return None
+
+
+def _words(query: str) -> list[str]:
+    """In lower case and without quotes; a string is empty."""
+    text, words = query.encode(), []
+    for (start, kind), (end, _) in pairwise([*duckdb.tokenize(query), (len(text), None)]):
+        token = text[start:end].decode(errors="replace").lower()
+        if kind == duckdb.token_type.string_const:
+            words.append("")
+        elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")*)"|(\w+|.)', token)):
+            words.append(word[2] or (f'"{word[1]}"' if word[1] in (*_OPEN, *_CLOSE, "when") else word[1]))
+    return words
+
+
+def _has_call(words: list[str]) -> bool:
+    return any(word in _CALLS for word in words)
+
+
+def _outermost(words: list[str], opener: int) -> list[int]:
+    """Where the words directly inside a bracket are; last, its end."""
+    depth, found = 0, []
+    for at in range(opener, len(words)):
+        found += [at] if depth == 1 else []
+        depth += (words[at] in _OPEN) - (words[at] in _CLOSE)
+        if not depth:
+            break
+    return found
+
+
+def _end(words: list[str], opener: int) -> int:
+    return max(_outermost(words, opener), default=opener)
+
+
+def _receiver(words: list[str], at: int) -> int:
+    """Where x begins, in x.f(...), which means f(x, ...)."""
+    depth = 0
+    while at and (depth or words[at] in (".", "(", "[") or words[at - 1] == "."):
+        at -= 1
+        depth += (words[at] in _CLOSE) - (words[at] in _OPEN)
+        if depth < 0:
+            break
+    return at
