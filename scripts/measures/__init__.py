@@ -1,0 +1,1 @@
+"""The measures of scripts/bench. Each takes a scratch folder, and gives figures."""

@@ -1,0 +1,138 @@
+"""What the measures share. Ours and the peer's take turns, and a ratio is of their medians."""
+
+import contextlib
+import itertools
+import json
+import os
+import socket as sockets
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ninep_mcp.ninep import codec
+
+ROUNDS = 5
+ROOT = Path(__file__).resolve().parent.parent.parent
+MOCK = [sys.executable, "-S", str(ROOT / "tests/servers/mock.py")]
+HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
+
+
+class Missing(Exception):
+    """A peer cannot be had."""
+
+
+class Figure(NamedTuple):
+    name: str
+    detail: str
+    value: float
+    target: float
+    at_least: bool = False
+
+    @property
+    def holds(self) -> bool:
+        return self.value >= self.target if self.at_least else self.value <= self.target
+
+
+@contextlib.contextmanager
+def serving(command: list[str], socket: Path, env: dict[str, str] | None = None) -> Iterator[int]:
+    server = subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL)
+    try:
+        while not socket.exists():
+            if server.poll() is not None:
+                sys.exit(f"bench: {command[0]} did not start")
+            time.sleep(0.05)
+        yield server.pid
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def environment(scratch: Path) -> dict[str, str]:
+    return {"PATH": os.environ["PATH"], "HOME": str(scratch), "MCPFS_SOCKET": str(scratch / "mcp")}
+
+
+def daemon(scratch: Path, servers: dict[str, object]) -> contextlib.AbstractContextManager[int]:
+    scratch.mkdir(exist_ok=True)
+    (scratch / "servers.json").write_text(json.dumps(servers))
+    command = [sys.executable, "-m", "ninep_mcp", "serve", "--config", str(scratch)]
+    return serving(command, scratch / "mcp", environment(scratch))
+
+
+def medians(*ways: Callable[[], float], each: int = 1) -> list[float]:
+    rounds = [[statistics.median(way() for _ in range(each)) for way in ways] for _ in range(ROUNDS)]
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    """In milliseconds."""
+    start = time.perf_counter()
+    work(*arguments)
+    return 1000 * (time.perf_counter() - start)
+
+
+def status(pid: int, key: str) -> float:
+    """A number of /proc/PID/status; a size in MB."""
+    line = next(line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(f"{key}:"))
+    return int(line.split()[1]) * (1024 / 1e6 if line.endswith("kB") else 1)
+
+
+class Wire:
+    """The least of a 9P2000.L client, so that what is timed is the other side."""
+
+    def __init__(self, socket: Path) -> None:
+        self.socket = sockets.socket(sockets.AF_UNIX)
+        self.socket.connect(str(socket))
+        self.ask(codec.Tversion.encode(codec.NOTAG, (65536, codec.LINUX)))
+        self.ask(codec.Tlattach.encode(1, (0, codec.NOFID, "", "", 0)))
+
+    def ask(self, request: bytes) -> bytes:
+        self.socket.sendall(request)
+        reply = self.socket.recv(4096)
+        assert reply[4] == request[4] + 1 and len(reply) == int.from_bytes(reply[:4], "little"), reply
+        return reply
+
+    def converse(self, requests: list[bytes]) -> list[bytes]:
+        return [self.ask(request) for request in requests]
+
+    @staticmethod
+    def call(arguments: object) -> list[bytes]:
+        """Of m/do, from walk to clunk."""
+        return [
+            codec.Twalk.encode(1, (0, 1, ["m", "do", ".call"])),
+            codec.Tlopen.encode(1, (1, codec.ORDWR)),
+            codec.Twrite.encode(1, (1, 0, json.dumps(arguments).encode())),
+            codec.Tread.encode(1, (1, 0, 4000)),
+            codec.Tclunk.encode(1, (1,)),
+        ]
+
+
+class Stdio:
+    """The least of an MCP client, so that what is timed is the other side."""
+
+    def __init__(self, command: list[str], env: dict[str, str]) -> None:
+        self.process = subprocess.Popen(command, env=env, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL)
+        self._ids = itertools.count()
+        self.time("initialize", HELLO)
+        self._send({"method": "notifications/initialized"})
+        self.time("tools/list", {})
+
+    def time(self, method: str, params: object, at_once: int = 1) -> float:
+        """In milliseconds."""
+        assert self.process.stdout is not None
+        start = time.perf_counter()
+        for _ in range(at_once):
+            self._send({"id": next(self._ids), "method": method, "params": params})
+        while at_once:
+            reply = json.loads(self.process.stdout.readline())
+            assert "id" not in reply or not reply["result"].get("isError"), reply
+            at_once -= "id" in reply
+        return 1000 * (time.perf_counter() - start)
+
+    def _send(self, message: dict[str, object]) -> None:
+        assert self.process.stdin is not None
+        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self.process.stdin.flush()

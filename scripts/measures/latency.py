@@ -1,0 +1,85 @@
+"""One call on a kept connection, against mcp-proxy, which serves the same server over HTTP."""
+
+import contextlib
+import http.client
+import itertools
+import json
+import socket as sockets
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from measures.kit import HELLO, MOCK, Figure, Stdio, Wire, daemon, environment, medians, timed
+
+
+def latency(scratch: Path) -> Iterator[Figure]:
+    def use(arguments: object) -> object:
+        return {"name": "use_tool", "arguments": {"tool_name": "m__do", "arguments": arguments}}
+
+    env, call = environment(scratch), {"name": "do", "arguments": {"text": "hello"}}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(daemon(scratch, {"m": {"command": MOCK}}))
+        direct, bridge = Stdio(MOCK, env), Stdio([sys.executable, "-m", "ninep_mcp", "bridge"], env)
+        for client in (direct, bridge):
+            stack.callback(client.process.communicate)
+        post = stack.enter_context(proxy(MOCK, env))
+        wire, requests = Wire(scratch / "mcp"), Wire.call(call["arguments"])
+        assert wire.converse(requests)[3].endswith(b"hello\n")
+        bare, by_9p, by_bridge, peer = medians(
+            partial(direct.time, "tools/call", call),
+            partial(timed, wire.converse, requests),
+            partial(bridge.time, "tools/call", use(call["arguments"])),
+            partial(post, call),
+            each=500,
+        )
+        for name, mine, target in (("call, walk to clunk", by_9p, 1 / 3), ("call by the bridge", by_bridge, 0.5)):
+            detail = f"adds {mine - bare:.2f} against mcp-proxy's {peer - bare:.2f} ms, to {bare:.2f}"
+            yield Figure(name, detail, (mine - bare) / (peer - bare), target)
+        slow = partial(bridge.time, "tools/call", use({"sleep": 0.25}))
+        one, twenty = medians(partial(slow, 1), partial(slow, 20))
+        yield Figure("bridge, 20 calls at once", f"{twenty:.0f} against {one:.0f} ms for one", twenty / one, 1.2)
+
+
+@contextlib.contextmanager
+def proxy(server: list[str], env: dict[str, str]) -> Iterator[Callable[[object], float]]:
+    """Gives a function that times one call on a kept connection."""
+    with sockets.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        str(Path(sys.executable).with_name("mcp-proxy")),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--",
+        *server,
+    ]
+    process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    link, ids = http.client.HTTPConnection("127.0.0.1", port), itertools.count()
+    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+
+    def post(message: dict[str, object]) -> float:
+        start = time.perf_counter()
+        link.request("POST", "/mcp", json.dumps({"jsonrpc": "2.0", **message}).encode(), headers)
+        response = link.getresponse()
+        body = response.read()
+        assert "id" not in message or (b'"result"' in body and b'"isError":true' not in body), body
+        headers.setdefault("Mcp-Session-Id", response.headers["Mcp-Session-Id"])
+        return 1000 * (time.perf_counter() - start)
+
+    try:
+        while process.poll() is None:
+            with contextlib.suppress(ConnectionRefusedError):
+                link.connect()
+                break
+            time.sleep(0.1)
+        post({"id": next(ids), "method": "initialize", "params": HELLO})
+        post({"method": "notifications/initialized"})
+        yield lambda params: post({"id": next(ids), "method": "tools/call", "params": params})
+    finally:
+        link.close()
+        process.terminate()
+        process.wait()

@@ -1,0 +1,116 @@
+"""Many connections, a large result, many tools, and nothing at all."""
+
+import contextlib
+import json
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from measures.kit import MOCK, ROUNDS, Figure, Stdio, Wire, daemon, environment, medians, status, timed
+from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.client import Client
+
+LINE = 'a line of "text", with é and € in it\n'  # so that there are escapes, and wide characters
+
+
+def crowd(scratch: Path) -> Iterator[Figure]:
+    def calls(count: int) -> None:
+        """From the first connect to the last reply."""
+        wires = []
+        for number in range(count):
+            wires.append(Wire(scratch / "mcp"))
+            *start, read, _ = Wire.call({"sleep": 1, "text": f"<{number}>"})
+            wires[-1].converse(start)
+        for number, wire in enumerate(wires):
+            assert wire.ask(read).endswith(b"<%d>\n" % number)
+            wire.socket.close()
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with daemon(scratch, {"m": {"command": MOCK}}):
+        many, one = medians(partial(timed, calls, 1000), partial(timed, calls, 1))
+    yield Figure("1,000 connections", f"{many:.0f} against {one:.0f} ms for one 1 s call", many / one, 2.5)
+
+
+def large(scratch: Path) -> Iterator[Figure]:
+    """The size is that of the text. Each call has a new daemon, whose memory is counted from just before it."""
+
+    def by_9p(folder: Path, arguments: dict[str, object]) -> None:
+        with Client(str(folder / "mcp")) as client, client.open(["m", "do", ".call"], codec.ORDWR) as call:
+            call.write(json.dumps(arguments).encode())
+            assert sum(map(len, call.chunks())) == len(LINE.encode()) * arguments["times"]
+
+    def by_bridge(folder: Path, arguments: dict[str, object]) -> None:
+        bridge = Stdio([sys.executable, "-m", "ninep_mcp", "bridge", "--flat"], environment(folder))
+        bridge.time("tools/call", {"name": "m__do", "arguments": arguments})
+        bridge.process.communicate()
+
+    def one(size: int, call: Callable[[Path, dict[str, object]], None]) -> tuple[float, ...]:
+        with daemon(scratch, {"m": {"command": MOCK}}) as pid, ThreadPoolExecutor(1) as pool:
+            other = Wire(scratch / "mcp")
+            other.converse(Wire.call({}))
+            before, stat, longest = status(pid, "VmRSS"), codec.Tgetattr.encode(1, (0, 0)), 0.0
+            taken = pool.submit(timed, call, scratch, {"text": LINE, "times": size * 10**6 // len(LINE.encode())})
+            while not taken.done():
+                longest = max(longest, timed(other.ask, stat) if call is by_9p else 0)
+                time.sleep(0.005)
+            time.sleep(3 if size == 100 else 0)
+            return taken.result(), longest, status(pid, "VmHWM") - before, status(pid, "VmRSS") - before
+
+    rounds = [(*one(100, by_9p), one(10, by_9p)[0]) for _ in range(ROUNDS)]
+    taken, longest, peak, left, tenth = (sorted(column)[ROUNDS // 2] for column in zip(*rounds, strict=True))
+    yield Figure("100 MB result, time", f"{taken:.0f} against {tenth:.0f} ms for 10 MB", taken / tenth, 12)
+    yield Figure("  peak memory", f"{peak:.0f} MB more", peak / 100, 4)
+    yield Figure("  memory 3 s later", f"{left:.0f} MB more", left / 100, 0.1)
+    yield Figure("  another client's wait", f"{longest:.0f} ms at most, of the {taken:.0f}", longest / taken, 0.1)
+    peak = one(100, by_bridge)[2]
+    yield Figure("  peak, by the bridge", f"{peak:.0f} MB more", peak / 100, 4)
+
+
+def catalogue(scratch: Path) -> Iterator[Figure]:
+    """100 servers of 100 tools, against 10 of them. Every list has been fetched."""
+    schema = {"type": "object", "properties": {key: {"type": "string"} for key in "abc"}, "required": ["a"]}
+    tools = [{"name": f"tool{n}", "description": f"Do thing {n}. " * 8, "inputSchema": schema} for n in range(100)]
+    entry = {"command": MOCK, "env": {"MOCK": json.dumps({"tools": tools})}}
+    lookup = [codec.Twalk.encode(1, (0, 1, ["s9", "tool99", ".call"])), codec.Tclunk.encode(1, (1,))]
+
+    def listing(client: Client) -> int:
+        return sum(len(client.entries([each.name])) for each in client.entries([]) if each.name[0] == "s")
+
+    with contextlib.ExitStack() as stack:
+        clients, wires = [], []
+        for count in (100, 10):
+            stack.enter_context(daemon(scratch / str(count), {f"s{n}": entry for n in range(count)}))
+            clients.append(stack.enter_context(Client(f"{scratch}/{count}/mcp")))
+            wires.append(Wire(scratch / f"{count}/mcp"))
+            assert listing(clients[-1]) >= clients[-1].read(["INDEX"]).count(b"\n") == 100 * count
+        for name, each, target, ways in (
+            ("10,000 tools, lookup", 1000, 1.2, [partial(timed, wire.converse, lookup) for wire in wires]),
+            ("  listing them all", 1, 12, [partial(timed, listing, client) for client in clients]),
+            ("  INDEX", 10, 12, [partial(timed, client.read, ["INDEX"]) for client in clients]),
+        ):
+            many, few = medians(*ways, each=each)
+            yield Figure(name, f"{many:.2f} against {few:.2f} ms for a tenth", many / few, target)
+
+
+def idle(scratch: Path) -> Iterator[Figure]:
+    (scratch / "mcpfs.yaml").write_text("defaults: {idle_timeout: 0.5}\n")
+    with daemon(scratch, {"demo": {"command": [sys.executable, "-m", "ninep_mcp.demo.server"]}}) as pid:
+        with Client(str(scratch / "mcp")) as client:
+            for _ in range(1000):
+                client.read(["demo", "now", ".call"])
+            time.sleep(3)
+            before = status(pid, "voluntary_ctxt_switches")
+            time.sleep(20)
+            wakings = status(pid, "voluntary_ctxt_switches") - before
+        with subprocess.Popen([sys.executable, "-c", "print(flush=True); input()"], stdin=-1, stdout=-1) as bare:
+            assert bare.stdout is not None
+            bare.stdout.readline()
+            python, resident = status(bare.pid, "VmRSS"), status(pid, "VmRSS")
+            bare.communicate(b"\n")
+    yield Figure("idle daemon, MB", f"after 1,000 calls; {resident / python:.1f} times a bare Python", resident, 40)
+    yield Figure("  wakings a second", f"{wakings:.0f} in 20 s, with a client connected", wakings / 20, 0.1)
