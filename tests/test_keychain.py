@@ -8,8 +8,15 @@ import subprocess
 import time
 
 import pytest
-from guarded import sdk_guarded, set_rules
+from guarded import Guard, sdk_guarded, set_rules
 from rig import eventually, fails, program
+
+from ninep_mcp.config import keychain
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.config.records import Remote
+from ninep_mcp.errors import Error
+from ninep_mcp.login import tokens
+from ninep_mcp.mcp.site import Site
 
 _SESSION = """
 printf secret | gnome-keyring-daemon --foreground --unlock --components=secrets >/dev/null &
@@ -75,7 +82,29 @@ def test_a_login_is_renewed_there(rig, service):
         issued = [each[key] for each in [*rig.journal("login"), last] for key in ("access", "refresh")]
         assert [token for token in issued if token in on_disk(rig)] == []
         rig.run("auth", "g", "--logout")
-        assert (in_keychain(rig), rig.journal("revoke")[0]["token"]) == ([], last["refresh"])
+        revoked = [each["token"] for each in rig.journal("revoke")]
+        assert (in_keychain(rig), revoked[::2]) == ([], [rig.journal("login")[0]["refresh"], last["refresh"]])
+
+
+def test_a_refresh_token_is_held_until_the_keychain_takes_it(rig, monkeypatch):
+    kept, failures = {"item": '{"access_token": "", "refresh_token": "old", "client_secret": ""}'}, [1]
+
+    def put(item, value):
+        if failures and failures.pop():
+            raise Error(errno.EACCES, "the keychain is locked")
+        kept[item] = value
+
+    with Guard() as guard:
+        rig.configure({"g": {"url": guard.url}})
+        rig.run("auth", "g", "--client-credentials", "--client-id=a", "--client-secret=b")
+        file = rig.config / "auth/oauth/g.json"
+        login = {**json.loads(file.read_text()), "keychain": "item"}
+        file.write_text(json.dumps(login))
+        monkeypatch.setattr(keychain, "get", kept.get)
+        monkeypatch.setattr(keychain, "put", put)
+        site = Site(guard.url, {}, Remote("", {}, transport="http").network)
+        renewed = tokens.renew(site, Folder(str(rig.config)), "g", login["id"], "")
+    assert json.loads(kept["item"])["refresh_token"] == renewed.refresh_token != "old"
 
 
 def test_a_locked_or_silent_keychain_fails_only_its_servers(rig, service):
@@ -112,3 +141,5 @@ def test_a_missing_keychain(rig):
     with fails(errno.EACCES, "there is no keychain to use"):
         rig.ls("k")
     assert rig.call("m/do", {}) == "do\n"
+    assert "remove its item 'k token 1' by hand" in rig.run("auth", "k", "--logout").stderr
+    assert rig.call("k/do", {}) == "do\n"

@@ -216,14 +216,73 @@ def test_challenges(header, expected):
     assert challenge.parse(header) == expected
 
 
-def test_a_bare_401_does_not_repeat_a_call(rig, guard):
+def test_a_401_from_within_a_tool_does_not_repeat_the_call(rig, guard):
+    def refuse(visit, seconds=0):
+        time.sleep(seconds)
+        visit.send(401, headers={"WWW-Authenticate": 'Bearer realm="upstream"'})
+
     rig.run("auth", "g")
-    guard.on["tools/call"] = lambda visit: visit.send(401)
+    guard.on["tools/call"] = refuse
     assert "the outcome is unknown" in rig.run("call", "g/do", status=4).stderr
     assert (len(guard.visits("tools/call")), len(guard.forms("/token"))) == (1, 2)
-    guard.on["tools/call"] = lambda visit: visit.send(401, guard.good[0].encode(), {"WWW-Authenticate": "Bearer"})
+    guard.on |= {"ping": refuse, "tools/call": lambda visit: refuse(visit, 1.1)}
+    rig.run("call", "g/do", status=4)
+    assert len(guard.visits("tools/call")) == 2
+    guard.on["tools/call"] = lambda visit: visit.send(401, guard.good[0].encode())
     assert "HTTP 401 Unauthorized: ***; run: mcpfs auth g" in rig.run("call", "g/do", status=3).stderr
-    assert (len(guard.visits("tools/call")), len(guard.forms("/token"))) == (3, 3)
+    assert len(guard.visits("tools/call")) == 4
+    guard.tokens = {"refresh_token": None}
+    rig.run("auth", "g")
+    rig.run("call", "g/do", status=3)
+    assert len(guard.visits("tools/call")) == 5  # there is no other token to try
+    guard.on["tools/call"] = lambda visit: refuse(visit, 1.1)
+    rig.run("call", "g/do", status=4)
+
+
+def test_scopes_neither_widen_by_themselves_nor_are_claimed_unless_granted(rig, guard):
+    guard.resource["scopes_supported"], guard.tokens = ["read", "write", "admin"], {"scope": "read"}
+    assert rig.run("auth", "g", "--scope", "read write").stderr.endswith("with the scope read\n")
+    rig.run("auth", "g")
+    assert guard.forms("/authorize")[-1]["scope"] == "read write"
+    lacking = {"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="write"'}
+    guard.on["tools/call"] = lambda visit: visit.send(403, headers=lacking)
+    with fails(errno.EACCES, "not granted write; to ask again, run: mcpfs auth g"):
+        rig.call("g/do", {})
+
+
+def test_a_refusal_in_other_words_asks_for_a_login_but_keeps_the_old(rig, guard):
+    rig.run("auth", "g")
+    guard.good, guard.on["/token"] = [], lambda visit: visit.send(200, b'{"error": "bad_refresh_token"}')
+    with fails(errno.EACCES, "bad_refresh_token; run: mcpfs auth g"):
+        rig.ls("g")
+    assert rig.status("g")["login"] == "needed"
+    del guard.on["/token"]
+    eventually(lambda: rig.run("call", "g/do", status=None).returncode == 0)
+    assert rig.status("g")["login"] == "active"
+
+
+def test_the_stream_of_news_outlasts_a_failed_renewal(rig, guard):
+    guard.on["GET"] = lambda visit: visit.stream(b": bye\n\n")
+    rig.run("auth", "g")
+    rig.ls("g")
+    guard.good, guard.on["/token"] = [], lambda visit: visit.send(503)
+    eventually(lambda: guard.forms("/token")[1:])
+    seen = len(guard.visits("GET"))
+    del guard.on["/token"]
+    eventually(lambda: len(guard.visits("GET")) > seen, 40)
+
+
+def test_a_login_replaces_every_other_authorization(rig, guard):
+    url = guard.url.replace("//", "//me:pw@")
+    rig.configure({"g": {"url": url, "headers": {"authorization": "Bearer ${auth.token}"}}})
+    guard.on["/mcp"] = lambda visit: visit.send(405) if visit.command == "POST" else visit.usually("/mcp")
+    rig.run("add", "old", "--url", guard.url)
+    with fails(errno.EACCES, "run: mcpfs auth old"):  # as HTTP+SSE servers refuse
+        rig.ls("old")
+    login = rig.spawn("auth", "g", "--no-browser", "--client-id=me", "--client-secret=-", stdin=subprocess.PIPE)
+    print("s3cret", file=login.stdin, flush=True)
+    login.communicate(requests.get(login.stdout.readline().strip(), allow_redirects=False).headers["Location"])
+    assert rig.call("g/do", {"text": "a"}) == "a\n"
 
 
 def test_an_issuer_that_is_down_costs_no_login(rig, guard):
@@ -256,6 +315,8 @@ def test_a_login_goes_to_no_other_url_and_headers_to_no_other_origin(rig, guard)
         rig.run("auth", "g")
         assert {headers["X-Team"] for _, headers, _ in other.asked} == {None}
         assert {headers["X-Team"] for _, headers, _ in guard.asked} == {"blue"}
+        rig.configure({"g": {"url": f"{guard.url}?tenant=b"}})
+        assert "login" not in rig.run("list").stdout
         rig.configure({"g": {"url": other.url}})
         rig.write(".ctl", "reload")
         with fails(errno.EACCES, "run: mcpfs auth g"):
@@ -308,3 +369,5 @@ def test_wrong_command_lines_and_a_damaged_login(rig, guard):
     assert "a second --logout" in rig.run("auth", "g", "--logout").stderr
     rig.run("auth", "g", "--logout")
     assert json.loads((rig.config / "auth/g.json").read_text()) == {}
+    (rig.config / "auth/g.json").write_text('{"token": ["malformed"]}')
+    rig.run("auth", "g", "mended")

@@ -1,6 +1,5 @@
 """mcpfs auth: a secret that is pasted, or a login."""
 
-import contextlib
 import errno
 import re
 import sys
@@ -31,7 +30,10 @@ Options:
   --client-metadata URL    a client metadata document that you host
   --redirect-uri URI       the loopback address that the client was registered with
 """
-_FOR_LOGINS = re.findall(r"^  (--(?:no-browser|scope|client|redirect)\S*)", _AUTH, re.MULTILINE)
+_FOR_LOGINS = (
+    *("--no-browser", "--scope", "--redirect-uri"),
+    *("--client-id", "--client-secret", "--client-key", "--client-credentials", "--client-metadata"),
+)
 _MAX_SECRET = 1 << 20
 
 
@@ -49,7 +51,7 @@ def auth_(words: list[str]) -> None:
 
         require(folder, name)
         given = options["--client-secret"]
-        login.log_in(folder, name, options, "" if given is None else _secret(given, "client secret"))
+        login.log_in(folder, name, options, "" if given is None else _secret(given, "client secret", one_line=True))
     apply(folder)
 
 
@@ -70,16 +72,14 @@ def _check(options: Options) -> None:
 
 def _store(folder: Folder, name: str, key: str, value: str, *, in_keychain: bool) -> None:
     """A secret that is in the keychain stays there. The old one goes only once the file names the new."""
-    if in_keychain or isinstance(store.read_auth(folder, name).get(key), store.Kept):
+    if in_keychain or store.kept_item(folder, name, key):
         item = store.Kept(keychain.new_item(name, key))
         keychain.put(item, value)
         value = item
     with folder.editing():
-        old = store.read_auth(folder, name).get(key)
+        old = store.kept_item(folder, name, key)
         store.put_auth(folder, name, key, value)
-    if isinstance(old, store.Kept):
-        with contextlib.suppress(Error):
-            keychain.remove(old)
+    _discard(old)
     if key == "token" and folder.has(store.login_file(name)):
         output.complain(f"stored, but the login to {name} is used until you give --logout")
 
@@ -94,26 +94,33 @@ def _log_out(folder: Folder, name: str, key: str | None) -> None:
             output.complain("its stored token is used from now on; a second --logout forgets that too")
         return
     with folder.editing():
-        old = store.read_auth(folder, name).get(key or "token")
-        if old is None:
+        if (key or "token") not in store.document(folder, store.auth_file(name)).root:
             require(folder, name)
             if key is not None:
                 raise Error(errno.ENOENT, f"{name} has no secret {key}")
             output.complain(f"{name} has no login and no token")
             return
-        if isinstance(old, store.Kept):
-            keychain.remove(old)
+        old = store.kept_item(folder, name, key or "token")
         store.remove_auth(folder, name, key or "token")
+    _discard(old)
 
 
-def _secret(given: str, what: str) -> str:
-    secret = (_read_secret(what) if given == "-" else given).strip()
+def _discard(item: str) -> None:
+    try:
+        if item:
+            keychain.remove(item)
+    except Error as error:
+        output.complain(f"{error}; remove its item '{item}' by hand")
+
+
+def _secret(given: str, what: str, *, one_line: bool = False) -> str:
+    secret = (_read_secret(what, one_line) if given == "-" else given).strip()
     if not secret or "\0" in secret:
         raise UsageError(f"the {what} is empty" if not secret else f"the {what} holds a NUL")
     return secret
 
 
-def _read_secret(what: str) -> str:
+def _read_secret(what: str, one_line: bool) -> str:
     if sys.stdin.isatty():
         import getpass
 
@@ -121,7 +128,11 @@ def _read_secret(what: str) -> str:
             return getpass.getpass(f"{what.capitalize()}: ")
         except EOFError:
             return ""
-    data = sys.stdin.buffer.read(_MAX_SECRET + 1)
+    if one_line and not sys.stdin.seekable():  # the rest of a pipe may be the pasted address
+        with open(0, "rb", buffering=0, closefd=False) as pipe:
+            data = pipe.readline(_MAX_SECRET + 1)
+    else:
+        data = sys.stdin.buffer.read(_MAX_SECRET + 1)
     if len(data) > _MAX_SECRET:
         raise UsageError(f"the {what} is longer than {_MAX_SECRET} bytes")
     return decode(data, "standard input")

@@ -43,7 +43,7 @@ def log_in(folder: Folder, name: str, options: Options, client_secret: str) -> N
     )
     browser = None if options["--no-browser"] else _browser()
     login = flow.log_in(folder, name, _target(folder, name), wishes, lambda callback: _send(callback, browser))
-    output.complain(f"logged in to {name}" + (f", with the scope {login.scope}" if login.scope else ""))
+    output.complain(f"logged in to {name}" + (f", with the scope {login.granted}" if login.granted else ""))
 
 
 def log_out(folder: Folder, name: str) -> None:
@@ -92,8 +92,15 @@ def _send(callback: Callback, browser: list[str] | None) -> None:
     print(callback.authorization.url, flush=True)
     if not command:
         output.complain("the browser ends on a page that may not load; paste that page's address here")
-    if not command or (os.isatty(0) and os.tcgetpgrp(0) == os.getpgrp()):
+    if not command or _has_terminal():
         threading.Thread(target=_take_pasted, args=[callback, not command], daemon=True).start()
+
+
+def _has_terminal() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _take_pasted(callback: Callback, is_needed: bool) -> None:

@@ -29,7 +29,8 @@ Print the completion script for bash or zsh. In ~/.bashrc: source <(mcpfs comple
 
 Options:
 """
-_VALUED = (*GLOBAL_OPTIONS, "--save", "--key", "--scope", "--client-id", "--client-secret", "--client-key")
+_VALUED: tuple[str, ...] = (*GLOBAL_OPTIONS, "--save", "--key")
+_VALUED += ("--scope", "--redirect-uri", "--client-id", "--client-secret", "--client-key", "--client-metadata")
 
 
 def tools_(words: list[str]) -> int:

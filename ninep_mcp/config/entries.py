@@ -1,5 +1,6 @@
 """One server's entry, from what was written to its record."""
 
+import copy
 import dataclasses
 import hashlib
 import json
@@ -57,10 +58,23 @@ def settings(table: Table, defaults: Settings) -> Settings:
 
 def server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str], login: Login | None) -> Server:
     found = _server(name, entry, defaults, auth, login)
-    if not (items := {key: str(item) for key, item in auth.items() if isinstance(item, Kept)}):
+    items = {key: str(item) for key, item in auth.items() if isinstance(item, Kept)}
+    # An entry is tried with the items' names for its secrets, which tells little if its URL or command is one.
+    is_judged = "${auth." not in ascii([entry.get(key) for key in ("command", "proxy", *URL_KEYS)])
+    if not items or (is_judged and isinstance(found.target, Broken)):
         return found
     sealed = Sealed(found.identity, items, lambda kept: _server(name, entry, defaults, {**auth, **kept}, login))
-    return dataclasses.replace(found, target=sealed, login=login, secrets=found.secrets - set(items.values()))
+    unmasked = found.secrets - set(items.values())
+    return dataclasses.replace(found, target=sealed, login=found.login if is_judged else login, secrets=unmasked)
+
+
+def without_authorization(entry: Table) -> Table:
+    """A login takes the place of that header, which may name a token that was never stored."""
+    entry = copy.copy(entry)
+    headers = entry["headers"] = copy.copy(entry.table("headers"))
+    for name in [name for name in headers if name.lower() == "authorization"]:
+        del headers[name]
+    return entry
 
 
 def _server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str], login: Login | None) -> Server:
@@ -69,16 +83,19 @@ def _server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str]
     try:
         chosen, kind = settings(entry, defaults), transport(entry)
         common = {"transport": kind, "protocol": _protocol(entry), "roots": _roots(entry, expand)}
-        target = _program(entry, expand, common) if kind == "stdio" else _remote(entry, expand, common, auth)
+        own = without_authorization(entry) if login else entry
+        target = _program(entry, expand, common) if kind == "stdio" else _remote(own, expand, common, auth)
     except Error as error:
         target = Broken(error.message)
     if login is not None:
         expand.values.append(login.id)
-    if isinstance(target, Remote) and login is not None and login.place == place_of(target.url):
-        headers = {name: value for name, value in target.headers.items() if name.lower() != "authorization"}
-        target = dataclasses.replace(target, headers=headers, login=login.id)
-    else:
-        login = None
+        if isinstance(target, Remote) and login.place == place_of(target.url):
+            # A user and password in the URL would go as that header too.
+            url = re.sub(r"(?<=://)[^/?#]*@", "", target.url, count=1)
+            headers = {name: value for name, value in target.headers.items() if name != "Authorization"}
+            target = dataclasses.replace(target, url=url, headers=headers, login=login.id)
+        elif not isinstance(target, Broken):
+            return _server(name, entry, defaults, auth, None)
     found = frozenset(expand.secrets)
     shown = _shown(entry, secrets.Masker(found))
     # Not the whole target: what a child inherits of the environment differs from one login to the next.

@@ -79,11 +79,13 @@ def load(folder: Folder, previous: Config | None = None) -> Config:
 
 
 def one(folder: Folder, name: str) -> Server:
-    """A server as it would be with no login, even if it is disabled."""
+    """A server to log in to, even if it is disabled."""
     table = read(folder).servers.get(name)
     if table is None:
         raise Error(errno.ENOENT, f"there is no server {name}")
-    return entries.server(name, table.table(name), Settings(), store.read_auth(folder, name), None)
+    return entries.server(
+        name, entries.without_authorization(table.table(name)), Settings(), store.read_auth(folder, name), None
+    )
 
 
 def _audit(yaml: Table) -> str:

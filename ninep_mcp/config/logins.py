@@ -43,7 +43,15 @@ def with_secrets(login: Login) -> Login:
 
 def locked(folder: Folder, server: str) -> contextlib.AbstractContextManager[None]:
     """Held from reading a login to saving it, so that no two processes spend one refresh token."""
-    return folder.editing(store.login_file(server).removesuffix("json") + "lock", _LOCK_PATIENCE)
+    return folder.editing(folder.resolve(store.login_file(server)).removesuffix("json") + "lock", _LOCK_PATIENCE)
+
+
+def remove(folder: Folder, server: str) -> None:
+    """Also what the file is a link to."""
+    for name in (folder.resolve(store.login_file(server)), store.login_file(server)):
+        folder.remove(name)
+        if folder.has(name):
+            raise Error(errno.EACCES, f"cannot remove {folder.where(name)}")
 
 
 @contextlib.contextmanager

@@ -89,7 +89,8 @@ class Login:
     token_endpoint: str
     revocation_endpoint: str = ""
     grant: str = PERSON
-    scope: str = ""
+    scope: str = ""  # as asked for
+    granted: str = ""
     client_id: str
     client_origin: str  # given, document or registered
     client_method: str
@@ -124,7 +125,7 @@ class Login:
 
 def place_of(url: str) -> str:
     """A digest, as a URL may hold a secret."""
-    return hashlib.sha256(ascii(url.partition("?")[0].rstrip("/")).encode()).hexdigest()[:32]
+    return hashlib.sha256(ascii(url.rstrip("/")).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,9 @@ def login_file(server: str) -> str:
 
 def read_auth(folder: Folder, server: str) -> dict[str, str]:
     table = document(folder, auth_file(server)).root
-    return {key: _secret(table, key) for key, value in table.items() if value is not None and not is_remark(key)}
+    return {
+        key: _item(value) or table.text(key) for key, value in table.items() if value is not None and not is_remark(key)
+    }
 
 
 def put_auth(folder: Folder, server: str, key: str, value: str) -> None:
@@ -84,6 +86,10 @@ def remove_auth(folder: Folder, server: str, key: str) -> None:
     folder.write(auth_file(server), auth.without_member(auth.root, key))
 
 
-def _secret(table: Table, key: str) -> str:
-    is_kept = isinstance(table[key], Table) and "keychain" in table[key]
-    return Kept(table[key].text("keychain")) if is_kept else table.text(key)
+def kept_item(folder: Folder, server: str, key: str) -> str:
+    """Empty unless that secret is in the keychain."""
+    return _item(document(folder, auth_file(server)).root.get(key))
+
+
+def _item(value: object) -> Kept:
+    return Kept(value.text("keychain") if isinstance(value, Table) else "")

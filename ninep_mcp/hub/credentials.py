@@ -51,11 +51,15 @@ class Credentials:
     def command(self) -> str:
         return _command(self._config().name, self.lacking)
 
+    @property
+    def can_renew(self) -> bool:
+        return self._login is not None and bool(self._login.renewal)
+
     def token(self, waiter: Waiter, refused: str = "", deadline: Deadline = _NEVER) -> str:
-        """Empty if there is no login. Not the refused one, if another can be had."""
+        """Empty if there is no login. Only with can_renew may one be given as refused."""
         if self._login is None:
             return ""
-        login, refused = self._login, refused if self._login.renewal else ""
+        login = self._login
         if not login.is_needed and (login.access_token in ("", refused) or login.is_due):
             is_good = login.access_token not in ("", refused) and not login.has_expired
             renewal = self._renew(login)
@@ -79,7 +83,9 @@ class Credentials:
         has = self._login.scope.split() if self._login else ()
         wanted = [scope for scope in (challenge.scopes if challenge else ()) if scope not in has]
         if status == 403 and not wanted:
-            return ""  # they have been asked for already
+            granted = self._login.granted.split() if self._login else ()
+            denied = " ".join(scope for scope in (challenge.scopes if challenge else ()) if scope not in granted)
+            return denied and f"; the login was not granted {denied}; to ask again, run: {self.command}"
         if status == 403 or self._login is not None:  # a first login finds the scopes by itself
             self.lacking = tuple(dict.fromkeys([*self.lacking, *wanted]))[-64:]
         self.is_refused = self.is_refused or status == 401
@@ -103,6 +109,9 @@ class Credentials:
             self._log.learn_token(self._login.access_token)
         except Error as error:
             self._failed_at = time.monotonic()
+            if error.errno == errno.EPERM:
+                self.is_refused = True
+                raise Error(errno.EACCES, f"cannot renew the login: {error}; run: {self.command}") from None
             raise Error(error.errno, f"cannot renew the login: {error}") from None
         finally:
             os.close(descriptor)

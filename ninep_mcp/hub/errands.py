@@ -11,6 +11,9 @@ from gevent import subprocess
 from ninep_mcp.errors import Error
 from ninep_mcp.mcp import process
 
+# EPERM is the refusal of an authorization server, and the others are the keychain's.
+_MEANINGS = {errno.EPERM: errno.EPERM, errno.EACCES: errno.EACCES, errno.ENOENT: errno.EACCES}
+
 
 def run(task: str, order: Mapping[str, object], descriptors: Sequence[int] = ()) -> dict[str, Any]:
     """Blocks until it is done, whatever becomes of the caller; so it belongs in a Job. Each task bounds itself."""
@@ -27,6 +30,5 @@ def run(task: str, order: Mapping[str, object], descriptors: Sequence[int] = ())
         raise Error(errno.ENOTCONN, "the process that gets the credentials failed; see the daemon's log")
     answer = json.loads(said)
     if "error" in answer:
-        is_refusal = answer["error"]["errno"] in (errno.EACCES, errno.ENOENT)
-        raise Error(errno.EACCES if is_refusal else errno.ENOTCONN, answer["error"]["message"])
+        raise Error(_MEANINGS.get(answer["error"]["errno"], errno.ENOTCONN), answer["error"]["message"])
     return dict(answer["result"])

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ninep_mcp.config import keychain, logins, store
+from ninep_mcp.config import keychain, logins
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import MACHINE, PERSON, Login, Remote, place_of
 from ninep_mcp.errors import Error
@@ -50,34 +50,35 @@ def log_in(folder: Folder, server: str, target: Remote, wishes: Wishes, browse: 
     with logins.locked(folder, server), logins.saving(folder, server) as save:
         replaced = _stored(folder, server)
         save(login)
-    if replaced and replaced.keychain:
-        with contextlib.suppress(Error):
-            keychain.remove(replaced.keychain)
+    if replaced is not None:
+        # Revoking a token may end all of its client's, so only if that is another.
+        _retire(replaced, target, revoking=replaced.client_id != login.client_id)
     return login
 
 
 def log_out(folder: Folder, server: str, target: Remote | None) -> str:
-    """Returns why the tokens could not be revoked, if so. They are forgotten in any case."""
-    problem = ""
+    """Returns why the tokens could not be revoked, if so. The login ends in any case."""
     with logins.locked(folder, server):
         login = _stored(folder, server)
-        if login is not None:
-            try:
-                whole = logins.with_secrets(login)
-            except Error as error:
-                if error.errno != errno.ENOENT:
-                    raise
-                whole = login
-            try:
-                is_same = target is not None and login.place == place_of(target.url)
-                own = target if target and is_same else Remote(login.resource, {}, transport="http")
-                tokens.revoke(Site(own.url, own.headers, own.network), whole)
-            except Error as error:
-                problem = error.message
-            if login.keychain:
-                keychain.remove(login.keychain)
-        folder.remove(store.login_file(server))
-    return problem
+        logins.remove(folder, server)
+    return _retire(login, target, revoking=True) if login else ""
+
+
+def _retire(login: Login, target: Remote | None, *, revoking: bool) -> str:
+    try:
+        whole = logins.with_secrets(login)
+        if login.keychain:
+            keychain.remove(login.keychain)
+    except Error as error:
+        return error.message + (f"; remove its item '{login.keychain}' by hand" if error.errno != errno.ENOENT else "")
+    if target is None or login.place != place_of(target.url):
+        target = Remote(login.resource, {}, transport="http")
+    try:
+        if revoking:
+            tokens.revoke(Site(target.url, target.headers, target.network), whole)
+    except Error as error:
+        return error.message
+    return ""
 
 
 def _stored(folder: Folder, server: str) -> Login | None:
@@ -124,7 +125,7 @@ def _draft(authority: Authority, target: Remote, wishes: Wishes, old: Login | No
             errno.EACCES, f"{authority.issuer} registers no client by itself; make one there, and give --client-id"
         )
     earlier = old.scope.split() if old and old.issuer == authority.issuer else []
-    scopes = [*earlier, *(wishes.scopes or authority.scopes)]
+    scopes = [*earlier, *wishes.scopes] or [*authority.scopes]
     # Alone, it would take the place of the scopes that the issuer gives by default.
     if scopes and not wishes.machine and authority.lists("scopes", "offline_access"):
         scopes.append("offline_access")

@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import time
+from collections.abc import Callable
 
 from ninep_mcp.config import logins
 from ninep_mcp.config.folder import Folder
@@ -12,6 +13,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.mcp import oauth
 from ninep_mcp.mcp.site import Site
 
+_HOLD_SECONDS = 86400
 _EARLY_SECONDS = 60.0  # a token is renewed this long before its end, or at nine tenths of a shorter life
 
 
@@ -35,6 +37,7 @@ def fetch(site: Site, login: Login, grant: dict[str, str] | None = None) -> Logi
         login,
         access_token=new.access,
         refresh_token=refresh,
+        granted=new.scope or login.granted or login.scope,
         renewal="client" if login.grant == MACHINE else "refresh" if refresh else "",
         expires_at=expires,
         renew_at=renews,
@@ -59,11 +62,23 @@ def renew(site: Site, folder: Folder, server: str, login_id: str, spent: str) ->
             try:
                 login = fetch(site, login)
             except oauth.Denied as denial:
-                if login.grant == MACHINE:  # asking again spends nothing, and the client may be let back in
+                if login.grant == MACHINE or not denial.for_good:  # asking again may yet work
                     raise
                 login = dataclasses.replace(login, refused=denial.message)
-            save(login)
+            _insist(lambda: save(login))
         return usable(login)
+
+
+def _insist(save: Callable[[], None]) -> None:
+    """The keychain may have been locked since it was read, and we have the only copy of the token."""
+    end, pause = time.monotonic() + _HOLD_SECONDS, 1.0
+    while True:
+        try:
+            return save()
+        except Error:
+            if time.monotonic() > end:
+                raise
+        time.sleep(pause := min(1.5 * pause, 60))
 
 
 def usable(login: Login) -> Login:

@@ -71,14 +71,17 @@ def _probe(site: Site, transport: str) -> Challenge | None:
         with site.request("POST", site.url, headers, message.encode()) as response:
             if refusal := _refusal(response):
                 return refusal
-            session = session or {name: it for name in ["Mcp-Session-Id"] if (it := response.headers.get(name))}
+            if "Mcp-Session-Id" in response.headers:
+                session = {"Mcp-Session-Id": response.headers["Mcp-Session-Id"]}
     with site.request("GET", site.url, {"Accept": "text/event-stream"}) as response:
         return _refusal(response)
 
 
 def _refusal(response: web.Response) -> Challenge | None:
     found = challenge.parse(response.headers.get("WWW-Authenticate", ""))
-    return found or Challenge() if response.status_code == 401 else found if response.status_code == 403 else None
+    if response.status_code == 401:
+        return found or Challenge()
+    return found if response.status_code == 403 else None
 
 
 def _resource_metadata(site: Site, named: str) -> Answer | None:

@@ -46,9 +46,10 @@ def connect(
     except Rejected as error:
         if wanted.transport != "http" or error.status not in _NOT_THIS_TRANSPORT or wanted.revision == revisions.MODERN:
             raise
-        with contextlib.suppress(Error):
+        try:
             return _http(dial("sse"), wanted.revision, waiter, deadline)
-        raise
+        except Error as second:
+            raise (second if second.errno == errno.EACCES else error) from None
 
 
 def _died(client: Client, remembered: Way) -> bool:

@@ -18,8 +18,11 @@ from ninep_mcp.mcp.web import Response, Unreachable, Web
 from ninep_mcp.waits import Flag, Waiter
 
 EVENT_STREAM = "text/event-stream"
+PING = b'{"jsonrpc":"2.0","id":"check","method":"ping"}'
 # Statuses that turn a request away before anything can act on it.
 _NOT_RUN = (307, 308, 401, 403, 405, 406, 407, 411, 413, 414, 415, 429, 431)
+_FROM_BEHIND = (401, 403, 429)  # those that a tool may also pass on, from a service that it uses
+_PROMPT_SECONDS = 1.0
 _NOTICE_SECONDS = 10
 _MAX_NOTICES = 256
 
@@ -27,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Credentials(Protocol):
+    @property
+    def can_renew(self) -> bool: ...
     def token(self, waiter: Waiter, refused: str = "") -> str: ...
     def advice(self, status: int, challenge: challenge.Challenge | None) -> str: ...
 
@@ -91,23 +96,25 @@ class Http(Connection):
                     raise gevent.GreenletExit
                 exchange.sent, exchange.sent_at = True, time.monotonic()
 
-        def attempt(token: str) -> Response:
+        def attempt(token: str, body: bytes | None) -> Response:
             bearer = {"Authorization": f"Bearer {token}"} if token else {}
             return self._web.request(method, url, {**self._headers, **bearer, **headers}, body, on_send)
 
-        response = attempt(token := self._token())
-        if response.status_code != 401 or not token or self.is_closing:
+        response = attempt(token := self._token(), body)
+        if response.status_code != 401 or not self._credentials.can_renew or self.is_closing:
             return response
-        # A call goes again only after a Bearer challenge, which a guard in front of the server makes. A bare 401 may
-        # be the tool's own, from some service behind it.
-        is_in_doubt = exchange is not None and exchange.method == "tools/call" and _challenge(response) is None
-        if exchange is not None and not is_in_doubt:
-            exchange.sent = False
+        is_in_doubt = _may_have_run(exchange)
         brief.body_start(response)
+        if exchange is not None and exchange.method == "tools/call" and not is_in_doubt:
+            # The 401 may be the tool's own, from some service behind it. A dead token fails a ping too.
+            with attempt(token, PING) as answer:
+                is_in_doubt = answer.status_code != 401
+        if exchange is not None:
+            exchange.sent = is_in_doubt
         renewed = self._token(refused=token)
         if is_in_doubt:
-            raise Error(errno.EACCES, "the server answered HTTP 401, and did not say that it is about the token")
-        return attempt(renewed)
+            raise Error(errno.EACCES, "the server answered HTTP 401, perhaps from within the tool")
+        return attempt(renewed, body)
 
     def _token(self, refused: str = "") -> str:
         try:
@@ -170,9 +177,10 @@ class Http(Connection):
 
     def _rejection(self, response: Response, exchange: Exchange | None) -> Error:
         """What a response that is not the hoped-for one means."""
+        is_in_doubt = response.status_code in _FROM_BEHIND and _may_have_run(exchange)
         status, body = response.status_code, brief.body_start(response)
         refusal = _refusal_in(body)
-        if exchange is not None and status in _NOT_RUN:
+        if exchange is not None and status in _NOT_RUN and not is_in_doubt:
             exchange.sent = False
         if refusal is not None and status in (200, 400, 404, 422):
             refusal.status = status
@@ -193,6 +201,15 @@ class Http(Connection):
             advice = self._credentials.advice(status, _challenge(response))
             return Rejected(errno.EACCES, f"the server refused the credentials: {said}{advice}", status)
         return Rejected(errno.EAGAIN if status == 429 else errno.EIO, f"the server answered {said}", status)
+
+
+def was_prompt(exchange: Exchange) -> bool:
+    """A server turns a request away before it does anything. If it took its time, it may have done the work."""
+    return time.monotonic() - exchange.sent_at < _PROMPT_SECONDS
+
+
+def _may_have_run(exchange: Exchange | None) -> bool:
+    return exchange is not None and exchange.method == "tools/call" and not was_prompt(exchange)
 
 
 def _challenge(response: Response) -> challenge.Challenge | None:

@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from ninep_mcp import __version__
 from ninep_mcp.errors import Error
+from ninep_mcp.mcp import challenge
 from ninep_mcp.mcp.discovery import Authority
 from ninep_mcp.mcp.site import Site
 
@@ -29,7 +30,11 @@ _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
 
 class Denied(Error):
-    """The authorization server has refused, and would again."""
+    """The authorization server has refused."""
+
+    def __init__(self, message: str, *, for_good: bool = True) -> None:
+        super().__init__(errno.EPERM, message)
+        self.for_good = for_good
 
 
 class Client(NamedTuple):
@@ -42,6 +47,7 @@ class Tokens(NamedTuple):
     access: str  # empty if the one given cannot be used
     refresh: str
     lifetime: float  # 0 if it was not said
+    scope: str  # empty if it is what was asked for
 
 
 def method_for_secret(authority: Authority) -> str:
@@ -66,7 +72,7 @@ def register(site: Site, authority: Authority, redirect_uri: str, scope: str) ->
     url = site.checked(authority.metadata.fields.get("registration_endpoint"), "registration endpoint")
     answer = site.post(url, {"Content-Type": "application/json"}, json.dumps(wanted))
     if answer.status >= 300 or not answer.text("client_id"):
-        raise Denied(errno.EACCES, f"{authority.issuer} would not register mcpfs as a client: {answer.problem}")
+        raise Denied(f"{authority.issuer} would not register mcpfs as a client: {answer.problem}")
     secret, method = answer.text("client_secret"), answer.text("token_endpoint_auth_method")
     if method not in (PUBLIC, BASIC, POST):
         method = method_for_secret(authority) if secret else PUBLIC
@@ -103,7 +109,7 @@ class Authorization:
             raise Error(errno.EPROTO, f"the browser's answer does not name {issuer} as its issuer, so it was not used")
         if "error" in fields or not any(fields.get("code", ())):
             why = ": ".join(fields.get("error", ["it gave no code"]) + fields.get("error_description", []))
-            raise Denied(errno.EACCES, f"the login was refused: {why[:500]}")
+            raise Denied(f"the login was refused: {why[:500]}")
         return {"grant_type": "authorization_code", "code": fields["code"][0], **self._proof}
 
 
@@ -120,19 +126,20 @@ def fetch(site: Site, url: str, issuer: str, client: Client, grant: dict[str, st
     answer = site.post(site.checked(url, "token endpoint"), *_proven(client, issuer, form), _TOKEN_SECONDS)
     access, refresh = answer.text("access_token"), answer.text("refresh_token")
     if answer.status >= 300 or not (access or refresh):
-        if answer.text("error") in _FOR_GOOD and answer.status < 500:
-            raise Denied(errno.EACCES, f"{issuer} refused: {answer.problem}")
+        if answer.status in (400, 401, 403) or (answer.status == 200 and answer.text("error")):
+            raise Denied(f"{issuer} refused: {answer.problem}", for_good=answer.text("error") in _FOR_GOOD)
         raise Error(errno.ENOTCONN, f"{issuer} gave no token: {answer.problem}")
     is_usable = re.fullmatch(r"[!-~]+", access) and answer.text("token_type").lower() in ("bearer", "")
-    return Tokens(access if is_usable else "", refresh, _seconds(answer.fields.get("expires_in")))
+    scope = " ".join(challenge.scopes(answer.fields.get("scope")))
+    return Tokens(access if is_usable else "", refresh, _seconds(answer.fields.get("expires_in")), scope)
 
 
 def revoke(site: Site, url: str, issuer: str, client: Client, token: str, kind: str) -> None:
-    # RFC 7009. Some servers want the field client_secret even from a client that has none.
-    form = urlencode({"token": token, "token_type_hint": kind})
-    answer = site.post(site.checked(url, "revocation endpoint"), *_proven(client, issuer, form))
-    if answer.status == 400 and client.method == PUBLIC:
-        answer = site.post(url, *_proven(client._replace(method=POST), issuer, form))
+    """RFC 7009."""
+    headers, form = _proven(client, issuer, urlencode({"token": token, "token_type_hint": kind}))
+    answer = site.post(site.checked(url, "revocation endpoint"), headers, form)
+    if answer.status == 400 and client.method in (PUBLIC, BASIC):  # the Python SDK wants this field from every client
+        answer = site.post(url, headers, f"{form}&{urlencode({'client_secret': client.secret})}")
     if answer.status >= 300:
         raise Error(errno.EIO, answer.problem)
 

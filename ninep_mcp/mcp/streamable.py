@@ -13,13 +13,12 @@ import gevent
 from ninep_mcp import jsontext, revisions
 from ninep_mcp.errors import Error
 from ninep_mcp.mcp import brief, sse, web
-from ninep_mcp.mcp.http import EVENT_STREAM, Http
+from ninep_mcp.mcp.http import EVENT_STREAM, PING, Http, was_prompt
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, UNSUPPORTED_VERSION, Backoff, Capped, Exchange, Refusal
 from ninep_mcp.mcp.web import Response, Unreachable
 from ninep_mcp.waits import Waiter
 
 _DRAIN_SECONDS = 1
-_PROMPT_SECONDS = 1.0
 _MAX_FRUITLESS = 5  # resumptions in a row that fail
 _REPEATABLE = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
 
@@ -75,14 +74,13 @@ class Streamable(Http):
             brief.body_start(response)
 
     def _turned_away(self, response: Response, exchange: Exchange) -> Error:
-        # A server turns a dead session away before it does anything. If it took its time, it may have done the work.
-        was_prompt = time.monotonic() - exchange.sent_at < _PROMPT_SECONDS
+        is_prompt = was_prompt(exchange)
         status, error = response.status_code, self._rejection(response, exchange)
         code = error.code if isinstance(error, Refusal) and self.revision == revisions.MODERN else None
         if status == 400 and code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):
             exchange.sent = False
         elif status in (400, 404) and self._session_is_gone():
-            exchange.sent = not (was_prompt and (status == 404 or "session" in error.message.lower()))
+            exchange.sent = not (is_prompt and (status == 404 or "session" in error.message.lower()))
             return Error(errno.ENOTCONN, "the server has ended the session")
         return error
 
@@ -90,7 +88,7 @@ class Streamable(Http):
         """A dead session is 404, or 400 on some servers. As a call is sent again if so, a ping must say the same."""
         if not self._session:
             return False
-        response = self._post(b'{"jsonrpc":"2.0","id":"session","method":"ping"}', None)
+        response = self._post(PING, None)
         gone = response.status_code in (400, 404) and b"-32601" not in brief.body_start(response)
         response.close()
         if gone:
@@ -173,8 +171,9 @@ class Streamable(Http):
             except Unreachable as error:
                 if missed:
                     self._give_up(error)
-            except Error:
-                break
+            except Error as error:
+                if error.errno != errno.ENOTCONN:  # which is a login that cannot be renewed just now
+                    break
             if self.alive:
                 gevent.sleep(max(parser.retry or 0, backoff.next(lasted=time.monotonic() - opened)))
         self._close_if_spent()
