@@ -3,29 +3,30 @@
 import errno
 import os
 import re
-from typing import NamedTuple
+from collections import namedtuple
 
 from ninep_mcp.errors import Error
 
-_TCP = re.compile(r"tcp!\[?([^!/\]]+)\]?!([^!/]*)|\[([0-9A-Fa-f:.%\w]+)\]:([0-9]+)|([-\w.*]+):([0-9]+)")
+_TCP = r"tcp!\[?([^!/\]]+)\]?!([^!/]*)|\[([0-9A-Fa-f:.%\w]+)\]:([0-9]+)|([-\w.*]+):([0-9]+)"
 
 
-class Address(NamedTuple):
-    path: str = ""
-    host: str = ""
-    port: int = 0
+class Address(namedtuple("Address", "path host port", defaults=("", "", 0))):
+    path: str
+    host: str
+    port: int
 
     def __str__(self) -> str:
         return self.path or f"tcp!{self.host}!{self.port}"
 
 
 def parse(text: str) -> Address:
-    if tcp := _TCP.fullmatch(text):
+    is_path = text.startswith("/")  # the usual case, for which no pattern need be compiled
+    if not is_path and (tcp := re.fullmatch(_TCP, text)):
         host, port = (group for group in tcp.groups() if group is not None)
         if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
             raise Error(errno.EINVAL, f"{text} needs a port from 0 to 65535")
         return Address(host="0.0.0.0" if host == "*" else host, port=int(port))
-    if re.match(r"\w+!", text.removeprefix("unix!")) or not text.removeprefix("unix!"):
+    if not is_path and (re.match(r"\w+!", text.removeprefix("unix!")) or not text.removeprefix("unix!")):
         raise Error(errno.EINVAL, f"expected unix!PATH or tcp!HOST!PORT, not {text!r}")
     path = os.path.abspath(os.path.expanduser(text.removeprefix("unix!")))
     if len(os.fsencode(path)) > 107:

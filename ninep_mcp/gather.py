@@ -6,6 +6,7 @@ text is kept as written. It may be UTF-8, or UTF-16 with a BOM; white space and 
 
 import codecs
 import errno
+import json
 import re
 from typing import NoReturn
 
@@ -19,6 +20,8 @@ _TOKEN = re.compile(r'[ \t\r\n]*(?:("[^"\\\x00-\x1f]{0,256}")|([-+.0-9A-Za-z]+)|
 _STRING_PART = re.compile(r'(?:[^"\\\x00-\x1f]+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}){0,512}')
 _ESCAPE_SO_FAR = re.compile(r"(?:\\(?:u[0-9a-fA-F]{0,3})?)?")
 _SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?|true|false|null")
+_DECODER = json.JSONDecoder(parse_constant=int)  # which refuses NaN
+_UTF8 = codecs.getincrementaldecoder("utf-8")
 _LITERALS = ("true", "false", "null")
 
 # The states, named by what may come next.
@@ -55,6 +58,9 @@ class Gatherer:
 
     def feed(self, data: bytes) -> bytes | None:
         """Return the object, once, from the piece that completes it. After an Error, do not call again."""
+        if self._decoder is None and not self._sniffed and _is_one_small_object(data):
+            self._decoder, self._state, self._passed = _UTF8(), _END, len(data.decode())
+            return data.rstrip()
         text = self._carry + self._decode(data)
         was_complete = self.complete
         start = 0 if self.begun else _end(_LEAD, text, 0)
@@ -151,6 +157,17 @@ class Gatherer:
     def _refuse(self, text: str, at: int, expected: str) -> NoReturn:
         where = f"at character {self._passed + at + 1}"
         raise Error(errno.EINVAL, f"not a JSON object: expected {expected}, found {text[at]!r} {where}")
+
+
+def _is_one_small_object(data: bytes) -> bool:
+    """The usual case, which C can judge. Whatever it does not accept goes the long way, and gets its reason there."""
+    if not data.startswith(b"{") or len(data) > MAX_NUMBER or data.count(b"{") + data.count(b"[") > MAX_DEPTH:
+        return False
+    try:
+        text = data.decode()
+        return not text[_DECODER.raw_decode(text)[1] :].strip(" \t\r\n")
+    except (ValueError, RecursionError):
+        return False
 
 
 def _end(pattern: re.Pattern[str], text: str, at: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 Raw = msgspec.Raw
-Text = bytes | bytearray | Raw
+Text = bytes | bytearray | memoryview | Raw
 
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _ARRAY = msgspec.json.Decoder(list[Raw])
@@ -56,7 +56,7 @@ def dumps(value: object) -> bytes:
 
 def join(members: Mapping[str, Text]) -> bytes:
     """An object, from values that are already JSON."""
-    return b"{%b}" % b",".join(b"%b:%b" % (dumps(key), bytes(value)) for key, value in members.items())
+    return b"{%b}" % b",".join([dumps(key) + b":" + value for key, value in members.items()])
 
 
 def pretty(text: Text) -> bytes:
@@ -67,8 +67,12 @@ def pretty(text: Text) -> bytes:
 
 
 def line(text: Text) -> bytes:
-    """On one line, with a newline at the end. In JSON a bare line break can only be white space."""
-    return b"%b\n" % bytes(text).replace(b"\n", b" ").replace(b"\r", b" ")
+    return flat(text) + b"\n"
+
+
+def flat(text: Text) -> bytes:
+    """On one line. In JSON a bare line break can only be white space."""
+    return bytes(text).replace(b"\n", b" ").replace(b"\r", b" ")
 
 
 def utf8(text: str) -> bytes:

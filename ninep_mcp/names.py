@@ -12,15 +12,18 @@ from collections.abc import Collection
 from ninep_mcp.errors import Error
 
 NAME_MAX = 255
-_UNSAFE = re.compile(r"[%/\x00-\x1f\x7f-\x9f\ud800-\udfff]|\A\.")
-_ESCAPES = re.compile(r"(?:%[0-9A-F]{2})+")
-_SCOPED = re.compile(r"(@[^/]+)/([^/]+)")
+# Not compiled until they are used, which in most commands is never.
+_UNSAFE = r"[%/\x00-\x1f\x7f-\x9f\ud800-\udfff]|\A\."
+_ESCAPES = r"(?:%[0-9A-F]{2})+"
+_SCOPED = r"(@[^/]+)/([^/]+)"
 _TAKEN_AT_ROOT = ("README", "INDEX")
 
 
 def escape(name: str, *, taken: bool = False, limit: int = NAME_MAX) -> str:
+    if name.isprintable() and not (taken or "%" in name or "/" in name or name.startswith(".")):
+        return cut(name, limit)
     first = int(taken)
-    escaped = _percent(name[:first]) + _UNSAFE.sub(lambda unsafe: _percent(unsafe[0]), name[first:])
+    escaped = _percent(name[:first]) + re.sub(_UNSAFE, lambda unsafe: _percent(unsafe[0]), name[first:])
     return cut(escaped, limit)
 
 
@@ -38,7 +41,7 @@ def cut(escaped: str, limit: int = NAME_MAX) -> str:
 def find(file_name: str, names: Collection[str]) -> str | None:
     """The one of these names that is shown as this file name."""
     try:
-        name = _ESCAPES.sub(_unpercent, file_name)
+        name = re.sub(_ESCAPES, _unpercent, file_name) if "%" in file_name else file_name
     except UnicodeDecodeError:
         name = ""
     if name in names and escape(name) == file_name:
@@ -50,7 +53,7 @@ def find(file_name: str, names: Collection[str]) -> str | None:
 
 def server_path(name: str) -> tuple[str, ...]:
     """Where a server sits under the root: (scope, server) or (server,)."""
-    if scoped := _SCOPED.fullmatch(name):
+    if scoped := re.fullmatch(_SCOPED, name):
         return escape(scoped[1]), escape(scoped[2])
     return (escape(name, taken=name in _TAKEN_AT_ROOT or name.startswith("@")),)
 

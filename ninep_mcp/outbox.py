@@ -22,7 +22,7 @@ class Outbox:
         self.backlog = 0
         self._fd = fd
         self._on_broken = on_broken
-        self._queue: deque[tuple[bytes, Started | None]] = deque()
+        self._queue: deque[tuple[bytes | memoryview, Started | None]] = deque()
         self._done = 0  # bytes of the first queued message that have left
         self._watcher = gevent.get_hub().loop.io(fd, _WRITABLE)
         self._emptied = Flag()
@@ -31,7 +31,7 @@ class Outbox:
     def __len__(self) -> int:
         return len(self._queue)
 
-    def put(self, message: bytes, started: Started | None = None) -> None:
+    def put(self, message: bytes | memoryview, started: Started | None = None) -> None:
         if self._closed:
             return
         if not self._queue:

@@ -1,20 +1,23 @@
 """Finding the daemon, starting it, and waiting for its end."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import os
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
 
 from ninep_mcp import address
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os, suggestion
 from ninep_mcp.ninep.client import Client, File, Lost
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     import subprocess
+    from typing import Any
 
 BUSY = 75  # the exit status of mcpfs serve --auto when another daemon has the config folder
 _PATIENCE = 60.0
@@ -114,7 +117,7 @@ def report(client: Client) -> dict[str, Any]:
     return dict(json.loads(client.read([".status.json"])))
 
 
-def start(config: str | None, *, foreground: bool = False) -> "tuple[Client, subprocess.Popen[bytes]]":
+def start(config: str | None, *, foreground: bool = False) -> tuple[Client, subprocess.Popen[bytes]]:
     import subprocess
 
     socket = places.owner_socket()

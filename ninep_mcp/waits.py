@@ -7,7 +7,7 @@ A function that may block takes a Waiter, and blocks only through it.
 import errno
 import time
 
-from gevent.event import Event
+from gevent.hub import Waiter as Sleeper
 
 from ninep_mcp.errors import Error
 
@@ -23,12 +23,12 @@ class Flag:
 
     def __init__(self) -> None:
         self.is_set = False
-        self.sleepers: list[Event] = []
+        self.sleepers: list[Sleeper[None]] = []
 
     def set(self) -> None:
         self.is_set = True
         for sleeper in self.sleepers:
-            sleeper.set()
+            _wake(sleeper)
 
 
 class Waiter:
@@ -36,12 +36,12 @@ class Waiter:
 
     def __init__(self) -> None:
         self.interrupted = False
-        self._sleeper: Event | None = None
+        self._sleeper: Sleeper[None] | None = None
 
     def interrupt(self) -> None:
         self.interrupted = True
         if self._sleeper is not None:
-            self._sleeper.set()
+            _wake(self._sleeper)
 
     def will_block(self) -> None:
         """Called before each wait that really blocks."""
@@ -50,12 +50,17 @@ class Waiter:
         """Return whether the flag was set in time. A set flag wins over an interruption."""
         if not flag.is_set and not self.interrupted:
             self.will_block()
-            sleeper = self._sleeper = Event()
+            sleeper = self._sleeper = Sleeper()
             flag.sleepers.append(sleeper)
+            timer = None if timeout is None else sleeper.hub.loop.timer(timeout)
             try:
-                sleeper.wait(timeout)
+                if timer is not None:
+                    timer.start(sleeper.switch, None, update=True)
+                sleeper.get()
             finally:
                 flag.sleepers.remove(sleeper)
+                if timer is not None:
+                    timer.close()
         if self.interrupted and not flag.is_set:
             raise Interrupted
         return flag.is_set
@@ -63,6 +68,11 @@ class Waiter:
     def check(self) -> None:
         if self.interrupted:
             raise Interrupted
+
+
+def _wake(sleeper: "Sleeper[None]") -> None:
+    """Harmless if it has already woken."""
+    sleeper.hub.loop.run_callback(sleeper.switch, None)
 
 
 class Deadline:

@@ -280,7 +280,8 @@ def test_the_shell_and_the_bridge_share_a_server(rig):
     assert "from the shell" in text(bridge.use("memory__read_graph", {}))
     bridge.use("memory__create_entities", entity("from the agent"))
     assert "from the agent" in rig.read("memory/read_graph/.call")
-    assert Path(f"/proc/{rig.daemon.pid}/task/{rig.daemon.pid}/children").read_text().split() == [pid]
+    children = Path(f"/proc/{rig.daemon.pid}/task/{rig.daemon.pid}/children").read_text().split()
+    assert [each for each in children if "undertaker" not in Path(f"/proc/{each}/cmdline").read_text()] == [pid]
 
 
 def test_a_bridge_on_a_views_socket_never_becomes_the_owner(rig):

@@ -8,11 +8,12 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import guest
 import pytest
-from rig import MCPFS, alive, eventually
+from rig import MCPFS, ROOT, alive, eventually
 
 from ninep_mcp import __version__
 
@@ -269,3 +270,12 @@ def test_an_ascii_locale(rig):
     rig.serve({"é": rig.mock(env={"N": "${auth.token}", "PYTHONUTF8": "1"})})
     assert rig.run("list").stdout.startswith("é ")
     assert rig.run("call", "é/do", "env=N").stdout == "café\n"
+
+
+def test_a_call_imports_nothing_that_is_slow_to_load(served):
+    program = "import sys; from ninep_mcp.cli.main import main; main()"
+    command = [sys.executable, "-S", "-X", "importtime", "-c", program, "call", "m/echo", "text=a"]
+    done = subprocess.run(command, env=served.env, cwd=ROOT, capture_output=True, text=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.stdout, "ninep_mcp.reach" in loaded) == ("a\n", True)
+    assert loaded & {"typing", "json", "socket", "docopt", "dataclasses", "subprocess", "pathlib"} == set()

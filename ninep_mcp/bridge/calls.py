@@ -37,7 +37,7 @@ class Calls:
         call, question = paused
         answers = jsontext.members(request.params["inputResponses"]) if request.param("inputResponses") else {}
         if "answer" in answers:
-            _answer(question, jsontext.line(answers["answer"])[:-1])
+            _answer(question, jsontext.flat(answers["answer"]))
         return self._follow(request, call)
 
     def observe(self, event: str, fields: dict[str, Any], call: Call) -> None:
@@ -76,13 +76,13 @@ class Calls:
                 self._peer.withdraw(name)
         if call.result is None:
             raise (call.error or Error(errno.EIO)).again()
-        return call.result.json[:-1]
+        return memoryview(call.result.json)[:-1]
 
     def _pause(self, call: Call, question: Question) -> bytes:
         self._paused = {state: each for state, each in self._paused.items() if not each[0].done.is_set}
         state = os.urandom(16).hex()
         self._paused[state] = call, question
-        wanted = b'{"answer":{"method":"elicitation/create","params":%b}}' % jsontext.line(question.params)[:-1]
+        wanted = b'{"answer":{"method":"elicitation/create","params":%b}}' % jsontext.flat(question.params)
         return b'{"resultType":"input_required","inputRequests":%b,"requestState":"%b"}' % (wanted, state.encode())
 
 

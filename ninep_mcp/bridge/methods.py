@@ -12,6 +12,7 @@ from ninep_mcp.bridge.naming import Naming
 from ninep_mcp.bridge.news import News
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Fault, Peer, Request
 from ninep_mcp.errors import Error
+from ninep_mcp.hub import contents
 from ninep_mcp.hub.call import Call
 from ninep_mcp.hub.catalogue import METHODS, PROMPTS, TOOLS
 from ninep_mcp.hub.view import View
@@ -163,6 +164,9 @@ def _text_result(text: str, **more: bool) -> bytes:
 
 def _completed(result: Text, *, cacheable: bool) -> Text:
     """With what the new revision requires and an old server does not give."""
-    fields = jsontext.members(result)
+    fields = contents.members(result)
     required = {"resultType": b'"complete"', **({"ttlMs": b"0", "cacheScope": b'"private"'} if cacheable else {})}
-    return result if required.keys() <= fields.keys() else jsontext.join({**required, **fields})
+    lacking = {key: value for key, value in required.items() if key not in fields}
+    if not lacking:
+        return result
+    return b"".join((jsontext.join(lacking)[:-1], b"," if fields else b"", memoryview(result)[1:]))

@@ -10,13 +10,14 @@ from ninep_mcp.revisions import META
 from ninep_mcp.waits import Waiter
 
 PARSE_ERROR, INVALID_REQUEST, INTERNAL_ERROR, RESOURCE_NOT_FOUND = -32700, -32600, -32603, -32002
+_WORTH_COPYING = 1 << 16
 
 
 class Line(Protocol):
     """The connection. Only receive_more and wait_for_room block."""
 
     @property
-    def send(self) -> Callable[[bytes], None]: ...
+    def send(self) -> Callable[[bytes | memoryview], None]: ...
     @property
     def is_congested(self) -> bool: ...
     def receive_more(self) -> bytes: ...
@@ -52,7 +53,9 @@ class Peer:
     def reply(self, request_id: bytes, outcome: str, body: jsontext.Text) -> None:
         """The relay knows a reply by how it begins."""
         head = b'{"jsonrpc":"2.0","id":%b,"%b":' % (request_id, outcome.encode())
-        self.line.send(b"".join((head, body, b"}\n")))
+        parts = head, memoryview(body), b"}\n"
+        for part in parts if len(body) > _WORTH_COPYING else [b"".join(parts)]:
+            self.line.send(part)
 
     def notify(self, method: str, params: Mapping[str, jsontext.Text], *, droppable: bool = True) -> None:
         if not (droppable and self.line.is_congested):
@@ -72,7 +75,7 @@ class Peer:
 
     def on_answer(self, name: object, result: Raw | None) -> None:
         if isinstance(name, str) and (take := self._asked.pop(name, None)):
-            take(None if result is None else jsontext.line(result)[:-1])
+            take(None if result is None else jsontext.flat(result))
 
     def can_be_asked(self, request: Request) -> bool:
         offered = (

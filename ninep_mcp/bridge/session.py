@@ -114,7 +114,7 @@ class Session:
         except Error as error:
             raise Fault(INTERNAL_ERROR, f"{error}, so nothing was called") from None
         self._requests[request] = jsontext.dumps(jsontext.loads(request_id))
-        gevent.spawn(self._serve, request, size, is_replay)
+        gevent.spawn_raw(self._serve, request, size, is_replay)
 
     def _serve(self, request: Request, size: int, is_replay: bool) -> None:
         try:

@@ -33,15 +33,17 @@ def call_(words: list[str]) -> int:
     ours = 0  # the words after SERVER/TOOL are the tool's
     while ours < len(words) and words[ours].startswith("-"):
         ours += 2 if words[ours] in _TAKE_VALUES else 1
-    options, rest = parse("call", _CALL + REACH, words[: ours + 1]), words[ours + 1 :]
+    # To load and run the parser takes longer than all the rest, so it is left out when it has nothing to do.
+    options = parse("call", _CALL + REACH, words[: ours + 1]) if ours or not words else {"SERVER/TOOL": words[0]}
+    rest = words[ours + 1 :]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
         client = reach.connect(options, output.complain)
         tool = _find(client, options["SERVER/TOOL"])
-        save = _prepare(options["--save"] or _take_save(client, tool, rest))
-        framed = _frame(["--json"] * options["--json"] + rest)
+        save = _prepare(options.get("--save") or _take_save(client, tool, rest))
+        framed = _frame(["--json", *rest] if options.get("--json") else rest)
         path = [*tool, ".calls", client.read([*tool, ".new"]).decode().strip()]
         call = client.walk(path)
         attended = sys.stderr.isatty() and sys.stdout.isatty()

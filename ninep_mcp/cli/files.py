@@ -10,7 +10,6 @@ from ninep_mcp import names, reach
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import REACH, parse
 from ninep_mcp.errors import Error, suggestion
-from ninep_mcp.gather import Gatherer
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.ninep.codec import OWRITE
 
@@ -63,6 +62,8 @@ def read_(words: list[str]) -> None:
 
 
 def write_(words: list[str]) -> None:
+    from ninep_mcp.gather import Gatherer
+
     options = parse("write", _WRITE + REACH, words)
     client, path = reach.connect(options, output.complain), split(options["PATH"])
     # 9P has no way to fail a close, so it is for us to notice an object that never ends.

@@ -23,17 +23,22 @@ Usage: mcpfs [--config DIR] [--view NAME] COMMAND [ARG...]
 mcpfs COMMAND --help says more; so do mcpfs(1), mcpfs(4) and mcpfs(5).
 """
 
-import importlib
+from __future__ import annotations
+
+import gc
 import os
 import signal
 import sys
-from typing import NoReturn
 
 from ninep_mcp import __version__
 from ninep_mcp.cli import output, privilege
 from ninep_mcp.cli.commands import COMMANDS
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, UsageError
 from ninep_mcp.errors import Error, suggestion
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 
 def main() -> NoReturn:
@@ -54,6 +59,7 @@ def main() -> NoReturn:
     except OSError as error:
         output.complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
         os._exit(1)  # what could not be written must not be tried again at exit
+    gc.freeze()  # or Python would spend a tenth of a short command's time looking for garbage as it exits
     sys.exit(status)
 
 
@@ -74,7 +80,7 @@ def _run(words: list[str]) -> int:
     if command not in COMMANDS:
         raise UsageError(f"there is no command {command}{suggestion(command, list(COMMANDS)) or '; try mcpfs --help'}")
     privilege.become_invoking_user(keep_root=COMMANDS[command] == "mount")
-    function = getattr(importlib.import_module(f"ninep_mcp.cli.{COMMANDS[command]}"), f"{command}_")
+    function = getattr(__import__(f"ninep_mcp.cli.{COMMANDS[command]}", fromlist=["*"]), f"{command}_")
     return function([*options, *words[1:]]) or 0
 
 

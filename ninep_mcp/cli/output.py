@@ -1,7 +1,6 @@
 """Printing."""
 
 import codecs
-import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -32,4 +31,6 @@ def table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def as_json(value: object) -> None:
+    import json
+
     print(json.dumps(value, indent=2))

@@ -1,13 +1,16 @@
 """Parsing a command's words against its usage text."""
 
+from __future__ import annotations
+
 import errno
 import re
 import sys
-from typing import Any
-
-from docopt import DocoptExit, docopt
 
 from ninep_mcp.errors import Error, suggestion
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _CONFIG = "  --config DIR      the config folder\n"
 # For the commands that are clients of the tree.
@@ -18,7 +21,7 @@ REACH = """\
 """
 GLOBAL_OPTIONS = ("--config", "--view", "--address", "--token")
 
-Options = dict[str, Any]
+Options = dict[str, "Any"]
 
 
 class UsageError(Error):
@@ -28,6 +31,8 @@ class UsageError(Error):
 
 def parse(command: str, usage: str, words: list[str]) -> Options:
     """usage ends with its list of options. --config and --help are added to it."""
+    from docopt import DocoptExit, docopt
+
     usage += _CONFIG
     ours = words[: words.index("--")] if "--" in words else words
     if "-h" in ours or "--help" in ours:

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -88,6 +89,8 @@ class Folder:
 
         try:
             self._make_folders(name)
+            if durable:
+                self._sweep(folder)
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.fd), "wb") as file:
                 file.write(os.urandom(room))  # which no file system can compress
                 file.flush()
@@ -122,6 +125,17 @@ class Folder:
     def claim(self) -> bool:
         """Become the folder's one daemon, until close(). The lock is on the folder, which may be read-only."""
         return _try_lock(self.fd)
+
+    def _sweep(self, folder: str) -> None:
+        """Remove the drafts of writers that were killed, as they may hold secrets."""
+        fd = os.open(folder or ".", os.O_RDONLY, dir_fd=self.fd)
+        try:
+            for name in os.listdir(fd):
+                draft = re.fullmatch(r"\..+\.json\.([0-9]{1,9})\.new", name)
+                if draft and not _is_running(int(draft[1])):
+                    self.remove(os.path.join(folder, name))
+        finally:
+            os.close(fd)
 
     def _make_folders(self, name: str) -> None:
         if (folder := os.path.dirname(name)) and not os.path.isabs(folder):
@@ -159,6 +173,14 @@ def decode(data: bytes, shown: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Error(errno.EINVAL, f"{shown}:{line}: the text is not {encoding.upper()}; save it as UTF-8") from None
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return error.errno != errno.ESRCH
+    return True
 
 
 def _try_lock(fd: int) -> bool:

@@ -8,14 +8,16 @@ from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
 from ninep_mcp.fs import starting
 from ninep_mcp.fs.files import READ, READ_WRITE, Content, Control, Directory, Link, Maker, Snapshot, key_lines, piece
+from ninep_mcp.hub import spill
 from ninep_mcp.hub.call import Call, Key
 from ninep_mcp.hub.catalogue import Entry
+from ninep_mcp.hub.result import Data
 from ninep_mcp.hub.stream import clock
 from ninep_mcp.ninep.node import STARTED, Handle, Node
 from ninep_mcp.terminal import tame
 from ninep_mcp.waits import Waiter
 
-Part = Callable[[Call], bytes]
+Part = Callable[[Call], Data]
 
 
 class Outcome(Node):
@@ -54,6 +56,7 @@ class Outcome(Node):
         def close() -> None:
             self._held.give(cost)
             call.unpin()
+            spill.let_go(data)
 
         return Snapshot(data, close)
 
@@ -86,7 +89,7 @@ class CallsDirectory(Directory):
         return self.view.ledger.calls(self.key)
 
 
-def _text(call: Call) -> bytes:
+def _text(call: Call) -> Data:
     return call.result.text if call.result else call.help
 
 
@@ -94,12 +97,12 @@ def _error(call: Call) -> bytes:
     return jsontext.utf8(f"{call.error}\n") if call.error else b""
 
 
-def _out(call: Call) -> bytes:
+def _out(call: Call) -> Data:
     return call.json if call.wants_json else b"" if call.error else _text(call)
 
 
 def _tamed(part: Part) -> Part:
-    return lambda call: tame(part(call).decode(errors="backslashreplace")).encode()
+    return lambda call: tame(str(part(call), errors="backslashreplace")).encode()
 
 
 _FOR_TERMINALS = {"out.tty": _tamed(_out), "error.tty": _tamed(_error)}

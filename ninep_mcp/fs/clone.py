@@ -87,7 +87,7 @@ class _Clone(Handle):
         self._hold(self._view.call(self._key, arguments, self._caller))
         return self._call
 
-    def _reply(self, call: Call, waiter: Waiter) -> bytes:
+    def _reply(self, call: Call, waiter: Waiter) -> bytes | memoryview:
         try:
             waiter.wait(call.done)
         except Interrupted:

@@ -39,7 +39,7 @@ class Directory(Node):
         self.check()
         if name in self.table and self.has(name):
             return self.table[name](self, name)
-        if (target := _TARGET.fullmatch(name)) and target[1] in self.table and self.has(target[1]):
+        if "@" in name and (target := _TARGET.fullmatch(name)) and target[1] in self.table and self.has(target[1]):
             link = self.table[target[1]](self, target[1])
             if isinstance(link, Link):
                 return link.follow()
@@ -72,7 +72,7 @@ class Directory(Node):
 
 
 class Snapshot(Handle):
-    def __init__(self, data: bytes, on_close: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, data: bytes | memoryview, on_close: Callable[[], None] = lambda: None) -> None:
         self.size = len(data)
         self._data = data
         self._on_close = on_close
@@ -179,7 +179,7 @@ def time_of(view: View, node: Node, data: bytes) -> int:
     return _last_seen[key][1]
 
 
-def piece(data: bytes, offset: int, count: int) -> memoryview:
+def piece(data: bytes | memoryview, offset: int, count: int) -> memoryview:
     return memoryview(data)[offset : offset + count]
 
 

@@ -34,4 +34,4 @@ def answer(question: Question, written: bytes) -> None:
             given.setdefault(name, jsontext.dumps(field.get("default")))
     if missing := [name for name in shape.required if name not in given]:
         raise Error(errno.EINVAL, f"the answer lacks {', '.join(missing)}")
-    question.answer(jsontext.line(jsontext.join({"action": b'"accept"', "content": jsontext.join(given)}))[:-1])
+    question.answer(jsontext.flat(jsontext.join({"action": b'"accept"', "content": jsontext.join(given)})))

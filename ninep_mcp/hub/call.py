@@ -12,9 +12,10 @@ import gevent
 from ninep_mcp import jsontext
 from ninep_mcp.config.records import Limits
 from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, TOOL_FAILED, UNKNOWN, Error
+from ninep_mcp.hub import contents
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.catalogue import TOOLS, Entry
-from ninep_mcp.hub.result import Result
+from ninep_mcp.hub.result import Data, Result
 from ninep_mcp.hub.visitors import Visitor
 from ninep_mcp.mcp.client import Client
 from ninep_mcp.mcp.delivery import DECLINE, Delivery, Question
@@ -96,14 +97,14 @@ class Call(Delivery):
         return [question for question in self._questions if not question.done.is_set]
 
     @property
-    def text(self) -> bytes:
+    def text(self) -> Data:
         """The result as text, or "error: MESSAGE"; empty until the end."""
         if self.error is not None:
             return jsontext.utf8(f"error: {self.error}\n")
         return self.result.text if self.result else b""
 
     @property
-    def json(self) -> bytes:
+    def json(self) -> Data:
         if self.result is not None:
             return self.result.json
         if self.error is not None:
@@ -125,7 +126,7 @@ class Call(Delivery):
         self._size += len(arguments)
         self.arguments, self._backend = arguments, backend
         self.started = self.changed = time.time_ns()
-        gevent.spawn(self._run, backend, bare)
+        gevent.spawn_raw(self._run, backend, bare)
 
     def cancel(self) -> None:
         if self.state == "new":
@@ -172,7 +173,9 @@ class Call(Delivery):
             raw = backend.link.perform(self._waiter, partial(self._send, backend, bare), self)
             if len(raw) > (limit := self.keeper.limits.result):  # a shared server has the owner's limit
                 raise Error(errno.EFBIG, f"the server's reply is past the limit on result ({limit} bytes)")
-            result = Result(raw, f".calls/{self.number}")
+            whole = contents.line(raw)
+            del raw  # and with it the message that it was part of
+            result = Result(whole, f".calls/{self.number}")
             self.keeper.held.take(result.size)
         except Interrupted:
             when = "while the server had it; the outcome is unknown" if self.sent else "before it was sent"
@@ -190,7 +193,8 @@ class Call(Delivery):
             self._size += result.size
             backend.link.forgive()
             if result.is_error:
-                message = backend.log.mask(result.text.decode(errors="replace"))[:_MAX_MESSAGE].rstrip("\n")
+                message = backend.log.mask(str(result.text[: 16 * _MAX_MESSAGE], errors="replace"))
+                message = message[:_MAX_MESSAGE].rstrip("\n")
                 self._finish(TOOL_FAILED, Error(errno.EIO, message or "the tool failed, and gave no reason"))
             else:
                 self._finish(DONE, None)

@@ -81,18 +81,24 @@ class Link:
 
     def perform(self, waiter: Waiter, work: Callable[[Client], T], delivery: Delivery | None = None) -> T:
         """Do work on a live connection; if that dies and the work provably had no effect, once more on a new one."""
-        with self.held():
+        self._holders += 1
+        try:
             for last_try in (False, True):
                 client = self._ready(waiter)
                 waiter.check()
+                self._count_user(client, 1)
                 try:
-                    with self._using(client):
-                        return work(client)
+                    return work(client)
                 except Error as error:
                     died = error.errno == errno.ENOTCONN and not client.connection.alive
                     if last_try or not died or (delivery is not None and delivery.sent):
                         error.message = self.log.mask(error.message)
                         raise
+                finally:
+                    self._count_user(client, -1)
+        finally:
+            self._holders -= 1
+            self._touch()
         raise AssertionError("unreachable")
 
     @contextlib.contextmanager
@@ -261,17 +267,12 @@ class Link:
             self._retry_at = time.monotonic() + min(_MAX_BACKOFF, 2 ** min(self._failures - _FREE_FAILURES - 1, 10))
         return self._error.again()
 
-    @contextlib.contextmanager
-    def _using(self, client: Client) -> Iterator[None]:
+    def _count_user(self, client: Client, change: int) -> None:
+        """One that has been replaced is closed when its last user leaves."""
         if client in self._clients:
-            self._clients[client] += 1
-        try:
-            yield
-        finally:
-            if client in self._clients:
-                self._clients[client] -= 1
-                if client is not self._client and not self._clients[client]:
-                    client.connection.close()
+            self._clients[client] += change
+            if client is not self._client and not self._clients[client]:
+                client.connection.close()
 
     def _detach(self) -> None:
         if self._connecting is not None:

@@ -5,8 +5,10 @@ All of it may be lost at any time, so a file that cannot be read or written is p
 
 import contextlib
 import copy
+import errno
 import hashlib
 import os
+from typing import BinaryIO
 
 from ninep_mcp import jsontext, names
 from ninep_mcp.config import places
@@ -51,6 +53,15 @@ class Memory:
         end = after + _BLOCK
         self._write(file, str(end))
         return range(after + 1, end + 1)
+
+    def nameless_file(self) -> BinaryIO:
+        """Raises OSError."""
+        if self._folder is None:
+            raise OSError(errno.ENOENT, "there is no cache folder")
+        name = f"spill.{os.getpid()}"
+        fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._folder.fd)
+        self._folder.remove(name)
+        return open(fd, "r+b")
 
     def _read(self, file: str) -> str:
         with contextlib.suppress(Error):

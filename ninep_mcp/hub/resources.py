@@ -8,9 +8,9 @@ import gevent
 
 from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
+from ninep_mcp.hub import contents
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.job import Job
-from ninep_mcp.hub.result import decode_blob
 from ninep_mcp.mcp.client import Client
 from ninep_mcp.mcp.delivery import Delivery
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Refusal
@@ -90,7 +90,7 @@ class Resources:
 
         try:
             raw = backend.link.perform(waiter, read)
-            fetch.snapshot = Snapshot(jsontext.line(raw) if whole else _content(raw), self._held)
+            fetch.snapshot = Snapshot(contents.line(raw) if whole else _content(raw), self._held)
             return fetch.snapshot
         except Refusal as refusal:
             missing = refusal.code in _NOT_FOUND or _SAYS_NOT_FOUND.search(refusal.message)
@@ -112,12 +112,12 @@ def _content(result: jsontext.Raw) -> bytes:
     parts: list[bytes] = []
     gap = b""
     try:
-        for raw in jsontext.elements(jsontext.members(result)["contents"]):
-            fields = jsontext.members(raw)
-            blob = jsontext.loads(fields.get("blob"))
-            data = jsontext.utf8(jsontext.loads(fields["text"])) if blob is None else decode_blob(blob)
+        for raw in contents.elements(contents.members(result)["contents"]):
+            fields = contents.members(raw)
+            is_text = fields.get("blob") in (None, jsontext.Raw(b"null"))
+            data = contents.text(fields["text"]) if is_text else contents.blob(fields["blob"])
             parts += filter(None, (gap, data))
-            gap = b"\n" if blob is None and data and not data.endswith(b"\n") else b""
-    except (AttributeError, KeyError, ValueError):
+            gap = b"\n" if is_text and data and not data.endswith(b"\n") else b""
+    except (KeyError, ValueError):
         raise Error(errno.EIO, "the server's resource is malformed: it needs contents, each a text or a blob") from None
-    return b"".join(parts)
+    return contents.joined(parts)

@@ -1,13 +1,15 @@
 """A result: whole, as text, and its attachments."""
 
-import base64
 import errno
 import re
 from collections.abc import Iterator
 
 from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
+from ninep_mcp.hub import contents
 from ninep_mcp.jsontext import Raw
+
+Data = bytes | memoryview
 
 _NULL = Raw(b"null")
 _EXTENSIONS = {
@@ -21,18 +23,18 @@ _EXTENSIONS = {
 
 
 class Result:
-    def __init__(self, raw: Raw, folder: str) -> None:
-        """folder is where the text says that attachments are."""
-        self.attachments: dict[str, bytes] = {}
+    def __init__(self, whole: bytes, folder: str) -> None:
+        """whole is its JSON, on one line. folder is where the text says that attachments are."""
+        self.attachments: dict[str, Data] = {}
         self._folder = folder
         try:
-            fields = jsontext.members(raw)
+            fields = contents.members(whole)
             self.is_error = jsontext.loads(fields.get("isError")) not in (None, False)
         except ValueError:
             raise Error(errno.EIO, "the server's result is not a JSON object") from None
-        self.json = jsontext.line(raw)
-        lines = list(self._lines(fields))
-        self.text = b"\n".join([*lines, b""] if lines and not lines[-1].endswith(b"\n") else lines)
+        self.json: Data = whole
+        parts = [part for line in self._lines(fields) for part in (line, b"\n")]
+        self.text: Data = contents.joined(parts[:-1] if parts and parts[-2].endswith(b"\n") else parts)
         self.size = len(self.json) + len(self.text) + sum(map(len, self.attachments.values()))
 
     def _lines(self, fields: dict[str, Raw]) -> Iterator[bytes]:
@@ -41,13 +43,13 @@ class Result:
             return
         content = fields.get("content", _NULL)
         try:
-            blocks = [] if content == _NULL else jsontext.elements(content)
+            blocks = [] if content == _NULL else contents.elements(content)
         except ValueError:
             blocks = [content]
         shown = [self._block(block) for block in blocks]
         structured = fields.get("structuredContent", _NULL)
         if structured != _NULL and not any(is_text for is_text, _ in shown):
-            yield jsontext.line(structured)[:-1]
+            yield jsontext.flat(structured)
         yield from (line for _, line in shown)
 
     def _messages(self, messages: Raw) -> Iterator[bytes]:
@@ -62,26 +64,25 @@ class Result:
     def _block(self, raw: Raw) -> tuple[bool, bytes]:
         """Whether it is a text block, and what stands for it."""
         try:
-            block = jsontext.loads(raw)
-            if isinstance(block, str):
-                return True, jsontext.utf8(block)
-            match block.get("type", "text"):
+            if contents.is_string(raw):
+                return True, contents.text(raw)
+            block = contents.members(raw)
+            match jsontext.loads(block.get("type", b'"text"')):
                 case "text":
-                    return True, jsontext.utf8(block["text"])
+                    return True, contents.text(block["text"])
                 case "resource_link":
-                    return False, b"[link %b]" % jsontext.utf8(re.sub(r"[\x00-\x1f]", " ", block["uri"]))
+                    return False, b"[link %b]" % re.sub(rb"[\x00-\x1f]", b" ", contents.text(block["uri"]))
                 case "image" | "audio":
-                    return False, self._attach(decode_blob(block["data"]), block.get("mimeType"))
-                case "resource" if "blob" in block["resource"]:
-                    return False, self._attach(
-                        decode_blob(block["resource"]["blob"]), block["resource"].get("mimeType")
-                    )
+                    return False, self._attach(contents.blob(block["data"]), jsontext.loads(block.get("mimeType")))
                 case "resource":
-                    inner = block["resource"]
-                    return False, self._attach(jsontext.utf8(inner["text"]), inner.get("mimeType") or "text/plain")
-        except (AttributeError, KeyError, TypeError, ValueError):
+                    inner = contents.members(block["resource"])
+                    kind = jsontext.loads(inner.get("mimeType"))
+                    if "blob" in inner:
+                        return False, self._attach(contents.blob(inner["blob"]), kind)
+                    return False, self._attach(contents.text(inner["text"]), kind or "text/plain")
+        except (KeyError, ValueError):
             pass
-        return False, self._attach(jsontext.line(raw), "application/json")  # of a kind unknown, or malformed
+        return False, self._attach(contents.line(raw), "application/json")  # of a kind unknown, or malformed
 
     def _attach(self, data: bytes, media_type: object) -> bytes:
         found = re.match(r"[a-z]{1,32}/\w[-\w.+]{0,126}", str(media_type).lower(), re.ASCII)
@@ -91,9 +92,3 @@ class Result:
         name = f"{len(self.attachments) + 1}.{extension}"
         self.attachments[name] = data
         return f"[{kind} {len(data)} bytes {self._folder}/{name}]".encode()
-
-
-def decode_blob(text: str) -> bytes:
-    """Base64 in either alphabet, with or without padding and line breaks. Raises ValueError for anything else."""
-    data = text.encode().translate(bytes.maketrans(b"-_", b"+/"), b" \t\r\n")
-    return base64.b64decode(data + b"=" * (-len(data) % 4), validate=True)

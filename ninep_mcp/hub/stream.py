@@ -1,6 +1,7 @@
 """A server's events as JSON Lines that only grow, until they start again from empty like a rotated log."""
 
 import time
+from collections import defaultdict
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +14,8 @@ class Stream:
     def __init__(self) -> None:
         self.changed = time.time_ns()
         self._sequence = 0
-        self._lines: dict[object, bytearray] = {}  # all of them under None, and each tool's under its key
+        # All of them under None, and each tool's under its key.
+        self._lines: defaultdict[object, bytearray] = defaultdict(bytearray)
 
     def lines(self, key: object = None) -> bytearray:
         return self._lines.get(key) or bytearray()
@@ -22,10 +24,11 @@ class Stream:
         self._sequence += 1
         self.changed = time.time_ns()
         line = jsontext.dumps({"seq": self._sequence, "time": clock(self.changed), "event": event, **fields}) + b"\n"
-        if len(self.lines()) + len(line) > MAX_SIZE:
+        if len(self._lines[None]) + len(line) > MAX_SIZE:
             self._lines.clear()
-        for each in {None, key}:
-            self._lines.setdefault(each, bytearray()).extend(line)
+        self._lines[None] += line
+        if key is not None:
+            self._lines[key] += line
 
 
 def clock(nanoseconds: int) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ninep_mcp.config.records import Grants, Limits, ViewConfig
 from ninep_mcp.errors import Error
-from ninep_mcp.hub import policy
+from ninep_mcp.hub import policy, spill
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.call import Call, Key
 from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS, Catalogue, Entry
@@ -45,6 +45,7 @@ class View:
         self.fids = Quota("fids", 0, errno.EAGAIN)
         self.held = Quota("bytes held", 0, errno.EFBIG)
         self.ledger = Ledger(self, partial(memory.call_numbers, name))
+        self._memory = memory
         self._fetches = Quota("resources being read", 0, errno.EAGAIN)
         self._resources = Resources(self.held, self._fetches)
         self._streams: dict[str, Stream] = {}
@@ -115,8 +116,12 @@ class View:
 
     def catalogue(self, server: str, kind: str, waiter: Waiter) -> Catalogue:
         backend = self.backend(server)
+        if not self.shows(server, kind):
+            return Catalogue()
+        if (held := backend.held(kind)) is not None:
+            return self.visible(server, held)
         with self._veiling():
-            return self.visible(server, backend.catalogue(kind, waiter)) if self.shows(server, kind) else Catalogue()
+            return self.visible(server, backend.catalogue(kind, waiter))
 
     def entry(self, key: Key, waiter: Waiter) -> Entry:
         self.check(key)
@@ -213,6 +218,8 @@ class View:
     def on_call_event(self, call: Call, event: str, fields: dict[str, Any]) -> None:
         about = {"tool" if call.key.kind == TOOLS else "prompt": call.key.name, "call": call.number}
         self._tell(call.key.server, event, {**about, **fields}, call)
+        if event == "result" and call.result is not None:
+            spill.later(call.result, self._memory.nameless_file)
 
     def _has(self, key: Key, entry: Entry | None = None) -> bool:
         grants = self.config.grants

@@ -137,8 +137,10 @@ class Client:
         """Call a tool, get a prompt or read a resource, through as many rounds of questions as the server wants."""
         members = {"uri" if method == "resources/read" else "name": jsontext.dumps(name)}
         if arguments is not None:
-            members["arguments"] = jsontext.line(arguments)[:-1]
-        mirrored = {"Mcp-Name": headers.encode(name), **headers.mirrored(mirrors, arguments or b"{}")}
+            members["arguments"] = jsontext.flat(arguments)
+        mirrored = {}
+        if self.is_modern and not self.is_local:
+            mirrored = {"Mcp-Name": headers.encode(name), **headers.mirrored(mirrors, arguments or b"{}")}
         follow_up: Members = {}
         for round_number in range(MAX_ROUNDS):
             meta: dict[str, object] = {"progressToken": self.connection.next_id}
@@ -183,7 +185,7 @@ class Client:
                 raise Error(errno.EIO, f"the server needs {method}, which mcpfs does not offer")
         follow_up = {"inputResponses": jsontext.join(answers)} if answers else {}
         if jsontext.loads(wanted.get("requestState")) is not None:
-            follow_up["requestState"] = jsontext.line(wanted["requestState"])[:-1]
+            follow_up["requestState"] = jsontext.flat(wanted["requestState"])
         return follow_up
 
     def _envelope(self) -> dict[str, object]:

@@ -1,29 +1,22 @@
-"""A child process and everything it starts.
-
-Under npx the server is a grandchild that outlives both a closed stdin and a signal to the top process, and a
-browser puts itself in a session of its own. So the family is the child's session, whatever still has the mark that
-we put in its environment, and the descendants of both.
-"""
+"""A child process, and the end of everything that it starts, even if the daemon is killed."""
 
 import contextlib
 import ctypes
 import errno
 import os
-import signal
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 
 import gevent
 from gevent import subprocess
 
 from ninep_mcp.errors import Error
+from ninep_mcp.mcp import family
 from ninep_mcp.names import native
+from ninep_mcp.outbox import Outbox
 from ninep_mcp.waits import Flag
 
-_TERM_GRACE = 2.0
-_POLL = 0.02
 _PR_SET_CHILD_SUBREAPER = 36
-_MARK = "MCPFS_FAMILY"
 
 _spared: set[int] = set()
 
@@ -31,18 +24,19 @@ _spared: set[int] = set()
 class Process:
     def __init__(self, commands: Sequence[Sequence[str]], env: Mapping[str, str], cwd: str) -> None:
         """Start the first of the commands that exists. Our ends of its pipes do not block."""
-        mark = os.urandom(8).hex()
-        self._mark = f"{_MARK}={mark}".encode()
+        mark = _undertaker.mark + os.urandom(8).hex()
         ours: list[int] = []
         theirs: list[int] = []
         try:
+            _undertaker.expect()
             for our_end in (1, 0, 0):
                 pipe = os.pipe()
                 ours.append(pipe[our_end])
                 theirs.append(pipe[1 - our_end])
                 os.set_blocking(pipe[our_end], False)
-            self._child = _start(commands, {**env, _MARK: mark}, cwd, theirs)
+            self._child = _start(commands, {**env, family.MARK: mark}, cwd, theirs)
         except OSError as error:
+            _undertaker.forget(0)
             _close(ours)
             in_folder = error.filename == cwd
             what = f"enter the server's folder {cwd}" if in_folder else f"run {error.filename or 'the server'}"
@@ -54,7 +48,8 @@ class Process:
         self.pid: int = self._child.pid
         self.exited = Flag()
         gevent.spawn(self._child.wait).rawlink(lambda _: self.exited.set())
-        self._known: set[tuple[int, int]] = set()
+        self._family = family.Family(mark, {self.pid}, family.birth())
+        _undertaker.name(self.pid)
 
     def how_it_ended(self) -> str:
         status = self._child.returncode
@@ -62,32 +57,73 @@ class Process:
             return f"was killed by signal {-status}"
         return f"exited with status {status}"
 
-    def family(self) -> list[int]:
-        """Those still running. Remembers them, so that they are still known once their parent is gone."""
-        table = _process_table()
-        since = table[os.getpid()][2] if table else 0
-        found = {
-            pid
-            for pid, (_, session, born) in table.items()
-            if session == self.pid or (pid, born) in self._known or (born >= since and self._has_mark(pid))
-        }
-        found = _with_descendants(found, table)
-        self._known = {(pid, table[pid][2]) for pid in found}
-        if table:
-            return list(found)
-        try:  # with no /proc, the process group is all that can be known
-            os.killpg(self.pid, 0)
-        except OSError:
-            return []
-        return [-self.pid]
-
-    def _has_mark(self, pid: int) -> bool:
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
-            return self._mark in environment.read()
-        return False
+    def look_for_family(self) -> None:
+        """While the child still runs, as its end may cut the trail to its descendants."""
+        self._family.members()
 
     def end_family(self) -> None:
-        _end(self.family)
+        family.end(self._family.members, gevent.sleep)
+        _undertaker.forget(self.pid)
+
+
+class _Undertaker:
+    """For as long as any server runs, a shell waits for the end of a pipe from us, and then runs family.py.
+
+    Each line on the pipe names the sessions to end. An empty one says that there is nothing to do.
+    """
+
+    _SCRIPT = 'while read -r line; do last=$line; done; [ -z "$last" ] || exec "$@" $last'
+
+    def __init__(self) -> None:
+        self.mark = os.urandom(8).hex()
+        self._sessions: list[int] = []
+        self._pipe: Outbox | None = None
+        self._fd = -1
+
+    def expect(self) -> None:
+        """Before a child is started, so that it is never unwatched: until it is named, its mark finds it."""
+        self._sessions.append(0)
+        if self._pipe is None:
+            source, self._fd = os.pipe()
+            os.set_blocking(self._fd, False)
+            self._pipe = Outbox(self._fd, lambda: None)
+            self._tell()
+            python = [sys.executable, "-I", "-S", family.__file__, self.mark, str(family.birth())]
+            try:
+                shell = subprocess.Popen(
+                    ["/bin/sh", "-c", self._SCRIPT, "mcpfs-undertaker", *python],
+                    stdin=source,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+                gevent.spawn(_spare_until_end, shell)
+            finally:
+                os.close(source)
+
+    def name(self, session: int) -> None:
+        self._sessions[self._sessions.index(0)] = session
+        self._tell()
+
+    def forget(self, session: int) -> None:
+        self._sessions.remove(session)
+        self._tell()
+        if not self._sessions and self._pipe is not None:
+            self._pipe.close()
+            os.close(self._fd)
+            self._pipe = None
+
+    def _tell(self) -> None:
+        if self._pipe is not None:
+            self._pipe.put(" ".join(map(str, self._sessions)).encode() + b"\n")
+
+
+def _spare_until_end(child: "subprocess.Popen[bytes]") -> None:
+    with sparing(child.pid):
+        child.wait()
+
+
+_undertaker = _Undertaker()
 
 
 def adopt_orphans() -> None:
@@ -108,29 +144,7 @@ def sparing(pid: int) -> Iterator[None]:
 
 
 def end_descendants() -> None:
-    _end(lambda: list(_with_descendants({os.getpid()}, _process_table()) - {os.getpid(), *_spared}))
-
-
-def _end(find: Callable[[], list[int]]) -> None:
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        deadline = time.monotonic() + _TERM_GRACE
-        told: set[int] = set()
-        while family := set(find()):
-            for pid in family - told:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, number)
-            told |= family
-            if time.monotonic() > deadline:
-                break
-            gevent.sleep(_POLL)
-        else:
-            return
-
-
-def _with_descendants(found: set[int], table: dict[int, tuple[int, int, int]]) -> set[int]:
-    while more := {pid for pid, (parent, _, _) in table.items() if parent in found} - found:
-        found |= more
-    return found
+    family.end(lambda: family.descendants(os.getpid()) - _spared, gevent.sleep)
 
 
 def _start(
@@ -158,15 +172,3 @@ def _start(
 def _close(fds: list[int]) -> None:
     for fd in fds:
         os.close(fd)
-
-
-def _process_table() -> dict[int, tuple[int, int, int]]:
-    """The parent, session and start time of every live process."""
-    table = {}
-    with contextlib.suppress(OSError):
-        for name in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
-                fields = file.read(1024).rpartition(b")")[2].split()
-                if fields[0] != b"Z" or fields[17] != b"1":  # a dead first thread may leave others running
-                    table[int(name)] = int(fields[1]), int(fields[3]), int(fields[19])
-    return table

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from functools import partial
 
 import gevent
-from gevent.socket import wait_read
 
 from ninep_mcp.errors import Error
 from ninep_mcp.mcp.process import Process
 from ninep_mcp.mcp.rpc import Capped, Connection, Exchange, Listener
 from ninep_mcp.outbox import Outbox
-from ninep_mcp.waits import Flag, Waiter
+from ninep_mcp.waits import Deadline, Flag, Waiter
 
+_READABLE = 1
 _EXIT_GRACE = 1.0
 _MAX_QUEUED = 65536  # of notifications and answers, to a server that is not reading
 
@@ -33,10 +33,7 @@ class Stdio(Connection):
         self._asked = False
         self._outbox = Outbox(process.stdin, self._end)
         self._line = Capped(max_message)
-        self._readers = [
-            gevent.spawn(_pump, process.stdout, self._take),
-            gevent.spawn(_pump, process.stderr, listener.on_output),
-        ]
+        self._pumps = _Pump(process.stdout, self._take), _Pump(process.stderr, listener.on_output)
         gevent.spawn(self._supervise)
         gevent.spawn(self._await_exit)
 
@@ -81,15 +78,15 @@ class Stdio(Connection):
         process, waiter = self._process, Waiter()
         waiter.wait(self._ending)
         self._outbox.close()
-        process.family()
+        process.look_for_family()
         if self._asked:
             os.close(process.stdin)
         exited = waiter.wait(process.exited, _EXIT_GRACE)
         process.end_family()
-        gevent.joinall(self._readers, timeout=_EXIT_GRACE)
-        gevent.killall(self._readers)  # they block only before a read, so nothing is lost
-        os.close(process.stdout)
-        os.close(process.stderr)
+        draining = Deadline(_EXIT_GRACE)
+        for pump in self._pumps:
+            waiter.wait(pump.dry, draining.left)
+            pump.close()
         if not self._asked:
             how = process.how_it_ended() if exited else "closed its input or output"
             self.problem = Error(errno.ENOTCONN, f"the server {how}")
@@ -108,14 +105,26 @@ class Stdio(Connection):
                     exchange.sent = False
 
 
-def _pump(fd: int, take: Callable[[bytes], None]) -> None:
-    """Hand over all that a pipe gives, then an empty piece. It waits each time, so a flood starves nobody."""
-    while True:
-        wait_read(fd)
+class _Pump:
+    """Hands over all that a pipe gives, then an empty piece. One read for each turn of the loop starves nobody."""
+
+    def __init__(self, fd: int, take: Callable[[bytes], None]) -> None:
+        """take runs in the loop itself, and may not block."""
+        self.dry = Flag()
+        self._fd, self._take = fd, take
+        self._watcher = gevent.get_hub().loop.io(fd, _READABLE)
+        self._watcher.start(self._read)
+
+    def close(self) -> None:
+        self._watcher.close()
+        os.close(self._fd)
+
+    def _read(self) -> None:
         try:
-            data = os.read(fd, 65536)
+            data = os.read(self._fd, 65536)
         except BlockingIOError:
-            continue
-        take(data)
-        if not data:
             return
+        if not data:
+            self._watcher.stop()
+            self.dry.set()
+        self._take(data)

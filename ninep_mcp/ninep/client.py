@@ -1,10 +1,11 @@
 """A small blocking client: one request at a time, and no gevent. Its errors have both errno and message."""
 
+import _socket
 import errno
 import os
-import socket
+import sys
+from collections import namedtuple
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from ninep_mcp.address import parse
 from ninep_mcp.errors import Error
@@ -12,7 +13,12 @@ from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.codec import Fields, Message
 from ninep_mcp.ninep.peer import peer_of
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+
 _ROOT = 0
+_STRIDE = 15  # names in one walk, so that it fits a message however long they are
 _GREETING_TIMEOUT = 30.0
 
 Path = Sequence[str]
@@ -25,7 +31,7 @@ class Lost(Error):
         super().__init__(errno.ECONNRESET, message)
 
 
-class Entry(NamedTuple):
+class Entry(namedtuple("Entry", "name mode size mtime")):
     name: str
     mode: int
     size: int
@@ -41,12 +47,11 @@ class Client:
         """Raises OSError if nothing listens there."""
         self.address, self.token = address, token
         self._socket = _dial(address)
-        self._stream = self._socket.makefile("rb")
         self._last_fid = _ROOT
         self._in_step = True
         self._msize = codec.MAX_MSIZE
         try:
-            self.peer = peer_of(self._socket) if self._socket.family == socket.AF_UNIX else None
+            self.peer = peer_of(self._socket) if self._socket.family == _socket.AF_UNIX else None
             self._socket.settimeout(_GREETING_TIMEOUT)
             self._msize, version = self.ask(codec.Tversion, codec.Rversion, codec.MAX_MSIZE, codec.NATIVE)
             if version != codec.NATIVE:
@@ -68,17 +73,20 @@ class Client:
     def numeric_address(self) -> str:
         """As a kernel would dial it, which looks up no names."""
         return (
-            self.address if self._socket.family == socket.AF_UNIX else "tcp!{}!{}".format(*self._socket.getpeername())
+            self.address if self._socket.family == _socket.AF_UNIX else "tcp!{}!{}".format(*self._socket.getpeername())
         )
 
     @property
     def is_usable(self) -> bool:
         return self._in_step
 
-    def switch(self, protocol: str) -> socket.socket:
+    def switch(self, protocol: str) -> "socket.socket":
         """The connection, for another protocol."""
+        import socket
+
         self.ask(codec.Tswitch, codec.Rswitch, protocol)
         self._in_step = False
+        self._socket = socket.socket(fileno=self._socket.detach())
         return self._socket
 
     def again(self) -> "Client":
@@ -87,7 +95,6 @@ class Client:
 
     def close(self) -> None:
         self._in_step = False
-        self._stream.close()
         self._socket.close()
 
     def fileno(self) -> int:
@@ -100,20 +107,30 @@ class Client:
         self._in_step = False  # and stays so if a signal takes us out of here
         try:
             self._socket.sendall(request.encode(codec.NOTAG if request is codec.Tversion else 1, fields))
-            head = self._stream.read(4)
-            size = int.from_bytes(head, "little")
-            frame = head + self._stream.read(size - 4) if codec.HEADER.size <= size <= self._msize else b""
+            frame = self._receive()
         except TimeoutError:
             raise Error(errno.ETIMEDOUT, f"no answer from {self.address} in {_GREETING_TIMEOUT:g} s") from None
         except OSError:
             raise Lost from None
-        if not frame or len(frame) != size:
-            raise Lost
         self._in_step = True
         if frame[4] == reply.number:
             return reply.decode(frame)
         message, number = codec.Rerror_native.decode(frame)
         raise Error(number, message)
+
+    def _receive(self) -> bytes:
+        """The one reply that is due. Nothing can follow it before our next request."""
+        frame = b""
+        while len(frame) < (size := int.from_bytes(frame[:4], "little") if len(frame) >= 4 else codec.HEADER.size):
+            if size > self._msize:
+                raise Lost
+            more = self._socket.recv(size - len(frame), _socket.MSG_WAITALL) if frame else self._socket.recv(4096)
+            if not more:
+                raise Lost
+            frame += more
+        if len(frame) != size or size < codec.HEADER.size:
+            raise Lost
+        return frame
 
     def open(self, path: Path, mode: int = codec.OREAD, start: "File | None" = None) -> "File":
         file = self.walk(path, start)
@@ -125,17 +142,19 @@ class Client:
         return file
 
     def walk(self, path: Path, start: "File | None" = None) -> "File":
-        """A name at a time, because a walk that fails past its first name does not say why."""
         if any(len(name.encode(errors="replace")) > 0xFFFF for name in path):
             raise Error(errno.ENAMETOOLONG)
         self._last_fid += 1
-        file = File(self, self._last_fid)
-        self.ask(codec.Twalk, codec.Rwalk, start.fid if start else _ROOT, file.fid, path[:1])
+        file, fid = File(self, self._last_fid), start.fid if start else _ROOT
         try:
-            for name in path[1:]:
-                self.ask(codec.Twalk, codec.Rwalk, file.fid, file.fid, [name])
+            for at in range(0, len(path) or 1, _STRIDE):
+                names = path[at : at + _STRIDE]
+                if len(self.ask(codec.Twalk, codec.Rwalk, fid, file.fid, names)[0]) < len(names):
+                    raise Error(errno.ENOENT)  # only a daemon of an earlier release does not say why
+                fid = file.fid
         except Error:
-            file.close()
+            if fid == file.fid:
+                file.close()
             raise
         return file
 
@@ -196,14 +215,17 @@ class File:
             return  # the fid went with the connection
 
 
-def _dial(text: str) -> socket.socket:
+def _dial(text: str) -> _socket.socket:
     where = parse(text)
     if where.path:
-        sock = socket.socket(socket.AF_UNIX)
+        # To import socket would add a tenth to a command's time. A program that has it, perhaps patched, gets its own.
+        sock: _socket.socket = sys.modules.get("socket", _socket).socket(_socket.AF_UNIX)
         if number := sock.connect_ex(where.path):
             sock.close()
             raise OSError(number, os.strerror(number))
         return sock
+    import socket
+
     sock = socket.create_connection((where.host, where.port), _GREETING_TIMEOUT)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

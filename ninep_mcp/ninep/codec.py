@@ -4,15 +4,21 @@ Field types: 1, 2, 4, 8 are little-endian integers; q is a qid, kept as its 13 b
 bytes counted by 2 and by 4; *s and *q are lists counted by 2; ... is whatever is left.
 """
 
+from __future__ import annotations
+
 import errno
 import struct
-from typing import Any
 
 from ninep_mcp.errors import Error
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 PLAIN = "9P2000"
 LINUX = "9P2000.L"
-# Plain 9P2000 whose Rerror also has the errno: neither standard dialect carries both message and number.
+# Plain 9P2000 whose Rerror also has the errno: neither standard dialect carries both message and number. And a walk
+# that fails past its first name is an error too, so that it says why.
 NATIVE = "9P2000.mcpfs"
 
 MAX_MSIZE = 1 << 20
@@ -31,9 +37,10 @@ QID = struct.Struct("<BIQ")
 
 _FIXED = {"1": "B", "2": "H", "4": "I", "8": "Q", "q": "13s"}
 _STRUCTS = {kind: struct.Struct("<" + code) for kind, code in _FIXED.items()}
-_COUNTS = {"s": "2", "b": "2", "d": "4"}
+_COUNT = _STRUCTS["2"]
+_COUNTS = {"s": _COUNT, "b": _COUNT, "d": _STRUCTS["4"]}
 
-Fields = tuple[Any, ...]
+Fields = tuple["Any", ...]
 
 
 class Record:
@@ -109,30 +116,32 @@ class Message(Record):
 def _put(kind: str, value: Any, pieces: list[bytes]) -> None:
     if kind in _COUNTS:
         data = value.encode(errors="surrogateescape") if kind == "s" else value
-        pieces += _STRUCTS[_COUNTS[kind]].pack(len(data)), data
+        pieces += _COUNTS[kind].pack(len(data)), data
     elif kind in _STRUCTS:
         pieces.append(_STRUCTS[kind].pack(value))
     elif kind == "...":
         pieces.append(value)
+    elif kind == "*q":
+        pieces += _COUNT.pack(len(value)), *value
     else:
-        _put("2", len(value), pieces)
+        pieces.append(_COUNT.pack(len(value)))
         for item in value:
-            _put(kind[1], item, pieces)
+            _put("s", item, pieces)
 
 
 def _take(kind: str, data: bytes, at: int) -> tuple[Any, int]:
+    if count := _COUNTS.get(kind):
+        start = at + count.size
+        end = start + count.unpack_from(data, at)[0]
+        if end > len(data):
+            raise struct.error
+        return data[start:end].decode("utf-8", "surrogateescape") if kind == "s" else data[start:end], end
     if kind in _STRUCTS:
         return _STRUCTS[kind].unpack_from(data, at)[0], at + _STRUCTS[kind].size
     if kind == "...":
         return data[at:], len(data)
-    count, at = _take(_COUNTS.get(kind, "2"), data, at)
-    if kind in _COUNTS:
-        value = data[at : at + count]
-        if len(value) < count:
-            raise struct.error
-        return value.decode(errors="surrogateescape") if kind == "s" else value, at + count
-    items = []
-    for _ in range(count):
+    items, (length,), at = [], _COUNT.unpack_from(data, at), at + _COUNT.size
+    for _ in range(length):
         item, at = _take(kind[1], data, at)
         items.append(item)
     return items, at

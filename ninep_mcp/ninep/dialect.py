@@ -80,7 +80,7 @@ class Dialect:
             try:
                 node = self._step(node, name, request)
             except Error:
-                if not qids:
+                if not qids or self.version == codec.NATIVE:
                     raise
                 return (qids,)
             qids.append(node.qid)

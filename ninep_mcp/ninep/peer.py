@@ -1,18 +1,18 @@
 """Who is at the other end of a Unix socket."""
 
-import socket
+import _socket
 import struct
-from typing import NamedTuple
+from collections import namedtuple
 
 
-class Peer(NamedTuple):
+class Peer(namedtuple("Peer", "pid uid")):
     pid: int
     uid: int
 
 
-def peer_of(sock: socket.socket) -> Peer | None:
+def peer_of(sock: _socket.socket) -> Peer | None:
     """None where the system does not say; the socket's mode is then the only guard."""
-    if not hasattr(socket, "SO_PEERCRED"):
+    if not hasattr(_socket, "SO_PEERCRED"):
         return None
-    pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    pid, uid, _ = struct.unpack("iII", sock.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))
     return Peer(pid, uid)

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import resource
 import socket
 from collections.abc import Callable
 
@@ -14,6 +15,7 @@ from ninep_mcp.ninep.session import Session
 from ninep_mcp.quota import Quota
 
 _MAX_REFUSING = 64
+_SPARE_DESCRIPTORS = 256
 _TIME_TO_HEAR_REFUSAL = 2.0
 
 log = logging.getLogger(__name__)
@@ -44,8 +46,16 @@ class Server:
                 log.warning("cannot accept a connection: %s", error.strerror)
                 gevent.sleep(1)
                 continue
+            # The last descriptors are kept for the clients that are here: to start their servers, and read the config.
+            limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            free, spare = limit - sock.fileno(), min(_SPARE_DESCRIPTORS, limit // 2)  # as the lowest is given out
             try:
-                Session(sock, self._admit(sock))
+                if 0 < free <= spare * 3 // 4:
+                    sock.close()
+                elif 0 < free <= spare:
+                    raise Error(errno.EAGAIN, f"the daemon is short of descriptors (its limit is {limit})")
+                else:
+                    Session(sock, self._admit(sock))
             except Error as error:
                 self._refuse(sock, error)
             except OSError:  # it has already gone

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from ninep_mcp.errors import Error
 
-_FRAME = re.compile(rb"--frame=([0-9]{1,9}),([0-9]{1,9})")
+_FRAME = rb"--frame=([0-9]{1,9}),([0-9]{1,9})"
 MAX_WORDS = 65536
 
 
@@ -40,7 +40,7 @@ def unpack(data: bytes) -> tuple[list[str], dict[str, bytes]]:
         raise Error(errno.EINVAL, f"more than {MAX_WORDS} words, or a file with NUL bytes")
     parts = [] if data == b"\0" else data.removesuffix(b"\0").split(b"\0")
     count = len(parts)
-    if frame := _FRAME.fullmatch(parts[0] if parts else b""):
+    if frame := re.fullmatch(_FRAME, parts[0] if parts else b""):
         count, parts = int(frame[1]), parts[1:]
         if len(parts) > count + 2 * int(frame[2]):
             raise Error(errno.EINVAL, "a file given as an argument has NUL bytes, so it is not UTF-8 text")

@@ -83,14 +83,21 @@ def status(pid: int, key: str) -> float:
 class Wire:
     """The least of a 9P2000.L client, so that what is timed is the other side."""
 
-    def __init__(self, socket: Path) -> None:
+    GREETING = (
+        codec.Tversion.encode(codec.NOTAG, (65536, codec.LINUX)),
+        codec.Tlattach.encode(1, (0, codec.NOFID, "", "", 0)),
+    )
+
+    def __init__(self, socket: Path, *, greet: bool = True) -> None:
         self.socket = sockets.socket(sockets.AF_UNIX)
         self.socket.connect(str(socket))
-        self.ask(codec.Tversion.encode(codec.NOTAG, (65536, codec.LINUX)))
-        self.ask(codec.Tlattach.encode(1, (0, codec.NOFID, "", "", 0)))
+        self.converse([*self.GREETING] if greet else [])
 
     def ask(self, request: bytes) -> bytes:
         self.socket.sendall(request)
+        return self.reply_to(request)
+
+    def reply_to(self, request: bytes) -> bytes:
         reply = self.socket.recv(4096)
         assert reply[4] == request[4] + 1 and len(reply) == int.from_bytes(reply[:4], "little"), reply
         return reply

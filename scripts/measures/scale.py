@@ -19,20 +19,25 @@ LINE = 'a line of "text", with é and € in it\n'  # so that there are escapes,
 
 
 def crowd(scratch: Path) -> Iterator[Figure]:
-    def calls(count: int) -> None:
-        """From the first connect to the last reply."""
-        wires = []
-        for number in range(count):
-            wires.append(Wire(scratch / "mcp"))
-            *start, read, _ = Wire.call({"sleep": 1, "text": f"<{number}>"})
-            wires[-1].converse(start)
-        for number, wire in enumerate(wires):
-            assert wire.ask(read).endswith(b"<%d>\n" % number)
+    def calls(count: int) -> float:
+        """From the first connect to the last reply. Each client sends a request when its last has been answered."""
+        talks = [[*Wire.GREETING, *Wire.call({"sleep": 1, "text": f"<{number}>"})] for number in range(count)]
+        start = time.perf_counter()
+        wires = [Wire(scratch / "mcp", greet=False) for _ in talks]
+        for requests in zip(*talks, strict=True):
+            for wire, request in zip(wires, requests, strict=True):
+                wire.socket.sendall(request)
+            replies = [wire.reply_to(request) for wire, request in zip(wires, requests, strict=True)]
+            if requests[0][4] == codec.Tread.number:
+                assert [reply[11:] for reply in replies] == [b"<%d>\n" % number for number in range(count)]
+        taken = time.perf_counter() - start
+        for wire in wires:
             wire.socket.close()
+        return 1000 * taken
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with daemon(scratch, {"m": {"command": MOCK}}):
-        many, one = medians(partial(timed, calls, 1000), partial(timed, calls, 1))
+        many, one = medians(partial(calls, 1000), partial(calls, 1))
     yield Figure("1,000 connections", f"{many:.0f} against {one:.0f} ms for one 1 s call", many / one, 2.5)
 
 

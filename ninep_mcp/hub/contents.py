@@ -1,0 +1,112 @@
+"""Text and blobs out of a server's JSON. A large one is done a piece at a time, so that it is never in memory as a
+Python string, and other clients are served in between. Each function raises ValueError for what is malformed."""
+
+import base64
+import io
+from collections.abc import Iterable, Iterator
+
+import gevent
+
+from ninep_mcp import jsontext
+from ninep_mcp.jsontext import Raw
+
+PIECE = 1 << 18
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+def text(string: Raw) -> bytes:
+    """A JSON string, as UTF-8."""
+    return _decoded(string) if len(string) <= PIECE else _gathered(_pieces(string))
+
+
+def blob(string: Raw) -> bytes:
+    """Base64 in either alphabet, with or without padding and line breaks."""
+
+    def parts() -> Iterator[bytes]:
+        rest = b""
+        for piece in _pieces(string):
+            data = rest + piece.translate(_URL_SAFE, b" \t\r\n")
+            whole = max(0, len(data.rstrip(b"=")) - 1) // 4 * 4  # the last group waits, as only it may be padded
+            rest = data[whole:]
+            if b"=" in data[:whole] or len(rest) > 8:
+                raise ValueError("misplaced padding")
+            yield base64.b64decode(data[:whole], validate=True)
+        yield base64.b64decode(rest + b"=" * (-len(rest) % 4), validate=True)
+
+    return _gathered(parts())
+
+
+def line(value: Raw) -> bytes:
+    """As jsontext.line."""
+    if len(value) <= PIECE:
+        return jsontext.line(value)
+    return _gathered((jsontext.flat(piece) for piece in _cut([value])), end=b"\n")
+
+
+def joined(parts: list[bytes]) -> bytes:
+    is_small = len(parts) == 1 or sum(map(len, parts)) <= PIECE
+    return b"".join(parts) if is_small else _gathered(_cut(parts))
+
+
+def members(value: jsontext.Text) -> dict[str, Raw]:
+    _give_way(value)
+    return jsontext.members(value)
+
+
+def elements(value: Raw) -> list[Raw]:
+    _give_way(value)
+    return jsontext.elements(value)
+
+
+def is_string(value: Raw) -> bool:
+    return memoryview(value)[0] == ord('"')
+
+
+def _give_way(value: jsontext.Text) -> None:
+    """Before a scan that cannot be interrupted. Unlike sleep(0), this lets sockets be served."""
+    if len(value) > 16 * PIECE:
+        gevent.sleep(0.001)
+
+
+def _cut(parts: Iterable[bytes | Raw]) -> Iterator[memoryview]:
+    return (memoryview(part)[at : at + PIECE] for part in parts for at in range(0, len(part), PIECE))
+
+
+def _gathered(pieces: Iterable[bytes | memoryview], end: bytes = b"") -> bytes:
+    whole = io.BytesIO()  # whose getvalue makes no copy
+    for count, piece in enumerate(pieces):
+        whole.write(piece)
+        if count:
+            gevent.sleep(0)
+    whole.write(end)
+    return whole.getvalue()
+
+
+def _decoded(string: jsontext.Text) -> bytes:
+    value = jsontext.loads(string)
+    if not isinstance(value, str):
+        raise ValueError("not a string")
+    return jsontext.utf8(value)
+
+
+def _pieces(string: Raw) -> Iterator[bytes]:
+    if not is_string(string):
+        raise ValueError("not a string")
+    rest = memoryview(string)[1:-1]
+    while len(rest) > PIECE:
+        end = _boundary(bytes(rest[: PIECE + 1]))
+        value: str = jsontext.loads(b'"%b"' % bytes(rest[:end]))
+        if "\ud800" <= value[-1] <= "\udbff":  # its other half may follow
+            value, end = value[:-1], end - len(r"\ud800")
+        yield jsontext.utf8(value)
+        rest = rest[end:]
+    yield _decoded(b'"%b"' % bytes(rest))
+
+
+def _boundary(window: bytes) -> int:
+    """Near the end, a place that is inside neither an escape nor a character. The window starts at such a place."""
+    last = window.rfind(b"\\", -6)
+    if last >= 0:
+        return last - (last - len(window[:last].rstrip(b"\\"))) % 2
+    ends = range(len(window) - 1, len(window) - 5, -1)
+    return next((end for end in ends if window[end] & 0xC0 != 0x80), ends[0])

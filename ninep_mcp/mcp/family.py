@@ -1,0 +1,105 @@
+"""Finding and ending all that a server has started.
+
+Under npx the server is a grandchild that outlives both a closed stdin and a signal to the top process, and a
+browser puts itself in a session of its own. So the family is the child's session, whatever still has the mark that
+we put in its environment, and the descendants of both.
+
+After the daemon has been killed this file is run by itself, so it imports nothing of ours: MARK BIRTH SESSION...
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+MARK = "MCPFS_FAMILY"
+_TERM_GRACE = 2.0
+_POLL = 0.02
+
+Facts = tuple[int, int, int]  # of a process: its parent, session and start time
+
+
+class Family:
+    def __init__(self, mark: str, sessions: set[int], since: int) -> None:
+        """mark may be only the start of one. No process that began before since belongs."""
+        self._mark, self._sessions, self._since = f"{MARK}={mark}".encode(), sessions, since
+        self._known: set[tuple[int, int]] = set()
+
+    def members(self) -> set[int]:
+        """Those still running. Remembers them, so that they are still known once their parent is gone."""
+        table = _table()
+        if not table:  # with no /proc, the process groups are all that can be known
+            return {-group for group in self._sessions if _signal(-group, 0)}
+        found = {
+            pid
+            for pid, (_, session, born) in table.items()
+            if born >= self._since and (session in self._sessions or (pid, born) in self._known or self._has_mark(pid))
+        }
+        found = _with_descendants(found, table)
+        self._known = {(pid, table[pid][2]) for pid in found}
+        return found
+
+    def _has_mark(self, pid: int) -> bool:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
+            return self._mark in environment.read()
+        return False
+
+
+def birth() -> int:
+    """Of this process."""
+    return (_facts("self") or (0, 0, 0))[2]
+
+
+def descendants(pid: int) -> set[int]:
+    return _with_descendants({pid}, _table()) - {pid}
+
+
+def end(find: Callable[[], set[int]], sleep: Callable[[float], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        deadline = time.monotonic() + _TERM_GRACE
+        told: set[int] = set()
+        while found := find():
+            for pid in found - told:
+                _signal(pid, number)
+            told |= found
+            if time.monotonic() > deadline:
+                break
+            sleep(_POLL)
+        else:
+            return
+
+
+def _signal(pid: int, number: int) -> bool:
+    try:
+        os.kill(pid, number)
+    except OSError:
+        return False
+    return True
+
+
+def _with_descendants(found: set[int], table: dict[int, Facts]) -> set[int]:
+    while more := {pid for pid, (parent, _, _) in table.items() if parent in found} - found:
+        found |= more
+    return found
+
+
+def _table() -> dict[int, Facts]:
+    try:
+        return {int(name): facts for name in os.listdir("/proc") if name.isdigit() and (facts := _facts(name))}
+    except OSError:
+        return {}
+
+
+def _facts(process: str) -> Facts | None:
+    """None unless it is alive."""
+    with contextlib.suppress(OSError, IndexError), open(f"/proc/{process}/stat", "rb", buffering=0) as file:
+        fields = file.read(1024).rpartition(b")")[2].split()
+        if fields[0] != b"Z" or fields[17] != b"1":  # a dead first thread may leave others running
+            return int(fields[1]), int(fields[3]), int(fields[19])
+    return None
+
+
+if __name__ == "__main__":
+    end(Family(sys.argv[1], set(map(int, sys.argv[3:])) - {0}, int(sys.argv[2])).members, time.sleep)
