@@ -117,8 +117,8 @@ class Visit(BaseHTTPRequestHandler):
 class Scripted(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), Visit)
+    def __init__(self, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), Visit)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}/mcp"

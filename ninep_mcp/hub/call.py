@@ -39,6 +39,7 @@ class Keeper(Protocol):
     """The view that a call belongs to."""
 
     held: Quota
+    backends: dict[str, Backend]
 
     @property
     def limits(self) -> Limits: ...

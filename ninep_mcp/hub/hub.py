@@ -3,7 +3,10 @@
 from functools import partial
 from typing import Any
 
+import gevent
+
 from ninep_mcp.config.records import OWNER, Config, ViewConfig
+from ninep_mcp.hub import spill
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.call import Call
@@ -39,6 +42,7 @@ class Hub:
         for backend in old.values():
             backend.link.close()
             self._leaving.add(backend)
+            gevent.spawn(self._see_off, backend)
 
     def running(self) -> list[tuple[View, Call]]:
         return [(view, call) for view in self.views.values() for call in view.ledger.running.values()]
@@ -50,7 +54,6 @@ class Hub:
         """Wait until every server that was told to stop has gone."""
         for backend in [*self._leaving, *self._pool.values()]:
             backend.link.wait_stopped(waiter)
-            self._leaving.discard(backend)
 
     def close(self) -> None:
         """Take no more calls, give those running some time to finish and be fetched, then stop every server."""
@@ -65,6 +68,11 @@ class Hub:
         for backend in self._pool.values():
             backend.link.close()
         self.settle(waiter)
+
+    def _see_off(self, backend: Backend) -> None:
+        backend.link.wait_stopped(Waiter())
+        self._leaving.discard(backend)
+        spill.give_back()
 
     def _add_view(self, name: str) -> View:
         def audit(server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:

@@ -112,6 +112,12 @@ class Ledger:
         for call in [call for call in self._spent.values() if call.key.server == server]:
             self._drop(call)
         self._latest = {key: call for key, call in self._latest.items() if key.server != server}
+        for key in [key for key, calls in self._by_tool.items() if key.server == server and not calls]:
+            del self._by_tool[key], self._unspent[key]
+            self._spent_by_tool.pop(key, None)
+            self._keys[server, key.kind].remove(key)
+            if not self._keys[server, key.kind]:
+                del self._keys[server, key.kind]
 
     def drop_oldest(self) -> bool:
         """To make room."""
@@ -132,6 +138,8 @@ class Ledger:
         self._spent[call.number] = siblings[call.number] = call
         if len(siblings) > KEPT_PER_TOOL:
             self._drop(next(old for old in siblings.values() if old is not self._latest.get(call.key)))
+        if call.key.server not in self._keeper.backends:  # it has outlasted its server
+            self.forget_server(call.key.server)
 
     def _expire(self) -> None:
         now = time.monotonic()

@@ -12,6 +12,7 @@ import gevent
 from ninep_mcp.hub.contents import PIECE
 from ninep_mcp.hub.result import Data, Result
 
+_LIBC = ctypes.CDLL(None)
 LARGE = 4 << 20
 _DELAY = 1.0  # most results are read at once, and never again
 
@@ -43,5 +44,10 @@ def _move(reference: "weakref.ref[Result]", new_file: Callable[[], BinaryIO]) ->
         result.json, result.text = parts[:2]
         result.attachments = dict(zip(result.attachments, parts[2:], strict=True))
     del part
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    give_back()
+
+
+def give_back() -> None:
+    """glibc keeps what is freed in the middle of its heap until it is asked."""
+    if trim := getattr(_LIBC, "malloc_trim", None):
         trim(0)

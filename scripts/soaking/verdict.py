@@ -1,0 +1,48 @@
+"""Judging a soak: what the callers were told, against what the servers wrote down."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+# What may be more at the end than at the start: caches of a fixed size, and memory that malloc cannot give back.
+ALLOWED = {"objects": 1500, "MB": 8}
+
+
+class Outcome(NamedTuple):
+    text: str  # unique, and begins with its server's name
+    way: str
+    kind: str  # done, wrong, failed or unsent
+    seconds: float
+
+
+def journals(folder: Path) -> Counter[tuple[str, str]]:
+    runs: Counter[tuple[str, str]] = Counter()
+    for path in folder.glob("*.journal"):
+        with open(path) as lines:
+            entries = (json.loads(line) for line in lines)
+            runs.update((path.stem, each["arguments"]["text"]) for each in entries if each["event"] == "call")
+    return runs
+
+
+def about_calls(outcomes: Iterable[Outcome], runs: Counter[tuple[str, str]], deadline: float) -> Iterator[str]:
+    unclaimed = set(runs)
+    for text, way, kind, seconds in outcomes:
+        key = text.partition(" ")[0], text
+        unclaimed.discard(key)
+        problems = {
+            f"ran {runs[key]} times": runs[key] > 1,
+            "got a wrong reply": kind == "wrong",
+            "was answered, but never ran": kind == "done" and not runs[key],
+            "ran, though it was never sent": kind == "unsent" and runs[key],
+            f"took {seconds:.1f} s": seconds > deadline,
+        }
+        yield from (f"{text} by {way} {problem}" for problem, is_so in problems.items() if is_so)
+    yield from (f"{server} ran {text}, which nobody asked it to" for server, text in unclaimed)
+
+
+def about_use(before: Mapping[str, float], after: Mapping[str, float]) -> Iterator[str]:
+    for name in before:
+        if after[name] > before[name] + ALLOWED.get(name, 0):
+            yield f"{name} went from {before[name]} to {after[name]}"
