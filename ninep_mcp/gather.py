@@ -14,14 +14,18 @@ from ninep_mcp.errors import Error
 
 MAX_DEPTH = 256
 MAX_NUMBER = 65536
+_WINDOW = MAX_NUMBER  # so nothing that is whole within one piece can hold too long a number
 
 _LEAD = re.compile(r"[ \t\r\n\ufeff]*")
 _TOKEN = re.compile(r'[ \t\r\n]*(?:("[^"\\\x00-\x1f]{0,256}")|([-+.0-9A-Za-z]+)|(.)|)', re.DOTALL)
 _STRING_PART = re.compile(r'(?:[^"\\\x00-\x1f]+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}){0,512}')
 _ESCAPE_SO_FAR = re.compile(r"(?:\\(?:u[0-9a-fA-F]{0,3})?)?")
 _SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?|true|false|null")
+# Runs of short, plain items of an array, and members of an object, each with its comma.
+_SHORT, _GAP = r'"[^"\\\x00-\x1f]{0,256}"', r"[ \t\r\n]*"
+_ITEM = rf"{_GAP}(?:-?(?:0|[1-9][0-9]{{0,30}})(?:\.[0-9]{{1,30}})?|true|false|null|{_SHORT}){_GAP},"
+_ITEMS, _MEMBERS = re.compile(f"(?:{_ITEM}){{0,512}}"), re.compile(f"(?:{_GAP}{_SHORT}{_GAP}:{_ITEM}){{0,512}}")
 _DECODER = json.JSONDecoder(parse_constant=int)  # which refuses NaN
-_UTF8 = codecs.getincrementaldecoder("utf-8")
 _LITERALS = ("true", "false", "null")
 
 # The states, named by what may come next.
@@ -58,9 +62,10 @@ class Gatherer:
 
     def feed(self, data: bytes) -> bytes | None:
         """Return the object, once, from the piece that completes it. After an Error, do not call again."""
-        if self._decoder is None and not self._sniffed and _is_one_small_object(data):
-            self._decoder, self._state, self._passed = _UTF8(), _END, len(data.decode())
-            return data.rstrip()
+        objects = [self._feed(data[at : at + _WINDOW]) for at in range(0, len(data), _WINDOW)]
+        return next(filter(None, objects), None)
+
+    def _feed(self, data: bytes) -> bytes | None:
         text = self._carry + self._decode(data)
         was_complete = self.complete
         start = 0 if self.begun else _end(_LEAD, text, 0)
@@ -103,6 +108,10 @@ class Gatherer:
                     self._refuse(text, at, "a valid escape" if text[at] == "\\" else "an escape such as \\n")
                 at = end
                 continue
+            if self._state is _VALUE and self._open[-1] == "]":
+                at = _end(_ITEMS, text, at)
+            elif self._state is _KEY:
+                at = _end(_MEMBERS, text, at)
             token = _TOKEN.match(text, at)
             assert token is not None
             if token.lastindex is None:
@@ -111,11 +120,26 @@ class Gatherer:
             if token.lastindex == 2:
                 if not self._scalar(text, start, at):
                     return start
+            elif text[start] in _CLOSERS and (end := self._container(text, start)):
+                at = end
             elif not self._punctuation(text[start]):
                 self._refuse(text, start, self._state)
             else:
                 self._in_string = token[3] == '"'
         return at
+
+    def _container(self, text: str, start: int) -> int:
+        """Take a whole object or array at the speed of C. 0 if it must go token by token, which gives the reason."""
+        if self._state not in (_VALUE, _FIRST_VALUE) and not (self._state is _START and text[start] == "{"):
+            return 0
+        try:
+            end = _DECODER.raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            return 0
+        if text.count("{", start, end) + text.count("[", start, end) + len(self._open) > MAX_DEPTH:
+            return 0
+        self._state = _MORE if self._open else _END
+        return end
 
     def _scalar(self, text: str, start: int, end: int) -> bool:
         """Take a number or literal, unless more of it may follow."""
@@ -157,17 +181,6 @@ class Gatherer:
     def _refuse(self, text: str, at: int, expected: str) -> NoReturn:
         where = f"at character {self._passed + at + 1}"
         raise Error(errno.EINVAL, f"not a JSON object: expected {expected}, found {text[at]!r} {where}")
-
-
-def _is_one_small_object(data: bytes) -> bool:
-    """The usual case, which C can judge. Whatever it does not accept goes the long way, and gets its reason there."""
-    if not data.startswith(b"{") or len(data) > MAX_NUMBER or data.count(b"{") + data.count(b"[") > MAX_DEPTH:
-        return False
-    try:
-        text = data.decode()
-        return not text[_DECODER.raw_decode(text)[1] :].strip(" \t\r\n")
-    except (ValueError, RecursionError):
-        return False
 
 
 def _end(pattern: re.Pattern[str], text: str, at: int) -> int:
