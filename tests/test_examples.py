@@ -1,0 +1,136 @@
+"""Every example in the README and the manual is run, or is named here with the reason why it cannot be."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+
+import duckdb
+import guest
+import pytest
+import yaml
+from examples import ALL, example, stand_ins
+from guarded import sdk_guarded
+from rig import ROOT, SERVERS, missing, program
+
+from ninep_mcp.duckdb import register
+
+ON_A_MOUNT = {
+    "readme": "mcpfs import",
+    "tree": "cd ~/mcp; grep",
+    "by-hand": "sudo mount -t 9p -o trans=unix",
+    "view": "views:\n  box:",
+    "docker": "mkdir -m 700 ~/boxes",
+    "docker-socket": "docker run -v $XDG",
+    "kubernetes": "mcpfs mount --view box /var",
+    "ssh": "ssh -R",
+    "wireguard": "MCPFS_TOKEN=",
+}
+NOT_RUN_HERE = {
+    "scripts/run": "test_install.py runs the first line, and the second is this suite",
+    "mcpfs mount --view box ~/boxes/box\nqemu": "test_virtio.py, which takes minutes",
+    "mount -t 9p -o trans=virtio": "test_virtio.py",
+    "systemctl": "it needs a running systemd; test_views.py activates the socket without one",
+    "README  INDEX": "a picture",
+    "server    PATH": "a picture",
+}
+WORKSPACE = {"command": [sys.executable, str(SERVERS / "workspace.py")]}
+
+
+def shell(rig, script):
+    path = [str(stand_ins(rig.home / "bin")), os.path.dirname(sys.executable), rig.env["PATH"]]
+    env = {**rig.env, "PATH": os.pathsep.join(path)}
+    done = subprocess.run(["bash", "-ec", script], env=env, cwd=rig.home, capture_output=True, text=True, input="")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_none_is_left_out():
+    source = (ROOT / "tests/test_examples.py").read_text()
+    used = [json.loads(f'"{start}"') for start in re.findall(r'example\("((?:[^"\\]|\\.)+)"\)', source)]
+    assert set(ALL) == {*map(example, [*used, *ON_A_MOUNT.values(), *NOT_RUN_HERE]), example('{"mcpServers')}
+
+
+def test_the_readme_as_far_as_the_mount(rig):
+    program("mcp-server-filesystem")
+    for name, text in (("notes/todo.md", ""), (".cursor/mcp.json", json.dumps({"mcpServers": {"m": rig.mock()}}))):
+        (rig.home / name).parent.mkdir()
+        (rig.home / name).write_text(text)
+    with sdk_guarded(rig) as url:
+        script = example("mcpfs import").partition("\n\n")[0].replace("https://mcp.example.com/mcp", url)
+        output = shell(rig, f"{script}\nmcpfs call tracker/send text=hello")
+    assert re.search(r"added m\n.*\[FILE\] todo.md\n.*files/list_directory\t.*\nhello\n\Z", output, re.DOTALL), output
+
+
+def test_a_token_completion_and_the_bridge(rig):
+    program("notion-mcp-server")
+    (rig.home / "token.txt").write_text("not a real one\n")
+    assert "API-post-search" in shell(rig, example("mcpfs add @notion"))
+    assert "_mcpfs" in shell(rig, example("source <(") + "complete -p mcpfs")
+    entry = json.loads(example('{"mcpServers'))["mcpServers"]["mcpfs"]
+    request = '{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
+    assert "use_tool" in shell(rig, f"echo '{request}' | {entry['command']} {' '.join(entry['args'])}")
+
+
+def test_the_configs(rig):
+    (rig.config / "servers.json").write_text(example("{\n"))
+    rig.configure(yaml=example("defaults:"))
+    rig.run("auth", "@notion/mcp", "a token")
+    listed = json.loads(rig.run("list", "--json").stdout)
+    assert {each["name"]: each["error"] for each in listed} == dict.fromkeys(["@notion/mcp", "time", "tracker"])
+    pod = yaml.safe_load(example("volumes:"))
+    assert pod["volumes"][0]["hostPath"]["path"] in example("mcpfs mount --view box /var")
+
+
+def test_python_and_sql(rig):
+    server = rig.home / "server"
+    server.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{SERVERS}/workspace.py"\n')
+    server.chmod(0o755)
+    script = [
+        "import duckdb, fsspec, pandas, polars, pyarrow.parquet",
+        "connection = duckdb.connect()",
+        example("from ninep_mcp.client"),
+        example("url = "),
+        example("from ninep_mcp.duckdb").replace("/path/to/server", str(server)),
+    ]
+    rig.serve({"workspace": WORKSPACE})
+    assert subprocess.check_output([sys.executable, "-c", "\n".join(script)], env=rig.env, text=True) == "a.py\n\n"
+    with duckdb.connect() as database:
+        register(database, address=rig.socket)
+        assert database.execute(
+            example("SELECT * FROM read_csv('mcp://workspace/file:///data.csv');\nSELECT")
+        ).fetchall() == [("a.py",)]
+        assert database.execute(example("SELECT name")).fetchall() == [("é",), ("b",)]
+        call = "'workspace', 'search_files', {'pattern': p}"
+        database.execute("CREATE TABLE t AS SELECT '*.txt' AS p;" + example("CREATE TABLE").replace("...", call))
+        assert database.execute("FROM sent").fetchall() == [("b.txt",)]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_those_that_mount(rig):
+    """The daemon, its servers and the commands all run in the guest."""
+    program("mcp-server-filesystem"), program("sudo")
+    folder = stand_ins(rig.home / "examples")
+    for name, start in ON_A_MOUNT.items():
+        (folder / name).write_text(re.sub(r"^far\$ |^mcpfs (add|auth) tracker.*\n", "", example(start), flags=re.M))
+    tools = [
+        {"name": "search", "inputSchema": {"properties": {"query": {}}, "required": ["query"]}},
+        {"name": "whoami"},
+    ]
+    (folder / "editor.json").write_text(json.dumps(dict.fromkeys(["notes", "time"], rig.mock({"tools": tools}))))
+    try:
+        kernel = guest.start("6.12")
+    except guest.Unavailable as reason:
+        missing(str(reason))
+    with contextlib.closing(kernel):
+        kernel.env |= {"EXAMPLES": str(folder), "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+        status, output = kernel.run(f"bash {ROOT}/tests/examples.sh", 1500)
+    said = dict(re.findall(r"^== (\S+)\n((?:(?!== ).*\n)*)", output, re.MULTILINE))
+    assert status == 0 and "end" in said, output
+    assert "[FILE] todo.md\n" in said["readme"] and said["readme"].endswith("buy milk\nbuy milk\n")
+    assert "\nsearch\nsearch\nsearch\nwhoami\n" in said["tree"] and said["by-hand"] == "whoami\n"
+    for name in ("docker", "docker-socket", "kubernetes", "ssh", "wireguard"):
+        assert "time" in said[name] and "notes" not in said[name], name
