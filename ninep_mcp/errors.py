@@ -3,6 +3,7 @@
 import os
 
 DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN = range(5)  # the exit statuses of a call
+OUR_FAULT = "internal error; see the daemon's log"
 
 
 class Error(Exception):

@@ -12,6 +12,7 @@ from collections.abc import Collection
 from ninep_mcp.errors import Error
 
 NAME_MAX = 255
+HTTP_TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"  # what may name a header, or a parameter in one
 # Not compiled until they are used, which in most commands is never.
 _UNSAFE = r"[%/\x00-\x1f\x7f-\x9f\ud800-\udfff]|\A\."
 _ESCAPES = r"(?:%[0-9A-F]{2})+"

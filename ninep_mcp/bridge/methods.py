@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ninep_mcp import __version__, jsontext, revisions
+from ninep_mcp import jsontext, revisions
 from ninep_mcp.bridge import lists
 from ninep_mcp.bridge.calls import Calls
 from ninep_mcp.bridge.naming import Naming
@@ -19,9 +19,8 @@ from ninep_mcp.hub.view import View
 from ninep_mcp.hub.visitors import Visitor
 from ninep_mcp.jsontext import Raw, Text
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
-from ninep_mcp.revisions import META
+from ninep_mcp.revisions import IDENTITY, META
 
-_IDENTITY = {"name": "mcpfs", "version": __version__}
 _CAPABILITIES = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
@@ -91,10 +90,10 @@ class Methods:
         self._peer.capabilities = request.param("capabilities")
         wanted = request.param("protocolVersion")
         revision = wanted if wanted in revisions.LEGACY else revisions.LEGACY[0]
-        return jsontext.dumps({"protocolVersion": revision, "capabilities": _CAPABILITIES, "serverInfo": _IDENTITY})
+        return jsontext.dumps({"protocolVersion": revision, "capabilities": _CAPABILITIES, "serverInfo": IDENTITY})
 
     def _discover(self, request: Request) -> bytes:
-        meta = {f"{META}serverInfo": _IDENTITY}
+        meta = {f"{META}serverInfo": IDENTITY}
         return jsontext.dumps({"supportedVersions": revisions.ALL, "capabilities": _CAPABILITIES, "_meta": meta})
 
     def _list(self, kind: str, request: Request) -> bytes:

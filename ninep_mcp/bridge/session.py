@@ -8,7 +8,7 @@ import gevent
 from ninep_mcp import jsontext
 from ninep_mcp.bridge.methods import Methods
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Fault, Line, Peer, Request
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS
 from ninep_mcp.hub.view import View
 from ninep_mcp.hub.visitors import Visitor
@@ -127,7 +127,7 @@ class Session:
             pass  # a cancelled request gets no reply
         except Exception:
             log.exception("fault in the bridge, at %s", request.method)
-            outcome, body = "error", Fault(INTERNAL_ERROR, "internal error; see the daemon's log").body
+            outcome, body = "error", Fault(INTERNAL_ERROR, OUR_FAULT).body
         if self._peer.line.is_congested and not request.interrupted:
             try:
                 self._view.held.take(len(body))

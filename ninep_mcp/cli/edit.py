@@ -94,7 +94,7 @@ def _remote(options: Options) -> dict[str, Any]:
     entry: dict[str, Any] = {"transport": "sse" if options["--sse"] else "http", "url": url}
     for header in options["-H"]:
         name, colon, value = header.partition(":")
-        if not colon or not entries.HEADER_NAME.fullmatch(name.strip()) or not value.isprintable():
+        if not colon or not re.fullmatch(names.HTTP_TOKEN, name.strip()) or not value.isprintable():
             raise UsageError("-H takes 'Name: value', on one line")
         entry.setdefault("headers", {})[name.strip()] = value.strip()
     return entry

@@ -19,6 +19,7 @@ from ninep_mcp.config.records import CHOICES, Broken, Login, Program, Remote, Se
 from ninep_mcp.config.store import Kept
 from ninep_mcp.config.values import Number, Table
 from ninep_mcp.errors import Error
+from ninep_mcp.names import HTTP_TOKEN
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 URL_KEYS = ("url", "httpUrl", "serverUrl")
@@ -28,7 +29,6 @@ KEYS = (
     *("command", "args", "env", "cwd", "inherit_env"),
     *(*URL_KEYS, "headers", "proxy", *FILES),
 )
-HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _TRANSPORTS = {
     "stdio": "stdio",
     "local": "stdio",
@@ -177,7 +177,7 @@ def _remote(entry: Table, expand: Expander, common: dict[str, Any], auth: Mappin
     for name in [name for name in own if own[name] is not None]:
         value = headers[name] = expand(own.text(name), f"headers.{name}").strip()
         expand.secrets.update(secrets.in_value(name, value))
-        if not HEADER_NAME.fullmatch(name) or name.lower() in _OUR_HEADERS:
+        if not re.fullmatch(HTTP_TOKEN, name) or name.lower() in _OUR_HEADERS:
             raise own.error(name, f"{name!r} cannot be the name of a header")
     if auth.get("token") and "token" not in expand.used_keys and "authorization" not in map(str.lower, headers):
         headers["Authorization"] = f"Bearer {auth['token'].strip()}"

@@ -11,7 +11,7 @@ import gevent
 
 from ninep_mcp import jsontext
 from ninep_mcp.config.records import Limits
-from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, TOOL_FAILED, UNKNOWN, Error
+from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, OUR_FAULT, TOOL_FAILED, UNKNOWN, Error
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.catalogue import TOOLS, Entry
@@ -188,7 +188,7 @@ class Call(Delivery):
             self.fail(shown)
         except Exception:
             log.exception("fault in a call of %s/%s", self.key.server, self.key.name)
-            self.fail(Error(errno.EIO, "internal error; see the daemon's log"))
+            self.fail(Error(errno.EIO, OUR_FAULT))
         else:
             self.result = result
             self._size += result.size

@@ -1,6 +1,6 @@
-"""A remote server's login, as the daemon uses it: the access token, its renewal, and what to do when that fails.
+"""What a connection needs that is not in the config: secrets from the keychain, and a login's access token.
 
-The daemon holds no refresh token. Each view's link has one of these; a lock on the stored login makes them one.
+The daemon holds no refresh token. Each view has its own Credentials, and a lock on the stored login makes them one.
 """
 
 import errno
@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from ninep_mcp.config.records import Login, Remote, Server
+from ninep_mcp.config.records import Broken, Login, Program, Remote, Sealed, Server
 from ninep_mcp.errors import Error
 from ninep_mcp.hub import errands
 from ninep_mcp.hub.job import Job
@@ -30,6 +30,19 @@ def state(config: Server, credentials: "Credentials | None") -> tuple[str | None
     if lacking:
         return "needs more scope", _command(config.name, lacking)
     return "active" if config.login else None, None
+
+
+def unseal(sealed: Sealed, log: Log, waiter: Waiter, deadline: Deadline) -> Program | Remote:
+    job = Job(lambda _: errands.run("secrets", {"items": sealed.items}))
+    if not waiter.wait(job.done, deadline.left):
+        raise Error(errno.EACCES, str(deadline.error("with no answer from the keychain; it may be locked")))
+    server = sealed.opened(job.result(waiter))
+    waiter.check()
+    log.learn(server.secrets)
+    if isinstance(server.target, Broken):
+        raise Error(errno.ENOTCONN, server.target.reason)
+    assert not isinstance(server.target, Sealed)
+    return server.target
 
 
 def _command(server: str, scopes: tuple[str, ...]) -> str:

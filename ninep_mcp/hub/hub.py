@@ -86,6 +86,8 @@ class Hub:
     def _announce(self, view: View, server: str, event: str, fields: dict[str, Any], delivery: Delivery | None) -> None:
         """Those that share a server learn that a list has changed, as they could by looking, and nothing else."""
         view.announce(server, event, fields, delivery)
+        if event == "status" and fields["status"] == "disconnected":
+            spill.give_back()
         if view.is_owner and event in ("list_changed", "learnt", "servers_changed"):
             for other in self.views.values():
                 if not other.config.isolate and server in other.backends:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import gevent
 
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.waits import Flag, Interrupted, Waiter
 
 T = TypeVar("T")
@@ -38,5 +38,5 @@ class Job(Generic[T]):
             self.error = Error(errno.ENOTCONN, "the server was disconnected")
         except Exception:
             log.exception("fault in work for a server")
-            self.error = Error(errno.EIO, "internal error; see the daemon's log")
+            self.error = Error(errno.EIO, OUR_FAULT)
         self.done.set()

@@ -12,8 +12,7 @@ import gevent
 from ninep_mcp import revisions
 from ninep_mcp.config.records import Broken, Program, Remote, Sealed, Server
 from ninep_mcp.errors import Error
-from ninep_mcp.hub import errands
-from ninep_mcp.hub.credentials import Credentials
+from ninep_mcp.hub.credentials import Credentials, unseal
 from ninep_mcp.hub.dial import dial
 from ninep_mcp.hub.job import Job
 from ninep_mcp.hub.log import Log
@@ -212,7 +211,7 @@ class Link:
 
         try:
             deadline = Deadline(self.config.settings.connect_timeout)
-            target = self._unseal(entry, waiter, deadline) if isinstance(entry, Sealed) else entry
+            target = unseal(entry, self.log, waiter, deadline) if isinstance(entry, Sealed) else entry
             way_in = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
             wanted, remembered = Way(target.transport, target.protocol), self._recall(target.transport)
             client = handshake.connect(dial_one, wanted, remembered, waiter, deadline)
@@ -231,18 +230,6 @@ class Link:
         else:
             self._memory.forget(self.config, "way")
         return client
-
-    def _unseal(self, sealed: Sealed, waiter: Waiter, deadline: Deadline) -> Program | Remote:
-        job = Job(lambda _: errands.run("secrets", {"items": sealed.items}))
-        if not waiter.wait(job.done, deadline.left):
-            raise Error(errno.EACCES, str(deadline.error("with no answer from the keychain; it may be locked")))
-        server = sealed.opened(job.result(waiter))
-        waiter.check()
-        self.log.learn(server.secrets)
-        if isinstance(server.target, Broken):
-            raise Error(errno.ENOTCONN, server.target.reason)
-        assert not isinstance(server.target, Sealed)
-        return server.target
 
     def _credentials(self, target: Remote, waiter: Waiter, deadline: Deadline) -> Credentials:
         """With a token at hand, so that a slow renewal is not taken for a server that ignores the handshake."""

@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
-_NAME = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
-_PART = re.compile(rf'({_NAME})(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,"]*)))?')
+from ninep_mcp.names import HTTP_TOKEN
+
+_PART = re.compile(rf'({HTTP_TOKEN})(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,"]*)))?')
 _SCOPE = re.compile(r"[!#-\[\]-~]{1,512}")
 _MAX_SCOPES = 256
 

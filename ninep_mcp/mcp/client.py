@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ninep_mcp import __version__, jsontext, revisions
+from ninep_mcp import jsontext, revisions
 from ninep_mcp.errors import Error
 from ninep_mcp.jsontext import Raw
 from ninep_mcp.mcp import headers
@@ -13,12 +13,11 @@ from ninep_mcp.mcp.delivery import Delivery, Question
 from ninep_mcp.mcp.inbox import Inbox, Owner
 from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, UNSUPPORTED_VERSION, Connection, Exchange, Listener, Refusal
 from ninep_mcp.mcp.subscriptions import Subscriptions
-from ninep_mcp.revisions import META
+from ninep_mcp.revisions import IDENTITY, META
 from ninep_mcp.waits import Deadline, Flag, Waiter
 
 MAX_PAGES = 1000
 MAX_ROUNDS = 100
-_IDENTITY = {"name": "mcpfs", "version": __version__}
 
 Members = Mapping[str, bytes]  # of a JSON object, each already encoded
 
@@ -52,7 +51,7 @@ class Client:
 
     def initialize(self, revision: str, waiter: Waiter, deadline: Deadline) -> None:
         self.connection.revision = ""
-        hello = {"protocolVersion": revision, "capabilities": self._ours, "clientInfo": _IDENTITY}
+        hello = {"protocolVersion": revision, "capabilities": self._ours, "clientInfo": IDENTITY}
         reply = jsontext.loads(self.ask("initialize", hello, waiter, deadline))
         reply = reply if isinstance(reply, dict) else {}
         if reply.get("protocolVersion") not in revisions.LEGACY:
@@ -189,7 +188,7 @@ class Client:
         return follow_up
 
     def _envelope(self) -> dict[str, object]:
-        fields = {"protocolVersion": revisions.MODERN, "clientInfo": _IDENTITY, "clientCapabilities": self._ours}
+        fields = {"protocolVersion": revisions.MODERN, "clientInfo": IDENTITY, "clientCapabilities": self._ours}
         return {META + key: value for key, value in fields.items()}
 
     def _opened(self, info: object, capabilities: object) -> None:

@@ -5,22 +5,21 @@ import json
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from ninep_mcp import __version__, revisions
+from ninep_mcp import revisions
 from ninep_mcp.errors import Error
 from ninep_mcp.mcp import challenge, web
 from ninep_mcp.mcp.challenge import Challenge
 from ninep_mcp.mcp.site import Answer, Site
-from ninep_mcp.revisions import META
+from ninep_mcp.revisions import IDENTITY, META
 
-_IDENTITY = {"name": "mcpfs", "version": __version__}
 _ENVELOPE = {
     f"{META}protocolVersion": revisions.MODERN,
-    f"{META}clientInfo": _IDENTITY,
+    f"{META}clientInfo": IDENTITY,
     f"{META}clientCapabilities": {},
 }
 # Some servers let a stranger begin, and refuse only what comes next. None of these runs anything.
 _PROBES: tuple[tuple[str, str, object], ...] = (
-    ("", "initialize", {"protocolVersion": revisions.LEGACY[0], "capabilities": {}, "clientInfo": _IDENTITY}),
+    ("", "initialize", {"protocolVersion": revisions.LEGACY[0], "capabilities": {}, "clientInfo": IDENTITY}),
     (revisions.LEGACY[0], "tools/list", {}),
     (revisions.MODERN, "tools/list", {"_meta": _ENVELOPE}),
 )

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ninep_mcp import jsontext
+from ninep_mcp.names import HTTP_TOKEN
 
-_TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _PLAIN = re.compile(r"(?!=\?base64\?.*\?=\Z)(?:[!-~](?:[ -~]*[!-~])?)?")
 _MARK = "x-mcp-header"
 _PRIMITIVE = ("string", "integer", "boolean")
@@ -26,7 +26,7 @@ def mirrors(schema: object) -> Mirrors:
     for node, path in _marked(schema, ()):
         name, kind = node[_MARK], node.get("type")
         kinds = [each for each in kind if each != "null"] if isinstance(kind, list) else [kind]
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+        if not isinstance(name, str) or not re.fullmatch(HTTP_TOKEN, name):
             raise ValueError(f"its {_MARK} {name!r} cannot name a header")
         if name.lower() in map(str.lower, found):
             raise ValueError(f"its {_MARK} {name} is used twice")

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import gevent
 
 from ninep_mcp import jsontext
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.mcp import brief, challenge, web
 from ninep_mcp.mcp.rpc import Connection, Exchange, Listener, Refusal, Rejected
 from ninep_mcp.mcp.web import Response, Unreachable, Web
@@ -141,7 +141,7 @@ class Http(Connection):
             self.fail(exchange, error)
         except Exception:
             log.exception("fault in an HTTP request")
-            self.fail(exchange, Error(errno.EIO, "internal error; see the daemon's log"))
+            self.fail(exchange, Error(errno.EIO, OUR_FAULT))
         self._close_if_spent()
 
     def _post_notice(self, message: bytes, done: Flag) -> None:

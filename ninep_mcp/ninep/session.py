@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import gevent
 
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.channel import Channel, Hangup
 from ninep_mcp.ninep.dialect import Dialect, Request
@@ -109,7 +109,7 @@ class Session:
             return b""
         except Exception:
             log.exception("fault while answering a 9P request of type %d", number)
-            return dialect.error(tag, Error(errno.EIO, "internal error; see the daemon's log"))
+            return dialect.error(tag, Error(errno.EIO, OUR_FAULT))
 
     def _answer_about_session(self, tag: int, frame: bytes | memoryview) -> bytes:
         if frame[4] == codec.Tversion.number:
