@@ -9,7 +9,7 @@ import gevent
 
 from ninep_mcp.waits import Flag, Waiter
 
-_WRITABLE = 2
+READABLE, _WRITABLE = 1, 2  # what a watcher of the event loop waits for
 
 # Told where in the stream its message begins, as soon as the first byte has left.
 Started = Callable[[int], None]

@@ -12,6 +12,7 @@ from itertools import pairwise
 import duckdb
 
 _CALLS = ("mcp_call_tool", "mcp_call_tool_json")
+_GIVE_LISTS = ("string_split", "str_split", "split", "regexp_split_to_array", "regexp_extract_all", "json_keys")
 _OPEN, _CLOSE = ("(", "[", "{", "case"), (")", "]", "}", "end")
 
 
@@ -28,13 +29,19 @@ def objection(query: str, repeating: Collection[str]) -> str | None:
     words = _words(query)
     if words[:1] == ["explain"] and not {"analyze", "analyse"} & set(words[1:4]):
         return "EXPLAIN would make the call"
+    if words[:1] in (["describe"], ["show"]):
+        return "DESCRIBE would make the call"
     if any(word.startswith("__pivot_enum_") for word in words[:6]):
         return "PIVOT would repeat the call to find its columns"
     for at, word in enumerate(words):
         if word in repeating and words[at + 1 : at + 2] == ["("]:
             start = _receiver(words, at) if words[at - 1] == "." else at
-            if _has_call(words[start : _end(words, at + 1)]):
-                return f"{word} would repeat the call"
+            if _has_call(words[start : _end(words, at + 1)]) and not (word == "unnest" and _gives_rows(words, at)):
+                return f"{word} may repeat the call"
+        elif word == "columns" and words[at + 1 : at + 2] == ["("]:
+            start = max((here for here in range(at) if words[here] == "select"), default=0)
+            if _has_call(words[start : [*words, "from"].index("from", at)]):
+                return "COLUMNS may repeat the call"
         elif word == "case" and words[at - 1] != ".":
             branches = [here for here in _outermost(words, at) if words[here] == "when"]
             if branches[1:] and _has_call(words[at : branches[0]]):
@@ -43,15 +50,27 @@ def objection(query: str, repeating: Collection[str]) -> str | None:
 
 
 def _words(query: str) -> list[str]:
-    """In lower case and without quotes; a string is empty."""
+    """In lower case and without quotes; of a string, its quote and first character."""
     text, words = query.encode(), []
     for (start, kind), (end, _) in pairwise([*duckdb.tokenize(query), (len(text), None)]):
         token = text[start:end].decode(errors="replace").lower()
         if kind == duckdb.token_type.string_const:
-            words.append("")
+            words.append("'" + token[1:].lstrip()[:1])
         elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")*)"|(\w+|.)', token)):
             words.append(word[2] or (f'"{word[1]}"' if word[1] in (*_OPEN, *_CLOSE, "when") else word[1]))
     return words
+
+
+def _gives_rows(words: list[str], unnest: int) -> bool:
+    """Whether this is plainly the unnest of a list, which is evaluated once. That of a struct is not."""
+    if words[unnest - 1] in ("from", "join", "lateral"):
+        return True
+    inside = [words[at] for at in _outermost(words, unnest + 1)]
+    inside = inside[: [*inside[:-1], ","].index(",")]
+    if inside in (["from_json", "("], ["json_transform", "("]):
+        return words[_end(words, unnest + 3) - 1] == "'["
+    is_cast = ":" in inside and words[_end(words, unnest + 1) - 2 :][:2] == ["[", "]"]
+    return is_cast or inside == ["["] or (inside[1:] == ["("] and inside[0] in _GIVE_LISTS)
 
 
 def _has_call(words: list[str]) -> bool:

@@ -7,6 +7,7 @@ ran twice or unasked, a reply was wrong, a deadline was passed, or the daemon ke
 import argparse
 import contextlib
 import json
+import re
 import sys
 import tempfile
 import time
@@ -16,7 +17,7 @@ from pathlib import Path
 from random import Random
 
 from soaking import verdict
-from soaking.callers import WAYS, Caller, Failed
+from soaking.callers import PATIENCE, WAYS, Caller, Failed
 from soaking.stage import CONNECT_TIMEOUT, FAULTS, SERVERS, TIMEOUT, Stage
 from soaking.verdict import Outcome
 
@@ -35,6 +36,8 @@ _WISHES: list[tuple[dict[str, object], int]] = [
     ({"stderr": "noise " * 10, "times": 5000}, 30),
     ({"emit": _NOTICE * 200}, 20),
     ({"emit": _STRAY}, 30),
+    ({"times": 250_000}, 2),
+    ({"error": "its own"}, 100),
     ({"silent": True}, 15),
     ({"crash": 3}, 5),
 ]
@@ -50,12 +53,18 @@ def be_a_client(stage: Stage, name: str, number: int, calls: int, outcomes: list
             server, wish = stage.passing if server == "passing" else server, {} if gently else wish
             text = f"{server} {name} {number} {count};"
             wish = {**wish, "text": text, **({"times": 10000} if way == "deaf" else {})}
+            if "error" in wish:
+                wish["error"] = {"code": 1, "message": text}
+            if way == "flushed":  # which reads once
+                wish["times"] = min(wish.get("times", 1), 5000)
             start = time.monotonic()
             try:
                 reply = getattr(caller, way)(server, json.dumps(wish).encode())
-                kind = "done" if reply in (None, text * wish.get("times", 1) + "\n") else "wrong"
+                is_right = reply in (None, text * wish.get("times", 1) + "\n")
+                kind = "done" if is_right and not wish.keys() & {"silent", "error", "crash"} else "wrong"
             except (Failed, Error) as failure:
                 kind = "unsent" if isinstance(failure, Failed) and failure.unsent else "failed"
+                kind = "wrong" if set(re.findall(r"\w+ \S+ \d+ \d+;", str(failure))) - {text} else kind
             outcomes.append(Outcome(text, way, kind, time.monotonic() - start))
 
 
@@ -70,8 +79,14 @@ def run(stage: Stage, name: str, calls: int, faults: Counter[str] | None) -> lis
             for number in range(CLIENTS)
         ]
         due: list[str] = []
-        while faults is not None and not all(client.done() for client in clients):
-            if len(outcomes) >= step * (faults.total() + 1):
+        seen, since = 0, time.monotonic()
+        while not all(client.done() for client in clients):
+            if len(outcomes) > seen:
+                seen, since = len(outcomes), time.monotonic()
+            elif time.monotonic() > since + PATIENCE:
+                stage.abort()
+                sys.exit(f"soak: no call has ended for {PATIENCE} s")
+            if faults is not None and len(outcomes) >= step * (faults.total() + 1):
                 due = due or random.sample(FAULTS, len(FAULTS))
                 faults[due[-1]] += 1
                 getattr(stage, due.pop())(random)
@@ -101,7 +116,7 @@ def main() -> int:
     print(f"the slowest took {max(each.seconds for each in outcomes):.1f} s, of {DEADLINE} allowed")
     print("before and after:", ", ".join(f"{name} {before[name]} {after[name]}" for name in before))
     problems = [*verdict.about_calls([*warm_up, *outcomes], runs, DEADLINE), *verdict.about_use(before, after)]
-    problems += ["fewer than two calls in three were answered"] * (3 * kinds["done"] < 2 * len(outcomes))
+    problems += ["fewer than four calls in five were answered"] * (5 * kinds["done"] < 4 * len(outcomes))
     problems += [f"the log has a fault:\n{log[-4000:]}"] * ("Traceback" in log)
     print(*problems[:50], f"{len(problems)} problems", sep="\n")
     return int(bool(problems))

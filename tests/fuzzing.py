@@ -43,6 +43,21 @@ SCHEMA = {
 }
 
 
+_MAY_WAIT = [
+    each.number
+    for each in (
+        codec.Twalk,
+        codec.Topen,
+        codec.Tlopen,
+        codec.Tread,
+        codec.Twrite,
+        codec.Tstat,
+        codec.Tgetattr,
+        codec.Treaddir,
+    )
+]
+
+
 def pieces(data):
     """All but the first byte, which says how long each piece is."""
     size = data[0] % 7 + 1 if data else 1
@@ -191,6 +206,9 @@ def session(version, data):
                 size, kind, tag = codec.HEADER.unpack(head)
                 replies.read(size - 7)
                 assert not is_framed or kind in (due.pop(tag) + 1, codec.Rlerror.number, codec.Rerror.number)
+            # Only a request that waits may go unanswered, unless a new msize has made a frame too large.
+            if is_framed and all(request[4] != codec.Tversion.number for request in requests):
+                assert set(due.values()) <= {*_MAY_WAIT, codec.Tflush.number}
         view = served.daemon.hub.views["v"]
         while served.connections or view.ledger.running:
             gevent.sleep(0.001)

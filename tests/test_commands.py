@@ -274,7 +274,19 @@ def test_an_ascii_locale(rig):
 
 def test_a_call_imports_nothing_that_is_slow_to_load(served):
     program = "import sys; from ninep_mcp.cli.main import main; main()"
-    command = [sys.executable, "-S", "-X", "importtime", "-c", program, "call", "m/echo", "text=a"]
+    command = [
+        sys.executable,
+        "-S",
+        "-X",
+        "importtime",
+        "-c",
+        program,
+        "call",
+        "--save",
+        served.home,
+        "m/echo",
+        "text=a",
+    ]
     done = subprocess.run(command, env=served.env, cwd=ROOT, capture_output=True, text=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.stdout, "ninep_mcp.reach" in loaded) == ("a\n", True)

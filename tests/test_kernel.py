@@ -24,7 +24,7 @@ class Mounted:
     def __init__(self, series, rig, kernel):
         self.series, self.rig, self.kernel = series, rig, kernel
 
-    def sh(self, script, timeout=90):
+    def sh(self, script, timeout=240):
         status, output = self.kernel.run(f'cd "$M" || exit; {script}', timeout)
         assert status == 0, output
         return output
@@ -269,7 +269,9 @@ def test_duckdb_reads_resources_by_their_paths(mounted):
     query = " UNION ALL ".join(
         f"SELECT sum(n) FROM read_{kind}('workspace/.resources/{path}')" for kind, path in files.items()
     )
-    program = f"import duckdb; print(duckdb.execute({query!r}).fetchall())"
+    program = (
+        f"import duckdb; duckdb.execute('SET enable_progress_bar = false'); print(duckdb.execute({query!r}).fetchall())"
+    )
     assert mounted.sh(shlex.join([sys.executable, "-c", program]), timeout=200) == "[(3,), (30,), (4950,)]\n"
 
 

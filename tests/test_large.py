@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -67,3 +68,10 @@ def test_a_large_result_reads_the_same_after_it_has_left_memory(served):
     served.configure({})
     eventually(lambda: not on_disk())
     assert [*served.home.glob(".cache/**/spill*")] == []
+
+
+def test_with_no_cache_folder_it_stays_in_memory(rig):
+    (rig.home / ".cache").write_text("")
+    rig.serve().call("m/do", {"text": "x", "times": 5_000_000})
+    time.sleep(1.5)
+    assert len(rig.read("m/do/.result")) == 5_000_001  # and the rig finds no fault in the log

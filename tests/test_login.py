@@ -228,13 +228,16 @@ def test_a_401_from_within_a_tool_does_not_repeat_the_call(rig, guard):
     guard.on |= {"ping": refuse, "tools/call": lambda visit: refuse(visit, 1.1)}
     rig.run("call", "g/do", status=4)
     assert len(guard.visits("tools/call")) == 2
-    guard.on["tools/call"] = lambda visit: visit.send(401, guard.good[0].encode())
+    guard.on["tools/call"] = lambda visit: visit.send(401)
+    rig.run("call", "g/do", status=4)
+    assert len(guard.visits("tools/call")) == 3
+    guard.on["tools/call"] = lambda visit: visit.send(401, guard.good[0].encode(), {"WWW-Authenticate": "Bearer"})
     assert "HTTP 401 Unauthorized: ***; run: mcpfs auth g" in rig.run("call", "g/do", status=3).stderr
-    assert len(guard.visits("tools/call")) == 4
+    assert len(guard.visits("tools/call")) == 5
     guard.tokens = {"refresh_token": None}
     rig.run("auth", "g")
     rig.run("call", "g/do", status=3)
-    assert len(guard.visits("tools/call")) == 5  # there is no other token to try
+    assert len(guard.visits("tools/call")) == 6  # there is no other token to try
     guard.on["tools/call"] = lambda visit: refuse(visit, 1.1)
     rig.run("call", "g/do", status=4)
 

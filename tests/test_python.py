@@ -162,6 +162,12 @@ def test_duckdb(workspace, database):
         ("SELECT mcp_call_tool('m', 'do', {'text': CALL})", 2),
         ("EXPLAIN SELECT CALL", 0),
         ("EXPLAIN ANALYZE SELECT CALL", 1),
+        ("SELECT unnest(string_split(CALL, 'o')), unnest([CALL]), unnest(to_json([CALL])::VARCHAR[])", 3),
+        (
+            """SELECT unnest(from_json(to_json([{a: CALL, b: 1}]), '[{"a":"JSON","b":"INT"}]'), recursive := true)""",
+            1,
+        ),
+        ("FROM unnest([CALL])", 1),
         ("SELECT nullif(r, ''), split_part(r, ',', 1) FROM (SELECT CALL AS r FROM range(2))", 2),
         ("SELECT nullif('é', 'x'), CALL /* nullif(mcp_call_tool( */, 'x'.nullif('mcp_call_tool')", 1),
         ("SELECT CASE WHEN CALL = 'a' THEN 1 WHEN false THEN 2 END, CASE CALL WHEN 'a' THEN 1 END", 2),
@@ -186,6 +192,9 @@ def test_a_query_that_would_repeat_a_call_makes_none(served, database):
         'SELECT unnest(from_json(to_json({a: CALL, b: 1}), \'{"a": "VARCHAR", "b": "INT"}\'))',
         "PIVOT (SELECT CALL AS k, 1 AS v) ON k USING sum(v)",
         "EXPLAIN FROM read_csv(CALL)",
+        "DESCRIBE FROM range(length(CALL))",
+        "SELECT unnest([{a: CALL, b: 1}][1])",
+        "SELECT CALL || columns(*) FROM (SELECT 'a' AS a, 'b' AS b)",
     ):
         with pytest.raises(duckdb.Error, match="so nothing was called"):
             database.execute(query.replace("CALL", "mcp_call_tool('m', 'do')")).fetchall()

@@ -2,10 +2,9 @@
 
 import logging
 import re
+from functools import partial
 
-import gevent
-
-from ninep_mcp import jsontext
+from ninep_mcp import jsontext, workers
 from ninep_mcp.bridge.methods import Methods
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Fault, Line, Peer, Request
 from ninep_mcp.errors import OUR_FAULT, Error
@@ -114,7 +113,7 @@ class Session:
         except Error as error:
             raise Fault(INTERNAL_ERROR, f"{error}, so nothing was called") from None
         self._requests[request] = jsontext.dumps(jsontext.loads(request_id))
-        gevent.spawn_raw(self._serve, request, size, is_replay)
+        workers.spawn(partial(self._serve, request, size, is_replay))
 
     def _serve(self, request: Request, size: int, is_replay: bool) -> None:
         try:

@@ -8,7 +8,7 @@ import sys
 
 from ninep_mcp import names, reach
 from ninep_mcp.cli import files, output
-from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, UsageError, parse
+from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, Options, UsageError, parse
 from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, UNKNOWN, Error, from_os
 from ninep_mcp.ninep.client import Client, File
 from ninep_mcp.schema import argv
@@ -33,8 +33,7 @@ def call_(words: list[str]) -> int:
     ours = 0  # the words after SERVER/TOOL are the tool's
     while ours < len(words) and words[ours].startswith("-"):
         ours += 2 if words[ours] in _TAKE_VALUES else 1
-    # To load and run the parser takes longer than all the rest, so it is left out when it has nothing to do.
-    options = parse("call", _CALL + REACH, words[: ours + 1]) if ours or not words else {"SERVER/TOOL": words[0]}
+    options = _plain(words[: ours + 1]) or parse("call", _CALL + REACH, words[: ours + 1])
     rest = words[ours + 1 :]
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -65,6 +64,17 @@ def call_(words: list[str]) -> int:
     except (Error, ConnectionRefusedError, FileNotFoundError) as error:
         output.complain(f"{error}; the outcome is unknown")
         return UNKNOWN
+
+
+def _plain(words: list[str]) -> Options | None:
+    """To load the parser takes longer than the call, so it is left for what is abbreviated, repeated or wrong."""
+    options: Options = {}
+    rest = words[::-1]
+    while len(rest) > 1 and rest[-1] in ("--json", *_TAKE_VALUES) and rest[-1] not in options:
+        name = rest.pop()
+        options[name] = name == "--json" or rest.pop()
+    is_whole = len(rest) == 1 and not any(str(word).startswith("-") for word in (*rest, *options.values()))
+    return {**options, "SERVER/TOOL": rest[0]} if is_whole else None
 
 
 def _find(client: Client, target: str) -> list[str]:

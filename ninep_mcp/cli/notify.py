@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator
 
 from ninep_mcp.cli import mounts, privilege
 from ninep_mcp.errors import Error
+from ninep_mcp.libc import LIBC
 from ninep_mcp.ninep.client import Client
 
 _RESULTS = (".result", ".result.json")
@@ -95,7 +96,7 @@ class _Holder:
 def _set_mtime(folder: int, path: str) -> None:
     """Only a change of the mtime alone counts as MODIFY, and os.utime cannot leave the atime out."""
     omit, now = (1 << 30) - 2, (1 << 30) - 1
-    ctypes.CDLL(None).utimensat(folder, os.fsencode(path), (ctypes.c_long * 4)(0, omit, 0, now), 0)
+    LIBC.utimensat(folder, os.fsencode(path), (ctypes.c_long * 4)(0, omit, 0, now), 0)
 
 
 def _in_background(work: Callable[..., None], *args: object) -> threading.Thread:

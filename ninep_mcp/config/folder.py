@@ -90,7 +90,7 @@ class Folder:
         try:
             self._make_folders(name)
             if durable:
-                self._sweep(folder)
+                self._sweep(folder, f".{base}")
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.fd), "wb") as file:
                 file.write(os.urandom(room))  # which no file system can compress
                 file.flush()
@@ -126,13 +126,12 @@ class Folder:
         """Become the folder's one daemon, until close(). The lock is on the folder, which may be read-only."""
         return _try_lock(self.fd)
 
-    def _sweep(self, folder: str) -> None:
-        """Remove the drafts of writers that were killed, as they may hold secrets."""
+    def _sweep(self, folder: str, prefix: str) -> None:
+        """Remove a file's drafts, which may hold secrets. We have its lock, so their writers were killed."""
         fd = os.open(folder or ".", os.O_RDONLY, dir_fd=self.fd)
         try:
             for name in os.listdir(fd):
-                draft = re.fullmatch(r"\..+\.json\.([0-9]{1,9})\.new", name)
-                if draft and not _is_running(int(draft[1])):
+                if re.fullmatch(rf"{re.escape(prefix)}\.[0-9]+\.new", name):
                     self.remove(os.path.join(folder, name))
         finally:
             os.close(fd)
@@ -173,14 +172,6 @@ def decode(data: bytes, shown: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Error(errno.EINVAL, f"{shown}:{line}: the text is not {encoding.upper()}; save it as UTF-8") from None
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return error.errno != errno.ESRCH
-    return True
 
 
 def _try_lock(fd: int) -> bool:

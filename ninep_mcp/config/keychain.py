@@ -55,7 +55,7 @@ def _opened() -> Iterator["KeyringBackend"]:
         from keyring.backends import SecretService, macOS
         from keyring.errors import KeyringLocked
     except ImportError:
-        raise Error(errno.EACCES, "the keychain needs the package keyring, which the extra 'keyring' has") from None
+        raise Error(errno.ENODEV, "the keychain needs the package keyring, which the extra 'keyring' has") from None
 
     def give_up(*arguments: object) -> None:
         raise _Late
@@ -71,7 +71,7 @@ def _opened() -> Iterator["KeyringBackend"]:
     except KeyringLocked:
         raise Error(errno.EACCES, "the keychain is locked; unlock it, and try again") from None
     except Exception as error:  # D-Bus has many of its own
-        raise Error(errno.EACCES, f"there is no keychain to use: {error or type(error).__name__}") from None
+        raise Error(errno.ENODEV, f"there is no keychain to use: {error or type(error).__name__}") from None
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGALRM, before)

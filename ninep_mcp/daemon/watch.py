@@ -1,7 +1,6 @@
 """Noticing that the config files have changed: by inotify where there is one, and else by looking now and then."""
 
 import contextlib
-import ctypes
 import os
 from collections.abc import Callable
 
@@ -10,6 +9,7 @@ from gevent.socket import wait_read
 
 from ninep_mcp.config import store
 from ninep_mcp.config.folder import Folder
+from ninep_mcp.libc import LIBC
 
 _SETTLE = 0.15  # an editor saves in several steps
 _POLL = 2.0
@@ -20,9 +20,8 @@ _EVENTS = _ATTRIB | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 class Watch:
     def __init__(self, folder: Callable[[], Folder], on_change: Callable[[], None]) -> None:
         self._folder, self._on_change = folder, on_change
-        self._libc = ctypes.CDLL(None)
-        has_inotify = hasattr(self._libc, "inotify_init1")
-        self._fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if has_inotify else -1
+        has_inotify = hasattr(LIBC, "inotify_init1")
+        self._fd: int = LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if has_inotify else -1
         self._seen: object = None
         self.mark()
         gevent.spawn(self._run)
@@ -61,6 +60,6 @@ class Watch:
                 folders.add(os.path.dirname(self._folder().resolve(name)))
         for name in folders if self._fd >= 0 else ():
             path = os.fsencode(os.path.join(f"/proc/self/fd/{base}", name))
-            if self._libc.inotify_add_watch(self._fd, path, _EVENTS) < 0 and not name:
+            if LIBC.inotify_add_watch(self._fd, path, _EVENTS) < 0 and not name:
                 self._fd = -1
         return state

@@ -8,7 +8,6 @@ from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
 from ninep_mcp.fs import starting
 from ninep_mcp.fs.files import READ, READ_WRITE, Content, Control, Directory, Link, Maker, Snapshot, key_lines, piece
-from ninep_mcp.hub import spill
 from ninep_mcp.hub.call import Call, Key
 from ninep_mcp.hub.catalogue import Entry
 from ninep_mcp.hub.result import Data
@@ -56,7 +55,6 @@ class Outcome(Node):
         def close() -> None:
             self._held.give(cost)
             call.unpin()
-            spill.let_go(data)
 
         return Snapshot(data, close)
 

@@ -21,12 +21,14 @@ class Audit:
     def __init__(self) -> None:
         self._path, self._max_size = "", 0
         self._folder: Folder | None = None
+        self._file: tuple[int, os.stat_result] | None = None
         self._failing = False
 
     def configure(self, path: str, max_size: int) -> None:
         """An empty path turns it off."""
         self._max_size = max_size
         if path != self._path:
+            self._close()
             if self._folder is not None:
                 self._folder.close()
             self._path, self._folder = path, None
@@ -60,16 +62,24 @@ class Audit:
             self._failing = True
 
     def _append(self, folder: int, line: bytes) -> None:
-        """Opened for each line, so that daemons can share the file, and anyone may move it away."""
+        """The name is looked up for each line, so that daemons can share the file, and anyone may move it away."""
         name = os.path.basename(self._path)
-        fd = os.open(name, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600, dir_fd=folder)
         try:
-            os.write(fd, line)
-            is_full = os.fstat(fd).st_size >= self._max_size
-        finally:
-            os.close(fd)
+            found = os.stat(name, dir_fd=folder)
+        except FileNotFoundError:
+            found = None
+        if self._file is None or found is None or not os.path.samestat(found, self._file[1]):
+            self._close()
+            fd = os.open(name, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600, dir_fd=folder)
+            self._file = fd, (found := os.fstat(fd))
+        is_full = found.st_size + os.write(self._file[0], line) >= self._max_size
         for age in range(_KEPT, 0, -1) if is_full else ():
             with contextlib.suppress(FileNotFoundError):
                 os.rename(
                     f"{name}.{age - 1}" if age > 1 else name, f"{name}.{age}", src_dir_fd=folder, dst_dir_fd=folder
                 )
+
+    def _close(self) -> None:
+        if self._file is not None:
+            os.close(self._file[0])
+            self._file = None

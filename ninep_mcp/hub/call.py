@@ -7,12 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-import gevent
-
-from ninep_mcp import jsontext
+from ninep_mcp import jsontext, workers
 from ninep_mcp.config.records import Limits
 from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, OUR_FAULT, TOOL_FAILED, UNKNOWN, Error
-from ninep_mcp.hub import contents
+from ninep_mcp.hub import contents, spill
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.catalogue import TOOLS, Entry
 from ninep_mcp.hub.result import Data, Result
@@ -121,13 +119,15 @@ class Call(Delivery):
         if not self.pins:
             self.keeper.held.give(self._size)
             self._size = 0
+        elif self.pins == 1 and self.result is not None:
+            spill.let_go(self.result)
 
     def start(self, backend: Backend, arguments: bytes, *, bare: bool) -> None:
         self.keeper.held.take(len(arguments))
         self._size += len(arguments)
         self.arguments, self._backend = arguments, backend
         self.started = self.changed = time.time_ns()
-        gevent.spawn_raw(self._run, backend, bare)
+        workers.spawn(partial(self._run, backend, bare))
 
     def cancel(self) -> None:
         if self.state == "new":

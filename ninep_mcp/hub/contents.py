@@ -11,6 +11,7 @@ from ninep_mcp import jsontext
 from ninep_mcp.jsontext import Raw
 
 PIECE = 1 << 18
+_TURN = 256
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
@@ -58,6 +59,13 @@ def elements(value: Raw) -> list[Raw]:
     return jsontext.elements(value)
 
 
+def in_turns(items: list[Raw]) -> Iterator[Raw]:
+    for count, item in enumerate(items, 1):
+        yield item
+        if not count % _TURN:
+            gevent.sleep(0)
+
+
 def is_string(value: Raw) -> bool:
     return memoryview(value)[0] == ord('"')
 
@@ -68,15 +76,18 @@ def _give_way(value: jsontext.Text) -> None:
         gevent.sleep(0.001)
 
 
-def _cut(parts: Iterable[bytes | Raw]) -> Iterator[memoryview]:
-    return (memoryview(part)[at : at + PIECE] for part in parts for at in range(0, len(part), PIECE))
+def _cut(parts: Iterable[bytes | Raw]) -> Iterator[bytes | memoryview]:
+    for part in parts:
+        if isinstance(part, bytes) and len(part) <= PIECE:
+            yield part
+        else:
+            yield from (memoryview(part)[at : at + PIECE] for at in range(0, len(part), PIECE))
 
 
 def _gathered(pieces: Iterable[bytes | memoryview], end: bytes = b"") -> bytes:
     whole = io.BytesIO()  # whose getvalue makes no copy
-    for count, piece in enumerate(pieces):
-        whole.write(piece)
-        if count:
+    for piece in pieces:
+        if whole.tell() % PIECE + whole.write(piece) >= PIECE:
             gevent.sleep(0)
     whole.write(end)
     return whole.getvalue()

@@ -12,7 +12,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.mcp import process
 
 # EPERM is the refusal of an authorization server, and the others are the keychain's.
-_MEANINGS = {errno.EPERM: errno.EPERM, errno.EACCES: errno.EACCES, errno.ENOENT: errno.EACCES}
+_MEANINGS = {errno.EPERM: errno.EPERM, **dict.fromkeys((errno.EACCES, errno.ENOENT, errno.ENODEV), errno.EACCES)}
 
 
 def run(task: str, order: Mapping[str, object], descriptors: Sequence[int] = ()) -> dict[str, Any]:

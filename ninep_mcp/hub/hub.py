@@ -6,12 +6,12 @@ from typing import Any
 import gevent
 
 from ninep_mcp.config.records import OWNER, Config, ViewConfig
-from ninep_mcp.hub import spill
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.call import Call
 from ninep_mcp.hub.memory import Memory
 from ninep_mcp.hub.view import View
+from ninep_mcp.libc import give_back_memory
 from ninep_mcp.mcp.delivery import Delivery
 from ninep_mcp.waits import Deadline, Flag, Waiter
 
@@ -72,7 +72,7 @@ class Hub:
     def _see_off(self, backend: Backend) -> None:
         backend.link.wait_stopped(Waiter())
         self._leaving.discard(backend)
-        spill.give_back()
+        give_back_memory()
 
     def _add_view(self, name: str) -> View:
         def audit(server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
@@ -87,7 +87,7 @@ class Hub:
         """Those that share a server learn that a list has changed, as they could by looking, and nothing else."""
         view.announce(server, event, fields, delivery)
         if event == "status" and fields["status"] == "disconnected":
-            spill.give_back()
+            give_back_memory()
         if view.is_owner and event in ("list_changed", "learnt", "servers_changed"):
             for other in self.views.values():
                 if not other.config.isolate and server in other.backends:

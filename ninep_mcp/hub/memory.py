@@ -58,8 +58,8 @@ class Memory:
         """Raises OSError."""
         if self._folder is None:
             raise OSError(errno.ENOENT, "there is no cache folder")
-        name = f"spill.{os.getpid()}"
-        fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._folder.fd)
+        name = f"spill.{os.urandom(8).hex()}"
+        fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder.fd)
         self._folder.remove(name)
         return open(fd, "r+b")
 

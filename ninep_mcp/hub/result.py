@@ -3,6 +3,9 @@
 import errno
 import re
 from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
 
 from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
@@ -22,20 +25,46 @@ _EXTENSIONS = {
 }
 
 
+class _Text(msgspec.Struct):
+    type: Literal["text"]
+    text: str
+
+
+class _Usual(msgspec.Struct, rename="camel"):
+    content: list[_Text]
+    is_error: bool = False
+
+
+_USUAL = msgspec.json.Decoder(_Usual)
+
+
+def _only_text(whole: bytes) -> tuple[bool, list[bytes]] | None:
+    """Most results are a little text, and take one pass."""
+    try:
+        usual = _USUAL.decode(whole) if len(whole) <= contents.PIECE else None
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
+    return (usual.is_error, [block.text.encode() for block in usual.content]) if usual and usual.content else None
+
+
 class Result:
     def __init__(self, whole: bytes, folder: str) -> None:
         """whole is its JSON, on one line. folder is where the text says that attachments are."""
         self.attachments: dict[str, Data] = {}
         self._folder = folder
+        self.json: Data = whole
+        self.is_error, lines = _only_text(whole) or self._anything(whole)
+        parts = [part for line in lines for part in (line, b"\n")]
+        self.text: Data = contents.joined(parts[:-1] if lines and lines[-1].endswith(b"\n") else parts)
+        self.size = len(self.json) + len(self.text) + sum(map(len, self.attachments.values()))
+
+    def _anything(self, whole: bytes) -> tuple[bool, list[bytes]]:
         try:
             fields = contents.members(whole)
-            self.is_error = jsontext.loads(fields.get("isError")) not in (None, False)
+            is_error = jsontext.loads(fields.get("isError")) not in (None, False)
         except ValueError:
             raise Error(errno.EIO, "the server's result is not a JSON object") from None
-        self.json: Data = whole
-        parts = [part for line in self._lines(fields) for part in (line, b"\n")]
-        self.text: Data = contents.joined(parts[:-1] if parts and parts[-2].endswith(b"\n") else parts)
-        self.size = len(self.json) + len(self.text) + sum(map(len, self.attachments.values()))
+        return is_error, list(self._lines(fields))
 
     def _lines(self, fields: dict[str, Raw]) -> Iterator[bytes]:
         if "messages" in fields and "content" not in fields:
@@ -46,7 +75,7 @@ class Result:
             blocks = [] if content == _NULL else contents.elements(content)
         except ValueError:
             blocks = [content]
-        shown = [self._block(block) for block in blocks]
+        shown = [self._block(block) for block in contents.in_turns(blocks)]
         structured = fields.get("structuredContent", _NULL)
         if structured != _NULL and not any(is_text for is_text, _ in shown):
             yield jsontext.flat(structured)

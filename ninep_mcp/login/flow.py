@@ -57,9 +57,15 @@ def log_in(folder: Folder, server: str, target: Remote, wishes: Wishes, browse: 
 
 
 def log_out(folder: Folder, server: str, target: Remote | None) -> str:
-    """Returns why the tokens could not be revoked, if so. The login ends in any case."""
+    """Returns why the tokens could not be revoked, if so. The login ends all the same."""
     with logins.locked(folder, server):
         login = _stored(folder, server)
+        try:
+            if login is not None:
+                logins.with_secrets(login)
+        except Error as error:
+            if error.errno == errno.EACCES:  # it is only locked, so this can be done properly later
+                raise
         logins.remove(folder, server)
     return _retire(login, target, revoking=True) if login else ""
 

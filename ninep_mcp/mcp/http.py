@@ -103,10 +103,12 @@ class Http(Connection):
         response = attempt(token := self._token(), body)
         if response.status_code != 401 or not self._credentials.can_renew or self.is_closing:
             return response
-        is_in_doubt = _may_have_run(exchange)
+        # The 401 may be the tool's own, from some service behind it. A guard in front of the server answers at once
+        # and with a challenge, and refuses a ping too.
+        is_call = exchange is not None and exchange.method == "tools/call"
+        is_in_doubt = _may_have_run(exchange) or (is_call and _challenge(response) is None)
         brief.body_start(response)
-        if exchange is not None and exchange.method == "tools/call" and not is_in_doubt:
-            # The 401 may be the tool's own, from some service behind it. A dead token fails a ping too.
+        if is_call and not is_in_doubt:
             with attempt(token, PING) as answer:
                 is_in_doubt = answer.status_code != 401
         if exchange is not None:

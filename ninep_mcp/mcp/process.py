@@ -1,7 +1,6 @@
 """A child process, and the end of everything that it starts, even if the daemon is killed."""
 
 import contextlib
-import ctypes
 import errno
 import os
 import sys
@@ -11,6 +10,7 @@ import gevent
 from gevent import subprocess
 
 from ninep_mcp.errors import Error
+from ninep_mcp.libc import LIBC
 from ninep_mcp.mcp import family
 from ninep_mcp.names import native
 from ninep_mcp.outbox import Outbox
@@ -128,9 +128,8 @@ _undertaker = _Undertaker()
 
 def adopt_orphans() -> None:
     """Make a process whose parent has gone our own child, so that end_descendants still finds it."""
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "prctl"):
-        libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if hasattr(LIBC, "prctl"):
+        LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 @contextlib.contextmanager

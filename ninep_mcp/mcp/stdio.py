@@ -14,10 +14,9 @@ import gevent
 from ninep_mcp.errors import Error
 from ninep_mcp.mcp.process import Process
 from ninep_mcp.mcp.rpc import Capped, Connection, Exchange, Listener
-from ninep_mcp.outbox import Outbox
+from ninep_mcp.outbox import READABLE, Outbox
 from ninep_mcp.waits import Deadline, Flag, Waiter
 
-_READABLE = 1
 _EXIT_GRACE = 1.0
 _MAX_QUEUED = 65536  # of notifications and answers, to a server that is not reading
 
@@ -112,7 +111,7 @@ class _Pump:
         """take runs in the loop itself, and may not block."""
         self.dry = Flag()
         self._fd, self._take = fd, take
-        self._watcher = gevent.get_hub().loop.io(fd, _READABLE)
+        self._watcher = gevent.get_hub().loop.io(fd, READABLE)
         self._watcher.start(self._read)
 
     def close(self) -> None:

@@ -8,9 +8,8 @@ import struct
 import gevent
 
 from ninep_mcp.ninep import codec
-from ninep_mcp.outbox import Outbox
+from ninep_mcp.outbox import READABLE, Outbox
 
-_READABLE = 1
 _MAX_BACKLOG = codec.MAX_MSIZE
 _TURN = 64  # frames that a busy connection is served before the others run
 _SIZE = struct.Struct("<I").unpack_from
@@ -32,7 +31,7 @@ class Channel:
         hub = gevent.get_hub()
         self._socket, self._fd = sock, sock.fileno()
         self._wait = hub.wait
-        self._readable = hub.loop.io(sock.fileno(), _READABLE)
+        self._readable = hub.loop.io(sock.fileno(), READABLE)
         self._outbox = Outbox(sock.fileno(), self.hang_up)
         self._buffer = b""
         self._at = 0

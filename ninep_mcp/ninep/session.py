@@ -11,8 +11,7 @@ import re
 import socket
 from collections.abc import Callable
 
-import gevent
-
+from ninep_mcp import workers
 from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.channel import Channel, Hangup
@@ -52,7 +51,7 @@ class Session:
         self._waiting: dict[int, _Reader] = {}  # by its tag, and by the tag of each flush behind it
         self._successor: Callable[[Channel], None] | None = None
         self.hang_up = tree.hang_up = self._channel.hang_up
-        gevent.spawn_raw(self._read)
+        workers.spawn(self._read)
 
     def set_aside(self, request: _Reader) -> None:
         if len(self._waiting) >= MAX_WAITING:
@@ -61,7 +60,7 @@ class Session:
         self._waiting[request.tag] = request
         if request.fid is not None:
             request.fid.users += 1
-        gevent.spawn_raw(self._read)
+        workers.spawn(self._read)
 
     def _read(self) -> None:
         request, channel = _Reader(self), self._channel

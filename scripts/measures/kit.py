@@ -139,6 +139,14 @@ class Stdio:
             at_once -= "id" in reply
         return 1000 * (time.perf_counter() - start)
 
+    def exchange(self, line: bytes) -> None:
+        """With no encoding or parsing."""
+        assert self.process.stdin is not None and self.process.stdout is not None
+        self.process.stdin.write(line)
+        self.process.stdin.flush()
+        while b"hello" not in (reply := self.process.stdout.readline()):
+            assert b"notifications/" in reply, reply
+
     def _send(self, message: dict[str, object]) -> None:
         assert self.process.stdin is not None
         self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")

@@ -1,8 +1,10 @@
-"""One call on a kept connection, against mcp-proxy, which serves the same server over HTTP."""
+"""One call on a kept connection, against mcp-proxy, which serves the same server over HTTP.
+
+Every client sends bytes that are already encoded, and only looks for a word in the reply.
+"""
 
 import contextlib
 import http.client
-import itertools
 import json
 import socket as sockets
 import subprocess
@@ -15,6 +17,10 @@ from pathlib import Path
 from measures.kit import HELLO, MOCK, Figure, Stdio, Wire, daemon, environment, medians, timed
 
 
+def encoded(params: object) -> bytes:
+    return json.dumps({"jsonrpc": "2.0", "id": 99, "method": "tools/call", "params": params}).encode() + b"\n"
+
+
 def latency(scratch: Path) -> Iterator[Figure]:
     def use(arguments: object) -> object:
         return {"name": "use_tool", "arguments": {"tool_name": "m__do", "arguments": arguments}}
@@ -25,14 +31,14 @@ def latency(scratch: Path) -> Iterator[Figure]:
         direct, bridge = Stdio(MOCK, env), Stdio([sys.executable, "-m", "ninep_mcp", "bridge"], env)
         for client in (direct, bridge):
             stack.callback(client.process.communicate)
-        post = stack.enter_context(proxy(MOCK, env))
+        post = stack.enter_context(proxy(MOCK, env, encoded(call)))
         wire, requests = Wire(scratch / "mcp"), Wire.call(call["arguments"])
         assert wire.converse(requests)[3].endswith(b"hello\n")
         bare, by_9p, by_bridge, peer = medians(
-            partial(direct.time, "tools/call", call),
+            partial(timed, direct.exchange, encoded(call)),
             partial(timed, wire.converse, requests),
-            partial(bridge.time, "tools/call", use(call["arguments"])),
-            partial(post, call),
+            partial(timed, bridge.exchange, encoded(use(call["arguments"]))),
+            partial(timed, post),
             each=500,
         )
         for name, mine, target in (("call, walk to clunk", by_9p, 1 / 3), ("call by the bridge", by_bridge, 0.5)):
@@ -44,8 +50,8 @@ def latency(scratch: Path) -> Iterator[Figure]:
 
 
 @contextlib.contextmanager
-def proxy(server: list[str], env: dict[str, str]) -> Iterator[Callable[[object], float]]:
-    """Gives a function that times one call on a kept connection."""
+def proxy(server: list[str], env: dict[str, str], call: bytes) -> Iterator[Callable[[], None]]:
+    """Gives a function that makes the call on a kept connection."""
     with sockets.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
@@ -58,17 +64,21 @@ def proxy(server: list[str], env: dict[str, str]) -> Iterator[Callable[[object],
         *server,
     ]
     process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    link, ids = http.client.HTTPConnection("127.0.0.1", port), itertools.count()
+    link = http.client.HTTPConnection("127.0.0.1", port)
     headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
-    def post(message: dict[str, object]) -> float:
-        start = time.perf_counter()
+    def post(message: dict[str, object]) -> None:
         link.request("POST", "/mcp", json.dumps({"jsonrpc": "2.0", **message}).encode(), headers)
         response = link.getresponse()
-        body = response.read()
-        assert "id" not in message or (b'"result"' in body and b'"isError":true' not in body), body
+        response.read()
         headers.setdefault("Mcp-Session-Id", response.headers["Mcp-Session-Id"])
-        return 1000 * (time.perf_counter() - start)
+
+    def exchange() -> None:
+        link.sock.sendall(request)
+        reply = b""
+        while not reply.endswith(b"}}"):
+            reply += link.sock.recv(4096) or sys.exit("bench: mcp-proxy has gone")
+        assert b"hello" in reply, reply
 
     try:
         while process.poll() is None:
@@ -76,9 +86,12 @@ def proxy(server: list[str], env: dict[str, str]) -> Iterator[Callable[[object],
                 link.connect()
                 break
             time.sleep(0.1)
-        post({"id": next(ids), "method": "initialize", "params": HELLO})
+        post({"id": 1, "method": "initialize", "params": HELLO})
         post({"method": "notifications/initialized"})
-        yield lambda params: post({"id": next(ids), "method": "tools/call", "params": params})
+        fields = {"Host": f"127.0.0.1:{port}", "Content-Length": len(call), **headers}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        request = f"POST /mcp HTTP/1.1\r\n{head}\r\n".encode() + call
+        yield exchange
     finally:
         link.close()
         process.terminate()

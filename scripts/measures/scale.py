@@ -61,7 +61,7 @@ def large(scratch: Path) -> Iterator[Figure]:
             before, stat, longest = status(pid, "VmRSS"), codec.Tgetattr.encode(1, (0, 0)), 0.0
             taken = pool.submit(timed, call, scratch, {"text": LINE, "times": size * 10**6 // len(LINE.encode())})
             while not taken.done():
-                longest = max(longest, timed(other.ask, stat) if call is by_9p else 0)
+                longest = max(longest, timed(other.ask, stat))
                 time.sleep(0.005)
             time.sleep(3 if size == 100 else 0)
             return taken.result(), longest, status(pid, "VmHWM") - before, status(pid, "VmRSS") - before

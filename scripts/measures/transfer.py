@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -11,7 +12,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from measures.kit import MOCK, Figure, Missing, daemon, medians, serving
+from measures.kit import MOCK, Figure, Missing, Wire, daemon, medians, serving, timed
+from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.client import Client
 
 BULK = 64 << 20
@@ -53,7 +55,7 @@ def load(scratch: Path) -> Iterator[Figure]:
 
 
 def read(scratch: Path) -> Iterator[Figure]:
-    """The real daemon: diodcat of a .result, against diodcat of a file with the same bytes."""
+    """The real daemon: a .result, against a file with the same bytes."""
 
     def rate(socket: str, aname: str, path: str) -> float:
         start = time.perf_counter()
@@ -67,3 +69,10 @@ def read(scratch: Path) -> Iterator[Figure]:
             (scratch / "file").write_bytes(client.read(["m", "do", ".result"]))
         ours, theirs = partial(rate, "mcp", "/", "m/do/.result"), partial(rate, "diod", str(scratch), "file")
         yield compare("bulk read of a .result", "MB/s", ours, theirs)
+        wire, peer = Wire(scratch / "mcp"), Wire(scratch / "diod", greet=False)
+        peer.converse([Wire.GREETING[0], codec.Tlattach.encode(1, (0, codec.NOFID, "", str(scratch), os.getuid()))])
+        wire.ask(codec.Twalk.encode(1, (0, 1, ["m", "do", ".result"])))
+        peer.ask(codec.Twalk.encode(1, (0, 1, ["file"])))
+        stats = [codec.Tgetattr.encode(1, (1, 0x7FF))] * 10000
+        ours, theirs = (lambda each=each: 1e7 / timed(each.converse, stats) for each in (wire, peer))
+        yield compare("Tgetattr of a .result", "ops/s", ours, theirs)

@@ -26,7 +26,8 @@ class Place(NamedTuple):
 
 
 class Failed(Exception):
-    def __init__(self, *, unsent: bool = False) -> None:
+    def __init__(self, said: object = "", *, unsent: bool = False) -> None:
+        super().__init__(said)
         self.unsent = unsent  # the caller was told that it never ran, or never finished asking
 
 
@@ -61,7 +62,7 @@ class Raw:
         tag, kind, body = self.receive()
         assert tag == 1, f"a reply to the tag {tag}, which is not in use"
         if kind != message.number + 1:
-            raise Failed
+            raise Failed(body)
         return body
 
     @contextlib.contextmanager
@@ -131,14 +132,15 @@ class Caller:
             writer.write([*call, file], data)
         if chance > 0.95 or not client.read([*call, "wait"]):
             client.write([*call, "ctl"], b"cancel")
-        status, text = int(client.read([*call, "wait"])), client.read([*call, "text"])
+        status = int(client.read([*call, "wait"]))
+        text = client.read([*call, "error" if status else "text"])
         return _checked(status, text.decode())
 
     def python(self, server: str, arguments: bytes) -> str:
         try:
             return self._public.call(server, "do", arguments.decode()).text
         except public.CallError as error:
-            return _checked(error.status, "")
+            return _checked(error.status, error.message)
 
     def command(self, server: str, arguments: bytes) -> str:
         command = [*MCPFS, "call", *self._options, f"{server}/do", "-"]
@@ -197,13 +199,13 @@ class Caller:
 
 def _text(result: dict[str, Any]) -> str:
     if result.get("isError"):
-        raise Failed
+        raise Failed(result)
     return f"{result['content'][0]['text']}\n"
 
 
 def _checked(status: int, text: str) -> str:
     if status:
-        raise Failed(unsent=status in (BAD_ARGUMENTS, NEVER_SENT))
+        raise Failed(text, unsent=status in (BAD_ARGUMENTS, NEVER_SENT))
     return text
 
 

@@ -42,7 +42,7 @@ class Stage:
         self.passing = "passing0"  # a server that is soon replaced by one of another name
         grants = {"allow": ["*/*"]}
         views = {"own": grants, "shared": {**grants, "isolate": False}, "far": {**grants, "listen": tcp}}
-        defaults = {"timeout": TIMEOUT, "connect_timeout": CONNECT_TIMEOUT}
+        defaults = {"timeout": TIMEOUT, "connect_timeout": CONNECT_TIMEOUT, "idle_timeout": 1.5}
         self._write("mcpfs.yaml", json.dumps({"defaults": defaults, "views": views}))
         self._write("tokens.json", '{"far": "soak"}')
         self.places = [Place(f"{folder}/{path}") for path in ("mcp", "views/own/mcp", "views/shared/mcp")]
@@ -89,11 +89,19 @@ class Stage:
         time.sleep(0.4)
         self.configure()
 
+    def abort(self) -> None:
+        self._daemon.kill()
+
     def in_use(self) -> dict[str, float]:
-        """With no server in the config, and no client."""
-        assert self._daemon.stdout is not None
+        """With no client: first with the servers idle and their last calls kept, then with none in the config."""
+        time.sleep(6)  # for the last calls to time out, and the servers to end
+        idle = {f"idle {name}": count for name, count in self._count().items() if name not in ("MB", "bytes held")}
         self.configure(empty=True)
-        time.sleep(6)  # for the watch to notice, the servers to end, and the last timers to run out
+        time.sleep(1.5)
+        return idle | self._count()
+
+    def _count(self) -> dict[str, float]:
+        assert self._daemon.stdout is not None
         reports = []
         for place in self.places:
             with Client(*place) as client:
@@ -101,10 +109,12 @@ class Stage:
         time.sleep(0.2)
         self._daemon.send_signal(signal.SIGUSR1)
         greenlets, objects = map(int, self._daemon.stdout.readline().split())
-        return {
+        return {  # a large result that is kept has a descriptor; "bytes held" counts those
             "fids": sum(report["fids"] for report in reports),
             "bytes held": sum(report["held"] for report in reports),
-            "descriptors": len(os.listdir(f"/proc/{self._daemon.pid}/fd")),
+            "descriptors": sum(
+                "spill" not in os.readlink(each) for each in Path(f"/proc/{self._daemon.pid}/fd").iterdir()
+            ),
             "greenlets": greenlets,
             "processes": len(family.descendants(self._daemon.pid)),
             "objects": objects,

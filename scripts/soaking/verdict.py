@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-# What may be more at the end than at the start: caches of a fixed size, and memory that malloc cannot give back.
-ALLOWED = {"objects": 1500, "MB": 8}
+# What may be more at the end than at the start: the last hundred calls of each tool in each view, caches of a fixed
+# size, and the memory between objects that live on.
+ALLOWED = {"idle objects": 30_000, "objects": 500, "MB": 10}
 
 
 class Outcome(NamedTuple):

@@ -22,6 +22,8 @@ def call(visit):
     if "crash" in wish:
         server.session += 1
         visit.close_connection = True
+    elif "error" in wish:
+        visit.send(200, json.dumps({"jsonrpc": "2.0", "id": visit.message["id"], "error": wish["error"]}).encode())
     else:
         visit.result({"content": [{"type": "text", "text": wish["text"] * wish.get("times", 1)}]})
 

@@ -1,0 +1,32 @@
+"""Greenlets for the work of every call. A few are kept, as Python maps and unmaps a stack for each new one."""
+
+import logging
+from collections.abc import Callable
+
+import gevent
+from greenlet import getcurrent, greenlet
+
+_KEPT = 8
+_idle: list[greenlet] = []
+
+log = logging.getLogger(__name__)
+
+
+def spawn(work: Callable[[], None]) -> None:
+    """Soon, and in the order asked. Nothing can kill or join it."""
+    hub = gevent.get_hub()
+    worker = _idle.pop() if _idle else greenlet(_serve, hub)
+    hub.loop.run_callback(worker.switch, [work])  # in a list, so that nothing here outlasts the work
+
+
+def _serve(order: list[Callable[[], None]]) -> None:
+    hub = gevent.get_hub()
+    while True:
+        try:
+            order.pop()()
+        except Exception:
+            log.exception("fault in a worker")
+        if len(_idle) >= _KEPT:
+            return
+        _idle.append(getcurrent())
+        order = hub.switch()
