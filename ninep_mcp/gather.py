@@ -26,6 +26,7 @@ _SHORT, _GAP = r'"[^"\\\x00-\x1f]{0,256}"', r"[ \t\r\n]*"
 _ITEM = rf"{_GAP}(?:-?(?:0|[1-9][0-9]{{0,30}})(?:\.[0-9]{{1,30}})?|true|false|null|{_SHORT}){_GAP},"
 _ITEMS, _MEMBERS = re.compile(f"(?:{_ITEM}){{0,512}}"), re.compile(f"(?:{_GAP}{_SHORT}{_GAP}:{_ITEM}){{0,512}}")
 _DECODER = json.JSONDecoder(parse_constant=int)  # which refuses NaN
+_UTF8, _UTF16 = map(codecs.getincrementaldecoder, ("utf-8", "utf-16"))
 _LITERALS = ("true", "false", "null")
 
 # The states, named by what may come next.
@@ -62,6 +63,8 @@ class Gatherer:
 
     def feed(self, data: bytes) -> bytes | None:
         """Return the object, once, from the piece that completes it. After an Error, do not call again."""
+        if len(data) <= _WINDOW:
+            return self._feed(data)
         objects = [self._feed(data[at : at + _WINDOW]) for at in range(0, len(data), _WINDOW)]
         return next(filter(None, objects), None)
 
@@ -87,7 +90,7 @@ class Gatherer:
             if data in (b"", b"\xff", b"\xfe"):
                 return ""
             wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            self._decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8")()
+            self._decoder = _UTF16() if wide else _UTF8()
             self._sniffed = b""
         try:
             return self._decoder.decode(data)

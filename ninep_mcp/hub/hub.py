@@ -77,7 +77,8 @@ class Hub:
     def _add_view(self, name: str) -> View:
         def audit(server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
             if event == "result" and call is not None:
-                self._audit.record(name, call)
+                # Behind the reply, so that it is written while the caller wakes, and before any other request is read.
+                gevent.get_hub().loop.run_callback(self._audit.record, name, call)
 
         view = self.views[name] = View(name, self._memory)
         view.observers.append(audit)

@@ -11,6 +11,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+import msgspec
+
 from ninep_mcp import jsontext, revisions
 from ninep_mcp.errors import Error
 from ninep_mcp.jsontext import Raw
@@ -22,6 +24,7 @@ HEADER_MISMATCH = -32020
 UNSUPPORTED_VERSION = -32022
 EDGE = 512  # how much of each end of an unreadable message is searched for its id
 
+_SMALL = 1 << 16
 _KEYS = {"id", "method", "params", "result", "error"}
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\{|\[(?=\s*\{))")
 _VERSION = rb'(?:\s*"jsonrpc"\s*:\s*"2\.0"\s*,)?'
@@ -31,6 +34,15 @@ _OUTCOME_FIRST = re.compile(rb"\s*\{%b\s*\"(?:result|error)\"" % _VERSION)
 _ID_LAST = re.compile(rb',%b(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*\Z' % _ID)
 
 log = logging.getLogger(__name__)
+
+
+class _PlainReply(msgspec.Struct, forbid_unknown_fields=True):
+    jsonrpc: str
+    id: int
+    result: Raw
+
+
+_PLAIN_REPLY = msgspec.json.Decoder(_PlainReply)
 
 
 class Rejected(Error):
@@ -204,7 +216,7 @@ class Connection:
         if message.overflowed:
             self._unreadable(data, self.too_large())
             return
-        if not data or data.isspace():
+        if not data or data.isspace() or (len(data) < _SMALL and self._take_plain_reply(data, origin)):
             return
         opening = _OPENING.match(data)
         start = opening.start(1) if opening else max(0, data.find(b'{"'))  # a banner may lack its newline
@@ -225,6 +237,15 @@ class Connection:
             self.listener.on_output(bytes(data) + b"\n")
         elif not opening:
             self.listener.on_output(bytes(data[:start]) + b"\n")
+
+    def _take_plain_reply(self, data: bytearray, origin: Exchange | None) -> bool:
+        """The short way for the usual message."""
+        try:
+            reply = _PLAIN_REPLY.decode(data)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return False
+        self._deliver(reply.id, {"result": reply.result}, origin)
+        return True
 
     def _unreadable(self, data: bytearray, error: Error) -> None:
         """Fail the request that a broken or oversized message was the reply to, if its ends tell."""
@@ -249,13 +270,16 @@ class Connection:
             number = int(number)
         if type(number) not in (int, float) or not message.keys() & {"jsonrpc", "result", "error"}:
             return False
+        self._deliver(number, message, origin)
+        return True
+
+    def _deliver(self, number: int, message: dict[str, Raw], origin: Exchange | None) -> None:
         exchange = self._pending.get(number)
         # No waiter means a late or repeated reply. One for a request not yet sent, or on another's stream, is wrong.
         if exchange is not None and exchange.sent and origin in (None, exchange):
             self._settle(exchange, message)
         elif exchange is None:
             self.listener.on_late_reply(number)
-        return True
 
     def _settle(self, exchange: Exchange, reply: dict[str, Raw]) -> None:
         error = jsontext.loads(reply.get("error"))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import resource
+import socket
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from measures.kit import MOCK, ROUNDS, Figure, Stdio, Wire, daemon, environment, medians, status, timed
+from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.client import Client
 
@@ -104,18 +106,26 @@ def catalogue(scratch: Path) -> Iterator[Figure]:
 
 def idle(scratch: Path) -> Iterator[Figure]:
     (scratch / "mcpfs.yaml").write_text("defaults: {idle_timeout: 0.5}\n")
-    with daemon(scratch, {"demo": {"command": [sys.executable, "-m", "ninep_mcp.demo.server"]}}) as pid:
+    demo = {"command": [sys.executable, "-m", "ninep_mcp.demo.server"]}
+    with socket.socket() as closed, contextlib.ExitStack() as stack:
+        closed.bind(("127.0.0.1", 0))
+        web = {"url": f"http://127.0.0.1:{closed.getsockname()[1]}/"}
+        pid = stack.enter_context(daemon(scratch, {"demo": demo, "web": web}))
         with Client(str(scratch / "mcp")) as client:
             for _ in range(1000):
                 client.read(["demo", "now", ".call"])
             time.sleep(3)
             before = status(pid, "voluntary_ctxt_switches")
             time.sleep(20)
-            wakings = status(pid, "voluntary_ctxt_switches") - before
+            wakings, resident = status(pid, "voluntary_ctxt_switches") - before, status(pid, "VmRSS")
+            with contextlib.suppress(Error):
+                client.entries(["web"])  # nothing answers there, but the HTTP client has been loaded
+            with_http = status(pid, "VmRSS")
         with subprocess.Popen([sys.executable, "-c", "print(flush=True); input()"], stdin=-1, stdout=-1) as bare:
             assert bare.stdout is not None
             bare.stdout.readline()
-            python, resident = status(bare.pid, "VmRSS"), status(pid, "VmRSS")
+            python = status(bare.pid, "VmRSS")
             bare.communicate(b"\n")
-    yield Figure("idle daemon, MB", f"after 1,000 calls; {resident / python:.1f} times a bare Python", resident, 40)
+    detail = f"after 1,000 calls; {resident / python:.1f} times a bare Python; {with_http:.0f} once it has used HTTP"
+    yield Figure("idle daemon, MB", detail, resident, 40)
     yield Figure("  wakings a second", f"{wakings:.0f} in 20 s, with a client connected", wakings / 20, 0.1)
