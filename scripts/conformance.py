@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import requests
 import yaml
 
 from ninep_mcp import names, reach
@@ -25,6 +24,7 @@ from ninep_mcp.schema.shape import Shape
 # Not required, but offered.
 EXTENSIONS = ("auth/client-credentials-basic", "auth/client-credentials-jwt")
 REVISIONS = ("2025-11-25", "2026-07-28")
+BROWSER = shlex.join([sys.executable, "-S", "-c", "import sys, urllib.request as r; r.urlopen(sys.argv[1])"])
 PRELOAD = Path(__file__).resolve().parent.parent / "tests/servers/loopback.cjs"
 
 
@@ -61,7 +61,7 @@ def use(client: Client, context: dict[str, Any]) -> None:
 
 
 def log_in(command: str, context: dict[str, Any]) -> None:
-    """Run what .status says to, with this file as the browser."""
+    """Run what .status says to, with a browser that only follows redirects."""
     words, scenario = shlex.split(command)[1:], os.environ["MCP_CONFORMANCE_SCENARIO"]
     words += [f"--{key.replace('_', '-')}={context[key]}" for key in ("client_id", "client_secret") if key in context]
     if "private_key_pem" in context:
@@ -69,15 +69,9 @@ def log_in(command: str, context: dict[str, Any]) -> None:
         words += ["--client-key", str(key)]
     words += ["--client-credentials"] if "client-credentials" in scenario else []
     words += ["--client-metadata", "https://conformance-test.local/client-metadata.json"] if "cimd" in scenario else []
-    env = {**os.environ, "BROWSER": shlex.join([sys.executable, str(Path(__file__).resolve()), "--browser"])}
+    env = {**os.environ, "BROWSER": BROWSER, "no_proxy": "*"}
     if status := subprocess.run([sys.executable, "-m", "ninep_mcp", *words], env=env).returncode:
         sys.exit(status)
-
-
-def browse(url: str) -> None:
-    with requests.Session() as session:
-        session.trust_env = False
-        session.get(url)
 
 
 def use_with_logins(client: Client, context: dict[str, Any]) -> None:
@@ -147,5 +141,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    role = {"--client": be_the_client, "--browser": browse}.get("".join(sys.argv[1:2]))
-    sys.exit(role(sys.argv[2]) if role else main())
+    sys.exit(be_the_client(sys.argv[2]) if sys.argv[1:2] == ["--client"] else main())

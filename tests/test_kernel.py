@@ -31,9 +31,10 @@ class Mounted:
 
 
 KERNELS = [*["host"] * guest.host_can_mount(), *guest.PACKAGES]
+LONG = ("test_mount_and_umount_as_a_user", "test_duckdb_reads_resources_by_their_paths")
 
 
-@pytest.fixture(scope="session", params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in KERNELS])
+@pytest.fixture(scope="session")
 def booted(request):
     rig = Rig()
     request.addfinalizer(rig.close)
@@ -58,6 +59,17 @@ def booted(request):
     assert status == 0, output
     request.addfinalizer(lambda: kernel.run('umount "$M"'))
     return Mounted(request.param, rig, kernel)
+
+
+def pytest_generate_tests(metafunc):
+    """The longest tests would add minutes on the older kernel, so there they count as slow."""
+    if "booted" in metafunc.fixturenames:
+        is_long = metafunc.function.__name__ in LONG
+        kernels = [
+            pytest.param(each, marks=[pytest.mark.xdist_group(each), *[pytest.mark.slow] * (is_long and each == "6.1")])
+            for each in KERNELS
+        ]
+        metafunc.parametrize("booted", kernels, indirect=True, scope="session")
 
 
 @pytest.fixture

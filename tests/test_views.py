@@ -239,6 +239,7 @@ def test_the_audit_log(rig):
     rig.view("ci").call("m/echo", {"text": "private", "sleep": 0.1})
     rig.run("call", "m/do", '{"error": {"message": "private"}}', status=1)
     log = rig.home / ".local/state/mcpfs/audit.jsonl"
+    rig.read("README")  # a line is written behind its reply, before the next request is read
     first, second = map(json.loads, log.read_text().splitlines())
     assert (first["view"], first["server"], first["tool"], first["outcome"], first["ms"] >= 100) == (
         "ci",

@@ -45,7 +45,7 @@ class Door:
         for connection in [*self.unattached, *(self.connections if hang_up else ())]:
             connection.hang_up()
 
-    def _admit(self, sock: socket.socket) -> Tree:
+    def _admit(self, sock: socket.SocketType) -> Tree:
         view = self.daemon.hub.views.get(self.view)
         if view is None:
             raise Error(errno.ENOENT, f"there is no view named {self.view}")
@@ -93,7 +93,7 @@ class _Connection(Tree):
 
 
 class _UnixConnection(_Connection):
-    def __init__(self, door: Door, view: View, sock: socket.socket) -> None:
+    def __init__(self, door: Door, view: View, sock: socket.SocketType) -> None:
         super().__init__(door, view)
         self._peer = peer_of(sock)
         if not self.is_welcome():
@@ -107,7 +107,7 @@ class _UnixConnection(_Connection):
 class _TcpConnection(_Connection):
     """Until it has attached it counts against no view, so a stranger cannot use up a view's connections."""
 
-    def __init__(self, door: Door, view: View, sock: socket.socket) -> None:
+    def __init__(self, door: Door, view: View, sock: socket.SocketType) -> None:
         super().__init__(door, view)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import logging
 import os
 import resource
@@ -59,6 +60,7 @@ class Daemon:
             self._doors.open()
             self._follow_views()
             self._sign()
+            gc.freeze()  # so that no collection has to go through the modules again
             on_ready(self._doors.addresses())
             tell_systemd("READY=1")
             Waiter().wait(self._stopping)

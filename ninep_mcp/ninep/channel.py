@@ -4,8 +4,10 @@ import contextlib
 import os
 import socket
 import struct
+from functools import partial
 
 import gevent
+from greenlet import getcurrent, greenlet
 
 from ninep_mcp.ninep import codec
 from ninep_mcp.outbox import READABLE, Outbox
@@ -26,11 +28,12 @@ class Hangup(Exception):
 
 
 class Channel:
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.SocketType) -> None:
         sock.setblocking(False)
         hub = gevent.get_hub()
         self._socket, self._fd = sock, sock.fileno()
-        self._wait = hub.wait
+        self._to_hub = partial(greenlet.switch, hub)
+        self._reader: greenlet | None = None  # while it waits for data
         self._readable = hub.loop.io(sock.fileno(), READABLE)
         self._outbox = Outbox(sock.fileno(), self.hang_up)
         self._buffer = b""
@@ -97,12 +100,23 @@ class Channel:
         """Whatever comes next, unframed."""
         return _SCRATCH[: self._read()].tobytes()
 
+    def _wake(self) -> None:
+        """The watcher is left running between requests, and stops only if data comes that nobody is waiting for."""
+        reader, self._reader = self._reader, None
+        if reader is None:
+            self._readable.stop()
+        else:
+            reader.switch()
+
     def _read(self) -> int:
         if self._outbox.backlog:
             self.wait_for_room()
         # Waiting first saves a system call, as the next request is seldom there yet, and lets the others run.
         self._turn = _TURN
-        self._wait(self._readable)
+        self._reader = getcurrent()
+        if not self._readable.active:  # type: ignore[attr-defined]
+            self._readable.start(self._wake)
+        self._to_hub()
         try:
             count = os.readv(self._fd, _SCRATCHES)
         except BlockingIOError:

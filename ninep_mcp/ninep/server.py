@@ -1,5 +1,6 @@
 """Accept connections on a listening socket, and give each a session."""
 
+import _socket
 import errno
 import logging
 import resource
@@ -7,11 +8,11 @@ import socket
 from collections.abc import Callable
 
 import gevent
-from gevent.socket import wait_read
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.node import Node, Tree
 from ninep_mcp.ninep.session import Session
+from ninep_mcp.outbox import READABLE
 from ninep_mcp.quota import Quota
 
 _MAX_REFUSING = 64
@@ -22,10 +23,12 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, listener: socket.socket, admit: Callable[[socket.socket], Tree]) -> None:
+    def __init__(self, listener: socket.socket, admit: Callable[[socket.SocketType], Tree]) -> None:
         """admit gives a connection its tree, or raises the Error that its Tattach will get."""
         listener.setblocking(False)
         self._listener = listener
+        self._family = listener.family
+        self._readable = gevent.get_hub().loop.io(listener.fileno(), READABLE)
         self._admit = admit
         self._refusing = Quota("refused connections", _MAX_REFUSING, errno.EAGAIN)
         self._acceptor = gevent.spawn(self._accept)
@@ -33,13 +36,15 @@ class Server:
     def close(self) -> None:
         """Stop accepting. Sessions go on."""
         self._acceptor.kill()
+        self._readable.close()
         self._listener.close()
 
     def _accept(self) -> None:
         while True:
-            wait_read(self._listener.fileno())
+            gevent.get_hub().wait(self._readable)
             try:
-                sock, _ = self._listener.accept()
+                # Not accept(), whose wrapping costs more than the rest of a short connection.
+                sock = _socket.socket(self._family, socket.SOCK_STREAM, 0, self._listener._accept()[0])  # type: ignore[attr-defined]
             except (BlockingIOError, ConnectionAbortedError):
                 continue
             except OSError as error:
@@ -61,7 +66,7 @@ class Server:
             except OSError:  # it has already gone
                 sock.close()
 
-    def _refuse(self, sock: socket.socket, error: Error) -> None:
+    def _refuse(self, sock: socket.SocketType, error: Error) -> None:
         try:
             self._refusing.take()
         except Error:

@@ -10,12 +10,13 @@ import logging
 import re
 import socket
 from collections.abc import Callable
+from typing import ClassVar
 
 from ninep_mcp import workers
 from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.channel import Channel, Hangup
-from ninep_mcp.ninep.dialect import Dialect, Request
+from ninep_mcp.ninep.dialect import Dialect, Request, Table
 from ninep_mcp.ninep.linux import Linux
 from ninep_mcp.ninep.node import Tree
 from ninep_mcp.ninep.plain import Plain
@@ -23,9 +24,14 @@ from ninep_mcp.waits import Interrupted
 
 MIN_MSIZE = 128
 MAX_WAITING = 4096
+_PLAIN_OR_LATER = re.compile(r"9P[2-9][0-9]{3}(\..*)?")
 _FIRST_MSIZE = 8192  # in force until Tversion
 
 log = logging.getLogger(__name__)
+
+
+class _Unversioned(Plain):
+    table: ClassVar[Table] = []
 
 
 class _Reader(Request):
@@ -44,10 +50,10 @@ class _Reader(Request):
 
 
 class Session:
-    def __init__(self, sock: socket.socket, tree: Tree) -> None:
+    def __init__(self, sock: socket.SocketType, tree: Tree) -> None:
         self._channel = Channel(sock)
         self._tree = tree
-        self._dialect = self._no_dialect()
+        self._dialect: Dialect = _Unversioned(tree, "", _FIRST_MSIZE)
         self._waiting: dict[int, _Reader] = {}  # by its tag, and by the tag of each flush behind it
         self._successor: Callable[[Channel], None] | None = None
         self.hang_up = tree.hang_up = self._channel.hang_up
@@ -149,10 +155,9 @@ class Session:
             raise Error(errno.EINVAL, f"msize must be at least {MIN_MSIZE}")
         self._reset()
         msize = min(msize, codec.MAX_MSIZE)
-        number = re.fullmatch(r"9P([0-9]{4})(\..*)?", version)
         if version == codec.LINUX:
             self._dialect = Linux(self._tree, version, msize)
-        elif number and int(number[1]) >= 2000:
+        elif _PLAIN_OR_LATER.fullmatch(version):
             self._dialect = Plain(self._tree, version if version == codec.NATIVE else codec.PLAIN, msize)
         return msize, self._dialect.version or "unknown"
 
@@ -162,9 +167,4 @@ class Session:
         for request in waiting.values():
             request.interrupt()
         self._dialect.reset()
-        self._dialect = self._no_dialect()
-
-    def _no_dialect(self) -> Dialect:
-        dialect = Plain(self._tree, "", _FIRST_MSIZE)
-        dialect.methods = {}
-        return dialect
+        self._dialect = _Unversioned(self._tree, "", _FIRST_MSIZE)
