@@ -62,7 +62,7 @@ class Raw:
         tag, kind, body = self.receive()
         assert tag == 1, f"a reply to the tag {tag}, which is not in use"
         if kind != message.number + 1:
-            raise Failed(body)
+            raise Failed(body[2:].decode(errors="replace"))
         return body
 
     @contextlib.contextmanager
