@@ -145,7 +145,15 @@ def start(config: str | None, *, foreground: bool = False) -> tuple[Client, subp
                 )
             time.sleep(0.01)
             status = child.poll()
-            if client := running(config):
+            try:
+                client = running(config)
+            except Error:
+                _call_off(child)
+                raise
+            if client:
+                with contextlib.suppress(OSError):
+                    if client.peer and client.peer.pid and os.getsid(client.peer.pid) != child.pid:
+                        _call_off(child)
                 return client, child
             if status == BUSY and (other := of_folder(places.config_folder(config))):
                 other.close()
@@ -156,6 +164,12 @@ def start(config: str | None, *, foreground: bool = False) -> tuple[Client, subp
                 said = log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("mcpfs: ")
                 raise Error(errno.ENOTCONN, said or f"the daemon did not start (exit status {status})")
     raise Error(errno.ETIMEDOUT, f"no daemon answered on {socket} within {_PATIENCE:g} s")
+
+
+def _call_off(child: subprocess.Popen[bytes]) -> None:
+    """Another daemon came first. Ours may be so slow to start that it would come up after that one has been stopped."""
+    child.terminate()
+    child.wait()
 
 
 def ask_to_end(client: Client, word: str) -> None:

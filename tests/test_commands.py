@@ -59,6 +59,21 @@ def test_commands_that_start_at_once_share_one_daemon(rig):
     assert len(rig.journal("start")) == 1
 
 
+def test_a_daemon_that_lost_the_race_does_not_come_up_after_a_stop(rig):
+    (rig.home / "sitecustomize.py").write_text(
+        "import os, sys, time\n"
+        "if '--auto' in sys.orig_argv:\n"
+        "    open(os.path.expanduser(f'~/late.{os.getpid()}'), 'w').close()\n"
+        "    time.sleep(60)\n"
+    )
+    rig.env["PYTHONPATH"] = str(rig.home)
+    command = rig.spawn("ls")
+    (late,) = eventually(lambda: [*rig.home.glob("late.*")])
+    rig.serve()
+    assert "m" in command.communicate()[0].split()
+    assert not alive(late.suffix[1:])
+
+
 def test_edits_at_once_lose_nothing(rig):
     with ThreadPoolExecutor(12) as pool:
         list(pool.map(lambda number: rig.run("add", f"s{number}", "--", "true"), range(12)))
