@@ -59,7 +59,7 @@ class _Servers(MCPFileSystem):
         self.entries: dict[str, object] = {}
         self.schemes: dict[str, frozenset[str] | None] = {}
         self.daemon: PrivateDaemon | None = None
-        self.repeating: frozenset[str] = frozenset()
+        self.sql_names = repeats.Names(frozenset(), frozenset())
         self.lock = threading.Lock()
         self._open_now: WeakSet[_Whole] = WeakSet()
 
@@ -111,7 +111,7 @@ class _Servers(MCPFileSystem):
             self._open_now.clear()
 
     def invoke(self, form: str, server: str | None, name: str | None, arguments: str | None, query: str) -> str | None:
-        if why := repeats.objection(query, self.repeating):
+        if why := repeats.objection(query, self.sql_names):
             advice = "keep its results first, as in CREATE TABLE replies AS SELECT mcp_call_tool(...) AS reply"
             raise Error(errno.EINVAL, f"{why}, so nothing was called; {advice}")
         if server is None or name is None:
@@ -166,7 +166,7 @@ def register(
         connection.execute(_MACROS)
         return
     servers = _Servers(config=config, view=view, address=address, token=token)
-    servers.repeating = repeats.repeating_functions(connection)
+    servers.sql_names = repeats.names_of(connection)
     connection.register_filesystem(servers)
     # side_effects keeps DuckDB from making one call serve many rows.
     define: Any = connection.create_function

@@ -5,9 +5,9 @@ calls. So the query's text is read before its first call.
 """
 
 import re
-from collections.abc import Collection
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import duckdb
 
@@ -16,17 +16,30 @@ _GIVE_LISTS = ("string_split", "str_split", "split", "regexp_split_to_array", "r
 _OPEN, _CLOSE = ("(", "[", "{", "case"), (")", "]", "}", "end")
 
 
-def repeating_functions(connection: duckdb.DuckDBPyConnection) -> frozenset[str]:
-    macros = connection.execute(
-        "SELECT function_name, parameters, macro_definition FROM duckdb_functions() WHERE function_type = 'macro'"
+class Names(NamedTuple):
+    repeating: frozenset[str]  # the functions that copy an argument
+    built_in: frozenset[str]  # DuckDB's own functions and keywords
+
+
+def names_of(connection: duckdb.DuckDBPyConnection) -> Names:
+    functions = connection.execute(
+        "SELECT lower(function_name), internal, parameters, if(function_type = 'macro', macro_definition, '')"
+        " FROM duckdb_functions() UNION ALL SELECT keyword_name, true, [], '' FROM duckdb_keywords()"
     ).fetchall()
-    found = {name for name, given, body in macros if any(_words(body).count(each.lower()) > 1 for each in given)}
-    return frozenset({"unnest", "unlist", *map(str.lower, found)})
+    repeating = {
+        name for name, _, given, body in functions if body and any(_words(body).count(it.lower()) > 1 for it in given)
+    }
+    built_in = {name for name, internal, _, _ in functions if internal}
+    return Names(frozenset({"unnest", "unlist", *repeating}), frozenset(built_in))
 
 
 @lru_cache(maxsize=16)
-def objection(query: str, repeating: Collection[str]) -> str | None:
+def objection(query: str, names: Names) -> str | None:
     words = _words(query)
+    if not _has_call(words):  # yet one is being made, so any function of the user's may stand for it
+        for at, (word, after) in enumerate(pairwise(words)):
+            if after == "(" and word.isidentifier() and word not in names.built_in and word not in names.repeating:
+                words[at] = _CALLS[0]
     if words[:1] == ["explain"] and not {"analyze", "analyse"} & set(words[1:4]):
         return "EXPLAIN would make the call"
     if words[:1] in (["describe"], ["show"]):
@@ -34,7 +47,7 @@ def objection(query: str, repeating: Collection[str]) -> str | None:
     if any(word.startswith("__pivot_enum_") for word in words[:6]):
         return "PIVOT would repeat the call to find its columns"
     for at, word in enumerate(words):
-        if word in repeating and words[at + 1 : at + 2] == ["("]:
+        if word in names.repeating and words[at + 1 : at + 2] == ["("]:
             start = _receiver(words, at) if words[at - 1] == "." else at
             if _has_call(words[start : _end(words, at + 1)]) and not (word == "unnest" and _gives_rows(words, at)):
                 return f"{word} may repeat the call"

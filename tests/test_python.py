@@ -173,6 +173,9 @@ def test_duckdb(workspace, database):
         ("SELECT CASE WHEN CALL = 'a' THEN 1 WHEN false THEN 2 END, CASE CALL WHEN 'a' THEN 1 END", 2),
         ("SELECT CALL BETWEEN 'a' AND 'z', CALL IN ('a', 'b'), coalesce(CALL, 'a')", 3),
         ("SELECT CALL FROM range(5) WHERE range > 9", 0),
+        ("CREATE MACRO send() AS CALL; SELECT send(), nullif(upper(CAST(range AS VARCHAR(3))), '') FROM range(2)", 2),
+        ("CREATE MACRO mine(x) AS x; SELECT CALL, nullif(mine(1), 2)", 1),
+        ("CREATE VIEW v AS SELECT CALL AS r FROM range(2); SELECT nullif(r, '') FROM v", 2),
     ],
 )
 def test_one_call_for_each_row(home, database, query, calls):
@@ -181,8 +184,10 @@ def test_one_call_for_each_row(home, database, query, calls):
     assert len(home.called()) == calls
 
 
-def test_a_query_that_would_repeat_a_call_makes_none(served, database):
+@pytest.mark.parametrize("call", ["mcp_call_tool('m', 'do')", "send('do')"])
+def test_a_query_that_would_repeat_a_call_makes_none(served, database, call):
     register(database, address=served.socket)
+    database.execute("CREATE MACRO send(tool) AS mcp_call_tool('m', tool)")
     for query in (
         "SELECT CALL, 'é', \"NullIf\" (upper(CALL), '')",
         "SELECT (CALL).upper().split_part(',', 1)",
@@ -197,7 +202,7 @@ def test_a_query_that_would_repeat_a_call_makes_none(served, database):
         "SELECT CALL || columns(*) FROM (SELECT 'a' AS a, 'b' AS b)",
     ):
         with pytest.raises(duckdb.Error, match="so nothing was called"):
-            database.execute(query.replace("CALL", "mcp_call_tool('m', 'do')")).fetchall()
+            database.execute(query.replace("CALL", call)).fetchall()
     with pytest.raises(duckdb.Error):
         database.sql("FROM range(length(mcp_call_tool('m', 'do')))").fetchall()
     assert served.called() == []
