@@ -1,5 +1,6 @@
 """Remote servers that misbehave."""
 
+import contextlib
 import errno
 import json
 import socket
@@ -268,8 +269,9 @@ def test_proxies(rig, web, authority):
                 copy(self.connection, far)
 
     def copy(source, sink):
-        while data := source.recv(65536):
-            sink.sendall(data)
+        with contextlib.suppress(OSError):  # the other direction has ended
+            while data := source.recv(65536):
+                sink.sendall(data)
 
     asked = []
     with tls(authority, "mcp.invalid") as secure, socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:

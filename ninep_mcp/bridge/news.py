@@ -8,13 +8,13 @@ from ninep_mcp import jsontext
 from ninep_mcp.bridge.naming import Naming
 from ninep_mcp.bridge.peer import Peer, Request
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TEMPLATES, TOOLS
+from ninep_mcp.hub.catalogue import RESOURCES, TEMPLATES
 from ninep_mcp.hub.view import View
+from ninep_mcp.mcp.inbox import LISTS
 from ninep_mcp.revisions import META
 from ninep_mcp.waits import Flag, Waiter
 
 MAX_SUBSCRIPTIONS = 256
-_LISTS = (TOOLS, PROMPTS, RESOURCES)
 
 
 class News:
@@ -38,7 +38,7 @@ class News:
         """Until it is cancelled."""
         wanted = request.param("notifications")
         wanted = wanted if isinstance(wanted, dict) else {}
-        agreed: dict[str, Any] = {key: True for kind in _LISTS if wanted.get(key := f"{kind}ListChanged") is True}
+        agreed: dict[str, Any] = {key: True for kind in LISTS if wanted.get(key := f"{kind}ListChanged") is True}
         uris = wanted.get("resourceSubscriptions")
         with contextlib.ExitStack() as following:
             for count, uri in enumerate(uris if isinstance(uris, list) else []):
@@ -52,7 +52,7 @@ class News:
 
     def observe(self, server: str, event: str, fields: dict[str, Any]) -> None:
         if event == "servers_changed":
-            self.lists_changed(*_LISTS)
+            self.lists_changed(*LISTS)
         elif event in ("list_changed", "learnt"):
             self.lists_changed(RESOURCES if fields["list"] == TEMPLATES else fields["list"])
         elif event == "resource_updated":

@@ -8,9 +8,9 @@ from ninep_mcp import jsontext, workers
 from ninep_mcp.bridge.methods import Methods
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Fault, Line, Peer, Request
 from ninep_mcp.errors import OUR_FAULT, Error
-from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS
 from ninep_mcp.hub.view import View
 from ninep_mcp.hub.visitors import Visitor
+from ninep_mcp.mcp.inbox import LISTS
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, Capped
 from ninep_mcp.waits import Interrupted
 
@@ -93,7 +93,7 @@ class Session:
         if method == "notifications/initialized":
             self._peer.is_initialized = True
             if is_replay:  # anything may have changed since the last daemon
-                self._methods.news.lists_changed(TOOLS, PROMPTS, RESOURCES)
+                self._methods.news.lists_changed(*LISTS)
         elif method == "notifications/cancelled" and isinstance(params, dict):
             for request, spelt in self._requests.items():
                 if spelt == jsontext.dumps(params.get("requestId")):

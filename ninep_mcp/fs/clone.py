@@ -25,9 +25,7 @@ class Intake:
         """The object, from the write that completes it."""
         try:
             if not self.gatherer.complete:
-                limit = self._view.limits.arguments
-                if self._size + len(data.rstrip()) > limit:
-                    raise Error(errno.EFBIG, f"past the limit on arguments ({limit} bytes)")
+                self._view.check_arguments(self._size + len(data.rstrip()))
                 self._view.held.take(len(data))
                 self._size += len(data)
             whole = self.gatherer.feed(data)

@@ -77,8 +77,7 @@ class WithWords(_Starting):
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         self._check_reserved()
         try:
-            if len(self._data) + len(data) > (limit := self._view.limits.arguments):
-                raise Error(errno.EFBIG, f"past the limit on arguments ({limit} bytes)")
+            self._view.check_arguments(len(self._data) + len(data))
             self._view.held.take(len(data))
         except Error as error:
             self._give_up(error)

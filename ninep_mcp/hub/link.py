@@ -80,7 +80,7 @@ class Link:
 
     def perform(self, waiter: Waiter, work: Callable[[Client], T], delivery: Delivery | None = None) -> T:
         """Do work on a live connection; if that dies and the work provably had no effect, once more on a new one."""
-        self._holders += 1
+        self._holders += 1  # as held() does, without the cost of a generator on every call
         try:
             for last_try in (False, True):
                 client = self._ready(waiter)

@@ -14,7 +14,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.hub import policy, spill
 from ninep_mcp.hub.backend import Backend
 from ninep_mcp.hub.call import Call, Key
-from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS, Catalogue, Entry
+from ninep_mcp.hub.catalogue import RESOURCES, TOOLS, Catalogue, Entry
 from ninep_mcp.hub.follower import Follower
 from ninep_mcp.hub.ledger import Ledger
 from ninep_mcp.hub.memory import Memory
@@ -22,6 +22,7 @@ from ninep_mcp.hub.resources import Resources, Snapshot
 from ninep_mcp.hub.stream import Stream
 from ninep_mcp.hub.visitors import Visitor, Visitors
 from ninep_mcp.mcp.delivery import Delivery
+from ninep_mcp.mcp.inbox import LISTS
 from ninep_mcp.quota import Quota
 from ninep_mcp.waits import Waiter
 
@@ -67,7 +68,7 @@ class View:
         self.fids.limit, self.held.limit = self.limits.fids, self.limits.held
         self.ledger.max_calls = self._fetches.limit = self.limits.calls
         self.visitors.limit = self.limits.connections
-        shown = [name for name in servers if any(self.shows(name, kind) for kind in (TOOLS, PROMPTS, RESOURCES))]
+        shown = [name for name in servers if any(self.shows(name, kind) for kind in LISTS)]
         old, self.backends = self.backends, {name: backend(name) for name in shown}
         for call in list(self.ledger.running.values()):
             if not self._has(call.key) or self.backends[call.key.server] is not old.get(call.key.server):
@@ -97,6 +98,10 @@ class View:
         """Raises ENOENT unless the view has this tool or prompt. Without its entry, by what is known of it."""
         if not self._has(key, entry):
             raise Error(errno.ENOENT)
+
+    def check_arguments(self, size: int) -> None:
+        if size > (limit := self.limits.arguments):
+            raise Error(errno.EFBIG, f"past the limit on arguments ({limit} bytes)")
 
     def veil(self, error: Error) -> Error:
         return error if self.is_owner else policy.veiled(error)
@@ -159,8 +164,7 @@ class View:
             self.check(call.key)
             if self.is_closing:
                 raise Error(errno.ENOTCONN, "the daemon is stopping")
-            if len(arguments) > self.limits.arguments:
-                raise Error(errno.EFBIG, f"past the limit on arguments ({self.limits.arguments} bytes)")
+            self.check_arguments(len(arguments))
             self.ledger.start(call, self.backends[call.key.server], arguments, bare=bare)
         except Error as error:
             call.fail(error)
