@@ -1,4 +1,4 @@
-# Run as root in a guest, which it changes: make a user, then be that user.
+# Run as root in a guest, which it changes: make a user, then be that user. With no $WHOLE, it ends half way.
 set -eEu
 trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
 
@@ -59,6 +59,8 @@ kill -0 $pids
 mcpfs umount ~/.mcp
 [ "$(mounted ~/.mcp)" = 0 ]
 for pid in $pids; do gone "$pid"; done
+
+[ -n "$WHOLE" ] || { echo 'all held'; exit; }
 
 # With --notify, inotify hears of a call that did not come through the mount, and neither umount finds it busy.
 mcpfs mount --notify watched

@@ -8,12 +8,11 @@ import subprocess
 import sys
 
 import duckdb
-import guest
 import pytest
 import yaml
 from examples import ALL, example, stand_ins
 from guarded import sdk_guarded
-from rig import ROOT, SERVERS, missing, program
+from rig import ROOT, SERVERS, boot, program
 
 from ninep_mcp.duckdb import register
 
@@ -121,11 +120,7 @@ def test_those_that_mount(rig):
         {"name": "whoami"},
     ]
     (folder / "editor.json").write_text(json.dumps(dict.fromkeys(["notes", "time"], rig.mock({"tools": tools}))))
-    try:
-        kernel = guest.start("6.12")
-    except guest.Unavailable as reason:
-        missing(str(reason))
-    with contextlib.closing(kernel):
+    with contextlib.closing(boot("6.12")) as kernel:
         kernel.env |= {"EXAMPLES": str(folder), "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
         status, output = kernel.run(f"bash {ROOT}/tests/examples.sh", 1500)
     said = dict(re.findall(r"^== (\S+)\n((?:(?!== ).*\n)*)", output, re.MULTILINE))

@@ -34,7 +34,7 @@ def test_installed(copy, tmp_path, source):
         what = f"git+{copy.as_uri()}"
     venv = tmp_path / "venv"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", what)
+    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile", what)
     shutil.rmtree(copy)
     assert "6 words" in run(venv / "bin/mcpfs", "demo", cwd="/")
     assert len([*venv.glob("share/systemd/user/mcpfs.*")]) == 2

@@ -1,6 +1,7 @@
 """Real mounts. Each kernel boots once, and has the tree of one daemon on this machine mounted at $M."""
 
 import base64
+import contextlib
 import hashlib
 import json
 import os
@@ -11,7 +12,7 @@ import sys
 
 import guest
 import pytest
-from rig import ROOT, SERVERS, Rig, eventually, missing, program
+from rig import ROOT, SERVERS, Rig, boot, eventually, program
 
 from ninep_mcp.cli.mount import mount_command
 
@@ -31,7 +32,7 @@ class Mounted:
 
 
 KERNELS = [*["host"] * guest.host_can_mount(), *guest.PACKAGES]
-LONG = ("test_mount_and_umount_as_a_user", "test_duckdb_reads_resources_by_their_paths")
+LONG = ("test_two_containers", "test_duckdb_reads_resources_by_their_paths")
 
 
 @pytest.fixture(scope="session")
@@ -49,10 +50,7 @@ def booted(request):
         (rig.config / "auth" / f"{name}.json").write_text('{"token": "hunter2"}')
     views = {name: {"allow": [f"{name}/*"], "access": "anyone", "limits": {"calls": 2}} for name in BOXES}
     rig.serve(servers, json.dumps({"views": views}))
-    try:
-        kernel = guest.start(request.param, [rig.socket, *(rig.view(name).socket for name in BOXES)])
-    except guest.Unavailable as reason:
-        missing(str(reason))
+    kernel = boot(request.param, [rig.socket, *(rig.view(name).socket for name in BOXES)])
     request.addfinalizer(kernel.close)
     kernel.env["M"] = str(rig.home / "mnt")
     status, output = kernel.run('mkdir -p "$M"; ' + " ".join(mount_command('"$SOCKET_0"', '"$M"')))
@@ -304,12 +302,16 @@ def test_two_containers(mounted):
     assert "hunter2" not in output and token not in output
 
 
-def test_mount_and_umount_as_a_user(booted):
-    """The daemon runs in the guest here, for a user who has sudo."""
-    if booted.series == "host":
-        pytest.skip("it adds a user, which only a guest can afford")
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize(
+    ("series", "whole"),
+    [("6.12", ""), *(pytest.param(each, "whole", marks=pytest.mark.slow) for each in guest.PACKAGES)],
+)
+def test_mount_and_umount_as_a_user(series, whole):
+    """The daemon runs in a guest of its own, for a user who has sudo. Each command takes seconds there."""
     program("sudo"), program("inotifywait")
     needed = [ROOT, sys.prefix, os.path.realpath(sys.executable)]
-    booted.kernel.env |= {"PYTHON": sys.executable, "NEEDED": "\n".join(map(str, needed))}
-    output = booted.sh(f"cd /; bash {ROOT}/tests/as_a_user.sh", timeout=400)
-    assert output.splitlines()[-1] == "all held"
+    with contextlib.closing(boot(series)) as kernel:
+        kernel.env |= {"PYTHON": sys.executable, "NEEDED": "\n".join(map(str, needed)), "WHOLE": whole}
+        status, output = kernel.run(f"bash {ROOT}/tests/as_a_user.sh", 900)
+    assert (status, output.splitlines()[-1]) == (0, "all held"), output
