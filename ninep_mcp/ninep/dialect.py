@@ -35,14 +35,16 @@ class Dialect:
         (codec.Tremove, "remove", None),
     ]
 
+    methods: ClassVar[dict[int, tuple[Message, Callable[..., Fields], Message | None]]]  # the table, by type
+
+    def __init_subclass__(cls) -> None:
+        cls.methods = {request.number: (request, getattr(cls, method), reply) for request, method, reply in cls.table}
+
     def __init__(self, tree: Tree, version: str, msize: int) -> None:
         self.tree = tree
         self.version = version
         self.msize = msize
         self._fids: dict[int, Fid] = {}
-        self.methods: dict[int, tuple[Message, Callable[..., Fields], Message | None]] = {
-            request.number: (request, getattr(self, method), reply) for request, method, reply in self.table
-        }
 
     def error(self, tag: int, error: Error) -> bytes:
         raise NotImplementedError

@@ -97,7 +97,7 @@ class Session:
             if entry is None or tag in self._waiting:
                 return self._answer_about_session(tag, frame)
             message, method, reply_message = entry
-            fields = method(request, *message.decode(frame))
+            fields = method(dialect, request, *message.decode(frame))
             if request.waiting:
                 self._channel.wait_for_room()
             elif reply_message is codec.Rread:  # its count was cut to fit, and its data is not worth copying
