@@ -11,7 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import guest
 import pytest
 from wire import Wire
 
@@ -31,13 +30,6 @@ def missing(reason):
 
 def program(name):
     return shutil.which(name) or missing(f"{name} is missing")
-
-
-def boot(series, sockets=()):
-    try:
-        return guest.start(series, sockets)
-    except guest.Unavailable as reason:
-        missing(str(reason))
 
 
 def eventually(condition, seconds=20):

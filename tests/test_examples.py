@@ -12,7 +12,8 @@ import pytest
 import yaml
 from examples import ALL, example, stand_ins
 from guarded import sdk_guarded
-from rig import ROOT, SERVERS, boot, program
+from kernels import boot
+from rig import ROOT, SERVERS, program
 
 from ninep_mcp.duckdb import register
 

@@ -12,7 +12,8 @@ import sys
 
 import guest
 import pytest
-from rig import ROOT, SERVERS, Rig, boot, eventually, program
+from kernels import boot
+from rig import ROOT, SERVERS, Rig, eventually, program
 
 from ninep_mcp.cli.mount import mount_command
 

@@ -51,7 +51,7 @@ class Stage:
         self._start(closers, web, {"JOURNAL": f"{folder}/web.journal"})
         self._daemon = self._start(closers, [sys.executable, "-c", _DAEMON, "serve", "--config", str(folder)], {})
         for place in (*self.places, Place(f"tcp!127.0.0.1!{self._web_port}")):
-            _await_listener(place.address)
+            _await_listener(place.address, folder / "log")
 
     def configure(self, *, empty: bool = False) -> None:
         servers: dict[str, object] = {"web": {"url": f"http://127.0.0.1:{self._web_port}/mcp"}}
@@ -157,11 +157,11 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _await_listener(address: str) -> None:
+def _await_listener(address: str, log: Path) -> None:
     host, _, port = address.removeprefix("tcp!").partition("!")
     for _ in range(600):
         with socket.socket(socket.AF_INET if port else socket.AF_UNIX) as probe:
             if not probe.connect_ex((host, int(port)) if port else host):
                 return
         time.sleep(0.1)
-    sys.exit(f"soak: nothing listens on {address}")
+    sys.exit(f"soak: nothing listens on {address}; the log says:\n{log.read_text()}")
