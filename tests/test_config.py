@@ -113,7 +113,7 @@ def test_edits_keep_comments_unknown_keys_and_links(tmp_path):
 )
 def test_an_edit_changes_one_member(members, gap, trailing_comma, key):
     body = f"{gap},{gap}".join(f"{json.dumps(name)}:{gap}{json.dumps(value)}" for name, value in members.items())
-    document = Document(f"{{{gap}{body}{',' * (trailing_comma and bool(members))}{gap}}}", "f")
+    document = Document(f"{{{gap}{body}{',' * trailing_comma}{gap}}}", "f")
     assert Document(document.with_member(document.root, key, "new"), "f").root == {**members, key: "new"}
     for name in members:
         rest = {other: value for other, value in members.items() if other != name}

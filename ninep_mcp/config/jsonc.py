@@ -68,6 +68,8 @@ class Document:
         head = text[:closer].rstrip()
         if last and "," not in self._code[last.end : closer]:
             head = head[: last.end] + "," + head[last.end :]
+        elif not last and (comma := self._code.find(",", parent.span.start, closer)) >= 0:  # as in {,}
+            head = head[:comma] + head[comma + 1 :]
         return head + self._newline + indent + member + self._newline + outer + text[closer:]
 
     def without_member(self, parent: Object, key: str) -> str:
