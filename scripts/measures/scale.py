@@ -66,7 +66,7 @@ def large(scratch: Path) -> Iterator[Figure]:
                 longest = max(longest, timed(other.ask, stat))
                 time.sleep(0.005)
             time.sleep(3 if size == 100 else 0)
-            return taken.result(), longest, status(pid, "VmHWM") - before, status(pid, "VmRSS") - before
+            return taken.result(), longest, status(pid, "VmHWM") - before, max(0, status(pid, "VmRSS") - before)
 
     rounds = [(*one(100, by_9p), one(10, by_9p)[0]) for _ in range(ROUNDS)]
     taken, longest, peak, left, tenth = (sorted(column)[ROUNDS // 2] for column in zip(*rounds, strict=True))
