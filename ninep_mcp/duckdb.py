@@ -12,26 +12,27 @@ from weakref import WeakSet, WeakValueDictionary
 
 from duckdb import DuckDBPyConnection
 
-from ninep_mcp import names, repeats
+from ninep_mcp import names
 from ninep_mcp.client import Client
 from ninep_mcp.errors import Error
 from ninep_mcp.filesystem import Info, MCPFileSystem
 from ninep_mcp.private import PrivateDaemon
+from ninep_mcp.repeats.guard import WHERE, Guard
 
 __all__ = ["attach", "detach", "register"]
 
 _SHARED_SECONDS = 10.0  # a cursor that is left open must not keep old content alive for other queries
 
 # to_json is applied once to whatever is given, so that an argument which is itself a call is evaluated once.
-_MACROS = """
+_MACROS = f"""
 CREATE OR REPLACE TEMP MACRO mcp_call_tool(server, tool) AS
-    mcp_invoke('text', server, tool, NULL, current_query()),
-    (server, tool, arguments) AS mcp_invoke('text', server, tool, to_json(arguments), current_query());
+    mcp_invoke('text', server, tool, NULL, {WHERE}),
+    (server, tool, arguments) AS mcp_invoke('text', server, tool, to_json(arguments), {WHERE});
 CREATE OR REPLACE TEMP MACRO mcp_call_tool_json(server, tool) AS
-    mcp_invoke('json', server, tool, NULL, current_query())::JSON,
-    (server, tool, arguments) AS mcp_invoke('json', server, tool, to_json(arguments), current_query())::JSON;
-CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS mcp_invoke('prompt', server, prompt, NULL, ''),
-    (server, prompt, arguments) AS mcp_invoke('prompt', server, prompt, to_json(arguments), '');
+    mcp_invoke('json', server, tool, NULL, {WHERE})::JSON,
+    (server, tool, arguments) AS mcp_invoke('json', server, tool, to_json(arguments), {WHERE})::JSON;
+CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS mcp_invoke('prompt', server, prompt, NULL, '', ''),
+    (server, prompt, arguments) AS mcp_invoke('prompt', server, prompt, to_json(arguments), '', '');
 CREATE OR REPLACE TEMP MACRO mcp_list_tools(server) AS TABLE
     SELECT it->>'name' AS name, it->>'description' AS description, it->'inputSchema' AS input_schema
     FROM (SELECT unnest(mcp_list('tools', server))::JSON AS it);
@@ -54,12 +55,12 @@ class _Whole(io.BytesIO):
 class _Servers(MCPFileSystem):
     """Those attached to one database, and behind them the user's own."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, guard: Guard, **options: Any) -> None:
         super().__init__(**options)
         self.entries: dict[str, object] = {}
         self.schemes: dict[str, frozenset[str] | None] = {}
         self.daemon: PrivateDaemon | None = None
-        self.sql_names = repeats.Names(frozenset(), frozenset())
+        self.guard = guard
         self.lock = threading.Lock()
         self._open_now: WeakSet[_Whole] = WeakSet()
 
@@ -110,10 +111,11 @@ class _Servers(MCPFileSystem):
         with self.lock:
             self._open_now.clear()
 
-    def invoke(self, form: str, server: str | None, name: str | None, arguments: str | None, query: str) -> str | None:
-        if why := repeats.objection(query, self.sql_names):
-            advice = "keep its results first, as in CREATE TABLE replies AS SELECT mcp_call_tool(...) AS reply"
-            raise Error(errno.EINVAL, f"{why}, so nothing was called; {advice}")
+    def invoke(
+        self, form: str, server: str | None, name: str | None, arguments: str | None, query: str, mark: str
+    ) -> str | None:
+        if form != "prompt":
+            self.guard.check(query, mark)
         if server is None or name is None:
             return None
         if arguments is not None and arguments.startswith('"'):  # it was given as JSON text
@@ -163,16 +165,19 @@ def register(
     if servers := _servers_of(connection):
         if any(option is not None for option in (config, view, address, token)):
             servers.client = Client(config=config, view=view, address=address, token=token)
-        connection.execute(_MACROS)
-        return
-    servers = _Servers(config=config, view=view, address=address, token=token)
-    servers.sql_names = repeats.names_of(connection)
+    else:
+        servers = _Servers(Guard(connection), config=config, view=view, address=address, token=token)
+        _add_to_database(connection, servers)
+    servers.guard.watch(connection)
+    connection.execute(_MACROS)
+
+
+def _add_to_database(connection: DuckDBPyConnection, servers: _Servers) -> None:
     connection.register_filesystem(servers)
     # side_effects keeps DuckDB from making one call serve many rows.
     define: Any = connection.create_function
-    define("mcp_invoke", servers.invoke, ["VARCHAR"] * 5, "VARCHAR", null_handling="special", side_effects=True)
+    define("mcp_invoke", servers.invoke, ["VARCHAR"] * 6, "VARCHAR", null_handling="special", side_effects=True)
     define("mcp_list", servers.listed, ["VARCHAR"] * 2, "VARCHAR[]", side_effects=True)
-    connection.execute(_MACROS)
     _registered[str(id(servers))] = servers
 
 

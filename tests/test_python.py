@@ -1,6 +1,7 @@
 """The Python client, fsspec and DuckDB."""
 
 import errno
+import gc
 import os
 import pickle
 import signal
@@ -176,6 +177,17 @@ def test_duckdb(workspace, database):
         ("CREATE MACRO send() AS CALL; SELECT send(), nullif(upper(CAST(range AS VARCHAR(3))), '') FROM range(2)", 2),
         ("CREATE MACRO mine(x) AS x; SELECT CALL, nullif(mine(1), 2)", 1),
         ("CREATE VIEW v AS SELECT CALL AS r FROM range(2); SELECT nullif(r, '') FROM v", 2),
+        ("CREATE VIEW v AS SELECT CALL AS a, CALL AS b; CREATE VIEW w AS FROM main.v; SELECT w.*, CALL FROM w", 3),
+        ("CREATE MACRO one() AS CALL; CREATE MACRO two() AS one() || one(); SELECT two(), one() FROM range(2)", 6),
+        ("CREATE MACRO t(n) AS TABLE SELECT CALL FROM range(n); FROM t(1) UNION ALL FROM t(2)", 3),
+        ("CREATE TEMP VIEW v AS SELECT CALL FROM range(2); FROM v; FROM v", 4),
+        ("PREPARE p AS SELECT CALL; EXECUTE p; EXECUTE p", 2),
+        ("BEGIN; SELECT CALL, CALL WHERE false; EXPLAIN SELECT CALL; CREATE VIEW v AS SELECT CALL; SELECT CALL", 1),
+        ("PRAGMA disable_optimizer; SELECT CALL FROM (SELECT 1 UNION ALL SELECT 2 UNION ALL SELECT 3)", 3),
+        ("SELECT list_transform([1, 2], lambda x: CALL), mcp_call_tool('m', 'do', {'text': (SELECT CALL)})", 4),
+        ("CREATE TABLE t(r TEXT DEFAULT CALL); INSERT INTO t DEFAULT VALUES; DELETE FROM t RETURNING CALL", 2),
+        ("WITH t AS NOT MATERIALIZED (SELECT 1 AS n) SELECT CALL FROM t a, t b", 1),
+        ("WITH t AS NOT MATERIALIZED (SELECT CALL AS r) SELECT 1, t.r FROM t", 1),
     ],
 )
 def test_one_call_for_each_row(home, database, query, calls):
@@ -200,12 +212,85 @@ def test_a_query_that_would_repeat_a_call_makes_none(served, database, call):
         "DESCRIBE FROM range(length(CALL))",
         "SELECT unnest([{a: CALL, b: 1}][1])",
         "SELECT CALL || columns(*) FROM (SELECT 'a' AS a, 'b' AS b)",
+        "SELECT CALL > ANY (SELECT range::VARCHAR FROM range(2)) FROM range(2)",
+        "WITH t AS NOT MATERIALIZED (SELECT CALL) FROM t a, t b",
+        "CREATE VIEW v AS WITH t AS NOT MATERIALIZED (SELECT CALL) FROM t a, t b; FROM v",
+        "WITH t(r) AS NOT MATERIALIZED (SELECT CALL) FROM t UNION ALL FROM t",
     ):
         with pytest.raises(duckdb.Error, match="so nothing was called"):
             database.execute(query.replace("CALL", call)).fetchall()
     with pytest.raises(duckdb.Error):
         database.sql("FROM range(length(mcp_call_tool('m', 'do')))").fetchall()
     assert served.called() == []
+
+
+@pytest.mark.parametrize("temp", ["", "TEMP"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "CREATE TEMP VIEW v AS SELECT nullif(CALL, '') AS r; FROM v",
+        "CREATE TEMP VIEW v AS SELECT nullif(CALL, '') AS r; SELECT CALL, CALL, v.r, v FROM v",
+        "CREATE TEMP VIEW v AS SELECT CALL AS r; FROM v AS a, v AS b",
+        "CREATE TEMP MACRO m() AS CASE CALL WHEN 'a' THEN 1 WHEN 'b' THEN 2 END; SELECT m()",
+        "CREATE TEMP MACRO twice(x) AS x || x; SELECT twice(CALL)",
+        "CREATE TEMP MACRO t() AS TABLE SELECT split_part(CALL, ',', 1); FROM t()",
+        "CREATE TEMP MACRO m() AS nullif(CALL, ''); PREPARE p AS SELECT m(); SELECT CALL WHERE false; EXECUTE p",
+        "CREATE TEMP MACRO m() AS nullif(CALL, ''); FROM query('SELECT m()')",
+    ],
+)
+def test_a_copy_that_the_text_does_not_show_makes_no_call(served, database, query, temp):
+    register(database, address=served.socket)
+    with pytest.raises(duckdb.Error, match="so nothing was called"):
+        database.execute(query.replace("TEMP", temp).replace("CALL", "mcp_call_tool('m', 'do', {'text': uuid()})"))
+        database.fetchall()
+    assert served.called() == []
+
+
+def test_calls_are_counted_for_each_plan_of_each_thread(served, database):
+    register(database, address=served.socket)
+    database.execute("CREATE MACRO send(n) AS mcp_call_tool('m', 'do', {'n': n})")
+    copied = database.sql("SELECT nullif(send(0), '')")
+    with pytest.raises(duckdb.Error, match="planned 2 calls"):
+        database.execute("FROM copied").fetchall()
+    del copied
+
+    def work(cursor):
+        with cursor:
+            register(cursor)
+            cursor.executemany("SELECT send(?), send(?)", [[n, n] for n in range(5)]).fetchall()
+            cursor.sql("SELECT 1 AS n").project("send(n), send(n)").fetchall()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [database.cursor() for _ in range(8)]))
+    assert len(served.called()) == 8 * 12
+
+
+def test_a_prepared_copy_is_refused_once_its_plan_is_forgotten_too(served, database, monkeypatch):
+    monkeypatch.setattr("ninep_mcp.repeats.plans.MAX_PLANS", 2)
+    register(database, address=served.socket)
+    database.execute("PREPARE p AS SELECT nullif(mcp_call_tool('m', 'do'), '')")
+    for reason in ("planned 2 calls", "PREPARE it again"):
+        with pytest.raises(duckdb.Error, match=reason):
+            database.execute("EXECUTE p").fetchall()
+        database.execute("EXPLAIN SELECT mcp_call_tool('m', 'do');" * 2)
+    assert served.called() == []
+
+
+def test_an_older_duckdb_makes_no_call(served, database, monkeypatch):
+    monkeypatch.setattr(duckdb, "__version__", "1.5.6")
+    register(database, address=served.socket)
+    with pytest.raises(duckdb.Error, match=r"before 2\.0"):
+        database.execute("SELECT mcp_call_tool('m', 'do') AS by_an_older_one").fetchall()
+    assert served.called() == []
+
+
+def test_a_dropped_connection_lets_go_of_its_database(served, tmp_path):
+    connection = duckdb.connect(path := str(tmp_path / "a.duckdb"))
+    register(connection, address=served.socket)
+    connection.execute("CREATE MACRO send() AS mcp_call_tool('m', 'do'); SELECT send(), send()").fetchall()
+    del connection
+    gc.collect()
+    subprocess.run([sys.executable, "-c", f"import duckdb; duckdb.connect({path!r})"], check=True)
 
 
 def test_a_query_fetches_a_resource_once_and_the_next_sees_a_change(home, database):

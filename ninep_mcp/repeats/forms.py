@@ -1,0 +1,75 @@
+"""The forms of SQL in which DuckDB is known to repeat a call, or to make one when it should make none."""
+
+from functools import lru_cache
+from itertools import pairwise
+
+import duckdb
+
+from ninep_mcp.repeats.words import end_of, has_call, is_table, outermost, receiver, triples, words_of
+
+_GIVE_LISTS = ("string_split", "str_split", "split", "regexp_split_to_array", "regexp_extract_all", "json_keys")
+
+
+def copying_functions(connection: duckdb.DuckDBPyConnection) -> frozenset[str]:
+    macros = connection.execute(
+        "SELECT lower(function_name), parameters, macro_definition FROM duckdb_functions()"
+        " WHERE function_type = 'macro'"
+    ).fetchall()
+    found = {name for name, given, body in macros if any(words_of(body).count(it.lower()) > 1 for it in given)}
+    return frozenset({"unnest", "unlist", *found})
+
+
+@lru_cache(maxsize=16)
+def objection(query: str, copying: frozenset[str]) -> str | None:
+    if int(duckdb.__version__.partition(".")[0]) < 2:
+        return "DuckDB before 2.0 repeats calls in ways that cannot be foreseen"
+    words = words_of(query)
+    if words[:1] == ["explain"] and not {"analyze", "analyse"} & set(words[1:4]):
+        return "EXPLAIN would make the call"
+    if words[:1] in (["describe"], ["show"]):
+        return "DESCRIBE would make the call"
+    if any(word.startswith("__pivot_enum_") for word in words[:6]):
+        return "PIVOT would repeat the call to find its columns"
+    return repeating_form(words, copying, is_stored=False)
+
+
+def repeating_form(words: list[str], copying: frozenset[str], is_stored: bool) -> str | None:
+    for at, word in enumerate(words):
+        if word in copying and words[at + 1 : at + 2] == ["("]:
+            start = receiver(words, at) if words[at - 1] == "." else at
+            if has_call(words[start : end_of(words, at + 1)]) and not (word == "unnest" and _gives_rows(words, at)):
+                return f"{word} may repeat the call"
+        elif word == "columns" and words[at + 1 : at + 2] == ["("]:
+            start = max((here for here in range(at) if words[here] == "select"), default=0)
+            if has_call(words[start : [*words, "from"].index("from", at)]):
+                return "COLUMNS may repeat the call"
+        elif word == "case" and words[at - 1] != ".":
+            parts = [here for here in outermost(words, at) if words[here] in ("when", "then")]
+            tests = [words[start:end] for start, end in pairwise(parts) if words[start] == "when"]
+            is_copied = is_stored and sum(map(has_call, tests)) > 1  # it is stored with its subject in each WHEN
+            if tests[1:] and (is_copied or has_call(words[at : parts[0]])):
+                return "CASE would repeat the call for each WHEN"
+        elif words[at : at + 3] == ["not", "materialized", "("] and _reuses_call(words, at):
+            return "a NOT MATERIALIZED table would repeat the call for each use"
+    return None
+
+
+def _gives_rows(words: list[str], unnest: int) -> bool:
+    """Whether this is plainly the unnest of a list, which is evaluated once. That of a struct is not."""
+    if words[unnest - 1] in ("from", "join", "lateral"):
+        return True
+    inside = [words[at] for at in outermost(words, unnest + 1)]
+    inside = inside[: [*inside[:-1], ","].index(",")]
+    if inside in (["from_json", "("], ["json_transform", "("]):
+        return words[end_of(words, unnest + 3) - 1] == "'["
+    is_cast = ":" in inside and words[end_of(words, unnest + 1) - 2 :][:2] == ["[", "]"]
+    return is_cast or inside == ["["] or (inside[1:] == ["("] and inside[0] in _GIVE_LISTS)
+
+
+def _reuses_call(words: list[str], at: int) -> bool:
+    """Of NAME AS NOT MATERIALIZED (...), whose plan is copied too late for its calls to be counted."""
+    end = end_of(words, at + 2)
+    if has_call(words[end:]) and not has_call(words[:end]):
+        return False
+    name = words[at - 3 - words[at - 2 :: -1].index("(")] if words[at - 2] == ")" else words[at - 2]
+    return sum(word == name and is_table(before, after) for before, word, after in triples(words[end:])) > 1

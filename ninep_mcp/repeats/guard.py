@@ -1,0 +1,40 @@
+"""The checks of one database, as each call meets them."""
+
+import errno
+import threading
+from weakref import WeakKeyDictionary
+
+from duckdb import DuckDBPyConnection
+
+from ninep_mcp.errors import Error
+from ninep_mcp.repeats import forms, plans, written
+
+WHERE = f"current_query(), {plans.MARK}"  # the SQL for the arguments of Guard.check
+_ADVICE = "keep its results first, as in CREATE TABLE replies AS SELECT mcp_call_tool(...) AS reply"
+
+
+class Guard:
+    def __init__(self, connection: DuckDBPyConnection) -> None:
+        self._copying = forms.copying_functions(connection)
+        self._plans = plans.Plans()
+        # Each lives only as long as its connection, so that none keeps the database open.
+        self._cursors: WeakKeyDictionary[DuckDBPyConnection, DuckDBPyConnection] = WeakKeyDictionary()
+        self._lock = threading.Lock()
+        self._plans.define(connection)
+
+    def watch(self, connection: DuckDBPyConnection) -> None:
+        """Take a cursor now: to ask later could clash with the connection's owner."""
+        with self._lock:
+            self._cursors[connection] = connection.cursor()
+
+    def check(self, query: str, mark: str) -> None:
+        why, plan = forms.objection(query, self._copying), self._plans.running(mark)
+        if not plan.calls:
+            raise Error(errno.EINVAL, f"{plans.MAX_PLANS} other queries with calls have come since; PREPARE it again")
+        if why is None and (planned := plan.calls) > plan.cleared:
+            with self._lock:
+                why = written.surplus(planned, query, list(self._cursors.values()), self._copying)
+            if why is None:
+                plan.cleared = planned
+        if why is not None:
+            raise Error(errno.EINVAL, f"{why}, so nothing {'more ' if plan.cleared else ''}was called; {_ADVICE}")

@@ -1,0 +1,68 @@
+"""Counting the calls in DuckDB's plan of a query, before it makes the first.
+
+DuckDB binds every expression of a query, copies included, and then folds the constant ones, all in one thread and
+before it runs any. So each call holds a mark that is made as it is bound, and reported as it is folded. A mark that is
+made after one was reported belongs to the next plan.
+"""
+
+import itertools
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+# The binder evaluates the name of a regular expression's group, and typeof leaves only a constant that holds it.
+MARK = "mcp_fold(typeof(regexp_extract('', '()', [mcp_bind()])))"
+
+MAX_PLANS = 4096  # only a prepared statement runs long after it was planned
+
+
+@dataclass
+class Plan:
+    calls: int = 0
+    cleared: int = 0  # so many were found to hold no copy
+    marks: set[str] = field(default_factory=set)
+    planner: int | None = None  # its thread, until the first call
+
+
+class Plans:
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        self._thread = threading.local()
+        self._lock = threading.Lock()
+        self._plans: dict[str, Plan] = {}
+
+    def define(self, connection: DuckDBPyConnection) -> None:
+        define: Any = connection.create_function
+        define("mcp_bind", self._bind, [], "VARCHAR")
+        define("mcp_fold", self._fold, ["VARCHAR"], "VARCHAR")
+
+    def _bind(self) -> str:
+        if not getattr(self._thread, "plan", None):
+            self._thread.plan = next(self._numbers)
+        mark = f"{self._thread.plan}:{next(self._numbers)}"
+        self._of(mark).planner = threading.get_ident()
+        return mark
+
+    def _fold(self, mark: str) -> str:
+        self._thread.plan = None
+        plan = self._of(mark)
+        with self._lock:
+            # A copy of a bound call has the same mark. So has each batch of rows, where nothing was folded.
+            plan.calls += mark not in plan.marks or plan.planner == threading.get_ident()
+            plan.marks.add(mark)
+        return mark
+
+    def running(self, mark: str) -> Plan:
+        plan = self._of(mark)
+        plan.planner = None
+        return plan
+
+    def _of(self, mark: str) -> Plan:
+        key = mark.partition(":")[0].rpartition('"')[2]  # typeof has quoted it
+        with self._lock:
+            plan = self._plans[key] = self._plans.pop(key) if key in self._plans else Plan()
+            if len(self._plans) > MAX_PLANS:
+                del self._plans[next(iter(self._plans))]
+        return plan
