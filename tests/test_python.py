@@ -280,7 +280,7 @@ def test_an_older_duckdb_makes_no_call(served, database, monkeypatch):
     monkeypatch.setattr(duckdb, "__version__", "1.5.6")
     register(database, address=served.socket)
     with pytest.raises(duckdb.Error, match=r"before 2\.0"):
-        database.execute("SELECT mcp_call_tool('m', 'do') AS by_an_older_one").fetchall()
+        database.execute("SELECT mcp_call_tool('m', 'do')").fetchall()
     assert served.called() == []
 
 

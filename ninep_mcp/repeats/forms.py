@@ -21,8 +21,6 @@ def copying_functions(connection: duckdb.DuckDBPyConnection) -> frozenset[str]:
 
 @lru_cache(maxsize=16)
 def objection(query: str, copying: frozenset[str]) -> str | None:
-    if int(duckdb.__version__.partition(".")[0]) < 2:
-        return "DuckDB before 2.0 repeats calls in ways that cannot be foreseen"
     words = words_of(query)
     if words[:1] == ["explain"] and not {"analyze", "analyse"} & set(words[1:4]):
         return "EXPLAIN would make the call"

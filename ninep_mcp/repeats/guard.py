@@ -4,6 +4,7 @@ import errno
 import threading
 from weakref import WeakKeyDictionary
 
+import duckdb
 from duckdb import DuckDBPyConnection
 
 from ninep_mcp.errors import Error
@@ -28,6 +29,8 @@ class Guard:
             self._cursors[connection] = connection.cursor()
 
     def check(self, query: str, mark: str) -> None:
+        if int(duckdb.__version__.partition(".")[0]) < 2:
+            raise Error(errno.ENOTSUP, "DuckDB before 2.0 repeats calls in ways that cannot be foreseen; upgrade it")
         why, plan = forms.objection(query, self._copying), self._plans.running(mark)
         if not plan.calls:
             raise Error(errno.EINVAL, f"{plans.MAX_PLANS} other queries with calls have come since; PREPARE it again")
