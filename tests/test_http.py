@@ -9,6 +9,7 @@ import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import trustme
@@ -47,6 +48,12 @@ def test_session_headers_and_goodbye(rig, web):
     assert [len(web.visits(method)) for method in ("DELETE", "server/discover", "initialize")] == [1, 1, 2]
     posts = [visit[0] for visit in web.seen if visit[2]]
     assert posts[:4] == ["server/discover", "initialize", "notifications/initialized", "tools/list"]
+
+
+def test_requests_comes_in_quietly_and_without_its_guesser_of_character_sets(linked):
+    assert linked.call("w/do", {"text": "é"}) == "é\n"
+    assert "charset_normalizer" not in Path(f"/proc/{linked.daemon.pid}/maps").read_text()
+    assert "Warning" not in linked.log()
 
 
 def test_a_header_that_uses_the_token_replaces_the_bearer(rig, web):

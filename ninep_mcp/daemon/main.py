@@ -7,6 +7,8 @@ import logging
 import os
 import resource
 import signal
+import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 import gevent
@@ -46,10 +48,7 @@ class Daemon:
 
     def run(self, on_ready: Callable[[dict[str, list[str]]], None]) -> None:
         os.chdir("/")
-        # For requests, which is imported later or never. Nothing else here needs it.
-        monkey.patch_all(
-            os=False, select=False, thread=False, subprocess=False, signal=False, queue=False, builtins=False
-        )
+        _prepare_for_requests()
         gevent.config.track_greenlet_tree = False  # it records a stack at every spawn
         _allow_descriptors()
         process.adopt_orphans()
@@ -156,6 +155,15 @@ def _claim(path: str) -> Folder:
         folder.close()
         raise Error(errno.EBUSY, f"a daemon is already running for {path}; mcpfs stop ends it")
     return folder
+
+
+def _prepare_for_requests() -> None:
+    """It is imported later or never."""
+    monkey.patch_all(os=False, select=False, thread=False, subprocess=False, signal=False, queue=False, builtins=False)
+    # It runs without a guesser of character sets, which takes 3 MB and serves only Response.text.
+    for name in ("chardet", "charset_normalizer"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    warnings.filterwarnings("ignore", "Unable to find acceptable character detection")
 
 
 def _allow_descriptors() -> None:

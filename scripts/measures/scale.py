@@ -126,6 +126,7 @@ def idle(scratch: Path) -> Iterator[Figure]:
             bare.stdout.readline()
             python = status(bare.pid, "VmRSS")
             bare.communicate(b"\n")
-    detail = f"after 1,000 calls; {resident / python:.1f} times a bare Python; {with_http:.0f} once it has used HTTP"
+    detail = f"after 1,000 calls; {resident / python:.1f} times a bare Python"
     yield Figure("idle daemon, MB", detail, resident, 40)
+    yield Figure("  once it has used HTTP", "with requests loaded", with_http, 40)
     yield Figure("  wakings a second", f"{wakings:.0f} in 20 s, with a client connected", wakings / 20, 0.1)
