@@ -81,9 +81,9 @@ def test_from_login_through_expiry_and_refresh_to_a_call(sdk):
 def test_a_token_that_is_withdrawn_early_and_then_the_whole_login(sdk):
     sdk.run("auth", "g")
     sdk.call("g/send", {"text": "a"})
-    set_rules(sdk, void=[stored(sdk)["access_token"]])
+    set_rules(sdk, void=[first := stored(sdk)["access_token"]])
     assert sdk.call("g/send", {"text": "b"}) == "b\n"
-    set_rules(sdk, void=[stored(sdk)["access_token"]], forget=True)
+    set_rules(sdk, void=[first, stored(sdk)["access_token"]], forget=True)  # a view may still start with the first
     for _ in range(5):
         with fails(errno.EACCES, "run: mcpfs auth g"):
             sdk.call("g/send", {"text": "c"})
