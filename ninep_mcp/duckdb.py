@@ -61,6 +61,8 @@ class _Servers(MCPFileSystem):
         self.schemes: dict[str, frozenset[str] | None] = {}
         self.daemon: PrivateDaemon | None = None
         self.guard = guard
+        # DuckDB frees these with the connection that defined them, and goes on calling them for the others.
+        self.functions: list[object] = []
         self.lock = threading.Lock()
         self._open_now: WeakSet[_Whole] = WeakSet()
 
@@ -174,10 +176,17 @@ def register(
 
 def _add_to_database(connection: DuckDBPyConnection, servers: _Servers) -> None:
     connection.register_filesystem(servers)
+
+    def define(name: str, function: Any, arguments: int, result: Any, **options: Any) -> None:
+        servers.functions.append(function)
+        parameters: Any = ["VARCHAR"] * arguments
+        connection.create_function(name, function, parameters, result, **options)
+
     # side_effects keeps DuckDB from making one call serve many rows.
-    define: Any = connection.create_function
-    define("mcp_invoke", servers.invoke, ["VARCHAR"] * 6, "VARCHAR", null_handling="special", side_effects=True)
-    define("mcp_list", servers.listed, ["VARCHAR"] * 2, "VARCHAR[]", side_effects=True)
+    define("mcp_invoke", servers.invoke, 6, "VARCHAR", null_handling="special", side_effects=True)
+    define("mcp_list", servers.listed, 2, "VARCHAR[]", side_effects=True)
+    define("mcp_bind", servers.guard.plans.bind, 0, "VARCHAR")
+    define("mcp_fold", servers.guard.plans.fold, 1, "VARCHAR")
     _registered[str(id(servers))] = servers
 
 

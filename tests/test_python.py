@@ -188,6 +188,23 @@ def test_duckdb(workspace, database):
         ("CREATE TABLE t(r TEXT DEFAULT CALL); INSERT INTO t DEFAULT VALUES; DELETE FROM t RETURNING CALL", 2),
         ("WITH t AS NOT MATERIALIZED (SELECT 1 AS n) SELECT CALL FROM t a, t b", 1),
         ("WITH t AS NOT MATERIALIZED (SELECT CALL AS r) SELECT 1, t.r FROM t", 1),
+        ("WITH s AS (SELECT CALL), t AS NOT MATERIALIZED (SELECT 1) FROM s, t a, t b", 1),
+        ("WITH RECURSIVE c(i, r) AS (SELECT 0, CALL UNION ALL SELECT i + 1, CALL FROM c WHERE i < 2) FROM c", 3),
+        (
+            "WITH RECURSIVE s AS MATERIALIZED (SELECT CALL AS r),"
+            " c(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM c, s WHERE i < 3 AND r != '') FROM c",
+            1,
+        ),
+        ("WITH s AS (SELECT CALL AS r) SELECT (SELECT max(r) FROM s WHERE length(r) > range) FROM range(3)", 1),
+        (
+            "CREATE TEMP MACRO send() AS CALL; CREATE TABLE t AS FROM range(2);"
+            " SELECT send() FROM range(3) WHERE range IN (FROM t UNION FROM range(1))",
+            2,
+        ),
+        ("FROM range(2) JOIN (SELECT CALL AS r) ON r != ''", 1),
+        ("CREATE VIEW v AS SELECT unnest([CALL, CALL]), unnest(to_json([CALL])::VARCHAR[]); FROM x: v", 3),
+        ("CREATE VIEW v AS SELECT CALL AS r; SELECT CALL, r FROM (v CROSS JOIN range(1))", 2),
+        ("FROM range(1), unnest(json_extract(to_json([CALL]), '$[*]'))", 1),
     ],
 )
 def test_one_call_for_each_row(home, database, query, calls):
@@ -215,6 +232,14 @@ def test_a_query_that_would_repeat_a_call_makes_none(served, database, call):
         "SELECT CALL > ANY (SELECT range::VARCHAR FROM range(2)) FROM range(2)",
         "WITH t AS NOT MATERIALIZED (SELECT CALL) FROM t a, t b",
         "CREATE VIEW v AS WITH t AS NOT MATERIALIZED (SELECT CALL) FROM t a, t b; FROM v",
+        "WITH t AS NOT MATERIALIZED (SELECT CALL) FROM (t a CROSS JOIN range(1)), t b",
+        "WITH t AS NOT MATERIALIZED (SELECT CALL) FROM t UNION ALL FROM query_table('t')",
+        "WITH unused AS (SELECT CALL) SELECT CALL > ANY (SELECT 'a')",
+        "WITH RECURSIVE s AS (SELECT CALL), c(i) AS (SELECT 0 UNION SELECT i + 1 FROM c, s WHERE i < 3) FROM c, s",
+        "WITH RECURSIVE c(i) AS (SELECT 0 UNION SELECT i + 1 FROM c, (SELECT CALL r) WHERE r > '' AND i < 3) FROM c",
+        "SELECT (SELECT max(r) FROM (SELECT CALL AS r) WHERE length(r) > range) FROM range(3)",
+        "CREATE VIEW w AS FROM range(length(CALL))",
+        "PREPARE p AS FROM range(length(CALL))",
         "WITH t(r) AS NOT MATERIALIZED (SELECT CALL) FROM t UNION ALL FROM t",
     ):
         with pytest.raises(duckdb.Error, match="so nothing was called"):
@@ -232,6 +257,10 @@ def test_a_query_that_would_repeat_a_call_makes_none(served, database, call):
         "CREATE TEMP VIEW v AS SELECT nullif(CALL, '') AS r; SELECT CALL, CALL, v.r, v FROM v",
         "CREATE TEMP VIEW v AS SELECT CALL AS r; FROM v AS a, v AS b",
         "CREATE TEMP MACRO m() AS CASE CALL WHEN 'a' THEN 1 WHEN 'b' THEN 2 END; SELECT m()",
+        "CREATE TEMP VIEW v AS SELECT CALL AS r; SELECT (SELECT max(r) FROM v WHERE length(r) > range) FROM range(3)",
+        "CREATE TEMP VIEW v AS SELECT CALL AS r; FROM range(3), (SELECT max(r) FROM v WHERE length(r) > range)",
+        "CREATE TEMP VIEW v AS SELECT CALL AS r; WITH RECURSIVE c(i) AS (SELECT '' UNION SELECT r FROM c, v) FROM c",
+        "CREATE TEMP VIEW v AS SELECT CALL; CREATE MACRO w(x) AS x || x; SELECT w(CALL), v FROM (SELECT 1 AS v)",
         "CREATE TEMP MACRO twice(x) AS x || x; SELECT twice(CALL)",
         "CREATE TEMP MACRO t() AS TABLE SELECT split_part(CALL, ',', 1); FROM t()",
         "CREATE TEMP MACRO m() AS nullif(CALL, ''); PREPARE p AS SELECT m(); SELECT CALL WHERE false; EXECUTE p",
@@ -282,6 +311,23 @@ def test_an_older_duckdb_makes_no_call(served, database, monkeypatch):
     with pytest.raises(duckdb.Error, match=r"before 2\.0"):
         database.execute("SELECT mcp_call_tool('m', 'do')").fetchall()
     assert served.called() == []
+
+
+def test_closing_the_first_connection_leaves_the_others_working(served, tmp_path):
+    program = f"""if True:
+        import duckdb, gc
+        from ninep_mcp.duckdb import register
+        first, early, late = (duckdb.connect({str(tmp_path / "a.duckdb")!r}) for _ in range(3))
+        register(first, address={served.socket!r})
+        register(early)
+        first.close()
+        gc.collect()
+        register(late)
+        for each in (early, late):
+            each.execute("SELECT mcp_call_tool('m', 'do')").fetchall()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)  # apart, as the fault is a crash
+    assert len(served.called()) == 2
 
 
 def test_a_dropped_connection_lets_go_of_its_database(served, tmp_path):

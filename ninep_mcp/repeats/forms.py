@@ -5,9 +5,11 @@ from itertools import pairwise
 
 import duckdb
 
-from ninep_mcp.repeats.words import end_of, has_call, is_table, outermost, receiver, triples, words_of
+from ninep_mcp.repeats.tables import recomputed
+from ninep_mcp.repeats.words import end_of, has_call, outermost, receiver, table_places, words_of
 
-_GIVE_LISTS = ("string_split", "str_split", "split", "regexp_split_to_array", "regexp_extract_all", "json_keys")
+_SPLITS = ("string_split", "str_split", "split", "regexp_split_to_array")
+_GIVE_LISTS = (*_SPLITS, "regexp_extract_all", "json_keys", "list_value")
 
 
 def copying_functions(connection: duckdb.DuckDBPyConnection) -> frozenset[str]:
@@ -26,6 +28,9 @@ def objection(query: str, copying: frozenset[str]) -> str | None:
         return "EXPLAIN would make the call"
     if words[:1] in (["describe"], ["show"]):
         return "DESCRIBE would make the call"
+    defined = [word for word in words[:5] if word not in ("or", "replace", "temp", "temporary")][:2]
+    if words[:1] == ["prepare"] or defined in (["create", "view"], ["create", "macro"], ["create", "function"]):
+        return "a definition would make the call that is the argument of a table function"
     if any(word.startswith("__pivot_enum_") for word in words[:6]):
         return "PIVOT would repeat the call to find its columns"
     return repeating_form(words, copying, is_stored=False)
@@ -47,27 +52,19 @@ def repeating_form(words: list[str], copying: frozenset[str], is_stored: bool) -
             is_copied = is_stored and sum(map(has_call, tests)) > 1  # it is stored with its subject in each WHEN
             if tests[1:] and (is_copied or has_call(words[at : parts[0]])):
                 return "CASE would repeat the call for each WHEN"
-        elif words[at : at + 3] == ["not", "materialized", "("] and _reuses_call(words, at):
-            return "a NOT MATERIALIZED table would repeat the call for each use"
-    return None
+    return recomputed(words)
 
 
 def _gives_rows(words: list[str], unnest: int) -> bool:
     """Whether this is plainly the unnest of a list, which is evaluated once. That of a struct is not."""
-    if words[unnest - 1] in ("from", "join", "lateral"):
+    if unnest in table_places(words):
         return True
     inside = [words[at] for at in outermost(words, unnest + 1)]
     inside = inside[: [*inside[:-1], ","].index(",")]
+    if inside == ["cast", "("]:
+        return words[end_of(words, unnest + 3) - 2 :][:2] == ["[", "]"]
+    inside = inside[2:] if inside[:2] == ["main", "."] else inside  # as a view stores it
     if inside in (["from_json", "("], ["json_transform", "("]):
         return words[end_of(words, unnest + 3) - 1] == "'["
     is_cast = ":" in inside and words[end_of(words, unnest + 1) - 2 :][:2] == ["[", "]"]
     return is_cast or inside == ["["] or (inside[1:] == ["("] and inside[0] in _GIVE_LISTS)
-
-
-def _reuses_call(words: list[str], at: int) -> bool:
-    """Of NAME AS NOT MATERIALIZED (...), whose plan is copied too late for its calls to be counted."""
-    end = end_of(words, at + 2)
-    if has_call(words[end:]) and not has_call(words[:end]):
-        return False
-    name = words[at - 3 - words[at - 2 :: -1].index("(")] if words[at - 2] == ")" else words[at - 2]
-    return sum(word == name and is_table(before, after) for before, word, after in triples(words[end:])) > 1

@@ -17,11 +17,10 @@ _ADVICE = "keep its results first, as in CREATE TABLE replies AS SELECT mcp_call
 class Guard:
     def __init__(self, connection: DuckDBPyConnection) -> None:
         self._copying = forms.copying_functions(connection)
-        self._plans = plans.Plans()
+        self.plans = plans.Plans()
         # Each lives only as long as its connection, so that none keeps the database open.
         self._cursors: WeakKeyDictionary[DuckDBPyConnection, DuckDBPyConnection] = WeakKeyDictionary()
         self._lock = threading.Lock()
-        self._plans.define(connection)
 
     def watch(self, connection: DuckDBPyConnection) -> None:
         """Take a cursor now: to ask later could clash with the connection's owner."""
@@ -31,10 +30,12 @@ class Guard:
     def check(self, query: str, mark: str) -> None:
         if int(duckdb.__version__.partition(".")[0]) < 2:
             raise Error(errno.ENOTSUP, "DuckDB before 2.0 repeats calls in ways that cannot be foreseen; upgrade it")
-        why, plan = forms.objection(query, self._copying), self._plans.running(mark)
-        if not plan.calls:
+        why, plan = forms.objection(query, self._copying), self.plans.running(mark)
+        if not plan.marks:
             raise Error(errno.EINVAL, f"{plans.MAX_PLANS} other queries with calls have come since; PREPARE it again")
-        if why is None and (planned := plan.calls) > plan.cleared:
+        if why is None and plan.has_copy:
+            why = "DuckDB has copied a call as it planned the query"
+        if why is None and (planned := len(plan.marks)) > plan.cleared:
             with self._lock:
                 why = written.surplus(planned, query, list(self._cursors.values()), self._copying)
             if why is None:

@@ -8,9 +8,6 @@ made after one was reported belongs to the next plan.
 import itertools
 import threading
 from dataclasses import dataclass, field
-from typing import Any
-
-from duckdb import DuckDBPyConnection
 
 # The binder evaluates the name of a regular expression's group, and typeof leaves only a constant that holds it.
 MARK = "mcp_fold(typeof(regexp_extract('', '()', [mcp_bind()])))"
@@ -20,7 +17,7 @@ MAX_PLANS = 4096  # only a prepared statement runs long after it was planned
 
 @dataclass
 class Plan:
-    calls: int = 0
+    has_copy: bool = False
     cleared: int = 0  # so many were found to hold no copy
     marks: set[str] = field(default_factory=set)
     planner: int | None = None  # its thread, until the first call
@@ -33,24 +30,19 @@ class Plans:
         self._lock = threading.Lock()
         self._plans: dict[str, Plan] = {}
 
-    def define(self, connection: DuckDBPyConnection) -> None:
-        define: Any = connection.create_function
-        define("mcp_bind", self._bind, [], "VARCHAR")
-        define("mcp_fold", self._fold, ["VARCHAR"], "VARCHAR")
-
-    def _bind(self) -> str:
+    def bind(self) -> str:
         if not getattr(self._thread, "plan", None):
             self._thread.plan = next(self._numbers)
         mark = f"{self._thread.plan}:{next(self._numbers)}"
         self._of(mark).planner = threading.get_ident()
         return mark
 
-    def _fold(self, mark: str) -> str:
+    def fold(self, mark: str) -> str:
         self._thread.plan = None
         plan = self._of(mark)
         with self._lock:
             # A copy of a bound call has the same mark. So has each batch of rows, where nothing was folded.
-            plan.calls += mark not in plan.marks or plan.planner == threading.get_ident()
+            plan.has_copy |= mark in plan.marks and plan.planner == threading.get_ident()
             plan.marks.add(mark)
         return mark
 

@@ -1,14 +1,15 @@
 """SQL as a flat list of words."""
 
 import re
-from collections.abc import Iterable
 from itertools import pairwise
 
 import duckdb
 
 CALLS = ("mcp_call_tool", "mcp_call_tool_json")
+CALLING_TABLE = "a table with a call"  # is put in place of such a view's name
 _OPEN, _CLOSE = ("(", "[", "{", "case"), (")", "]", "}", "end")
-_BEFORE_TABLE = ("from", "join", ",", ".", "using", "table", "summarize", "pivot", "unpivot")
+_BEFORE_TABLE = ("from", "join", "lateral", "using", "table", "copy", "summarize", "pivot", "unpivot")
+_CLAUSES = ("select", "with", "values", "where", "group", "having", "window", "qualify", "order", "set", "returning")
 
 
 def words_of(query: str) -> list[str]:
@@ -23,17 +24,27 @@ def words_of(query: str) -> list[str]:
     return words
 
 
-def triples(words: list[str]) -> Iterable[tuple[str, str, str]]:
-    """Each word, between its neighbours."""
-    return zip(["", *words], words, [*words[1:], ""], strict=False)
-
-
-def is_table(before: str, after: str) -> bool:
-    return before in _BEFORE_TABLE and after != "."
+def table_places(words: list[str]) -> set[int]:
+    """Where a table's name, a table function's, or the bracket of a subquery that is a table, stands."""
+    places: set[int] = set()
+    in_from = [False]
+    for at, word in enumerate(words):
+        before = words[at - 1] if at else ""
+        if before in (".", ":") and at - 2 in places:  # that was a schema, or an alias
+            places ^= {at - 2, at}
+        elif (before in _BEFORE_TABLE and words[at - 2] != "distinct") or (before in (",", "(") and in_from[-1]):
+            places |= set() if word in ("lateral", *_CLAUSES, "from") else {at}
+        if word in _OPEN:
+            in_from.append(at in places)
+        elif word in _CLOSE and in_from[1:]:
+            in_from.pop()
+        elif word in _CLAUSES or (word == "from" and before != "distinct"):
+            in_from[-1] = word == "from"
+    return places
 
 
 def has_call(words: list[str]) -> bool:
-    return any(word in CALLS for word in words)
+    return any(word in CALLS or word == CALLING_TABLE for word in words)
 
 
 def outermost(words: list[str], opener: int) -> list[int]:

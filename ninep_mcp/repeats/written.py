@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 import duckdb
 
 from ninep_mcp.repeats.forms import repeating_form
-from ninep_mcp.repeats.words import CALLS, is_table, triples, words_of
+from ninep_mcp.repeats.tables import recomputed
+from ninep_mcp.repeats.words import CALLING_TABLE, CALLS, table_places, words_of
 
 
 class _Definition(NamedTuple):
@@ -17,13 +19,14 @@ class _Definition(NamedTuple):
 
 
 def _definitions(cursors: Iterable[duckdb.DuckDBPyConnection]) -> list[_Definition]:
-    """The user's views and macros. The query's own connection is busy, and a cursor sees none that is TEMP."""
+    """Views and macros, and tables as views with no text. A cursor sees none that is TEMP."""
     for cursor in cursors:
         with suppress(duckdb.ConnectionException):  # it was closed with its connection
             rows = cursor.execute(
-                "SELECT lower(view_name), true, sql FROM duckdb_views() WHERE NOT internal UNION ALL"
-                " SELECT lower(function_name), false, macro_definition FROM duckdb_functions()"
-                " WHERE NOT internal AND macro_definition IS NOT NULL"
+                "SELECT lower(view_name), true, sql FROM duckdb_views() WHERE NOT internal"
+                " UNION SELECT lower(table_name), true, '' FROM duckdb_tables()"
+                " UNION SELECT lower(function_name), false, coalesce(macro_definition, '') FROM duckdb_functions()"
+                " WHERE function_type = 'table' OR NOT internal"
             ).fetchall()
             return [_Definition(*row) for row in rows]
     return []
@@ -42,14 +45,16 @@ def surplus(
 
     def written(text: str, within: tuple[str, ...]) -> int:
         words, total = words_of(text), 0
-        for at, (before, word, after) in enumerate(triples(words.copy())):
-            meant = [each for each in macros if each.name == word and after == "(" and word not in within]
-            if not meant and is_table(before, after):
-                meant = [each for each in unused_views if each.name == word]
+        places = table_places(words)
+        for at, (word, after) in enumerate(pairwise([*words, ""])):
+            if after == "(":
+                meant = [each for each in macros if each.name == word and word not in within]
+            else:
+                meant = [each for each in unused_views if each.name == word and at in places]
                 unused_views.difference_update(meant)
             count = max((written(each.text, (*within, word)) for each in meant), default=word in CALLS)
-            if count and after == "(":
-                words[at] = CALLS[0]
+            if count:
+                words[at] = CALLING_TABLE if at in places else CALLS[0]
             total += count
         if total and (why := repeating_form(words, copying, is_stored=bool(within))):
             objections.append(f"in {within[-1]}, {why}" if within else why)
@@ -60,4 +65,6 @@ def surplus(
             f"DuckDB planned {planned} calls, and may have copied one: the query shows {total},"
             " with its views and macros that are not TEMP"
         )
+    elif not total and (why := recomputed(words_of(query), {each.name for each in definitions})):
+        objections.append(f"the call may be in any table, and {why}")
     return objections[0] if objections else None
