@@ -31,8 +31,8 @@ CREATE OR REPLACE TEMP MACRO mcp_call_tool(server, tool) AS
 CREATE OR REPLACE TEMP MACRO mcp_call_tool_json(server, tool) AS
     mcp_invoke('json', server, tool, NULL, {WHERE})::JSON,
     (server, tool, arguments) AS mcp_invoke('json', server, tool, to_json(arguments), {WHERE})::JSON;
-CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS mcp_invoke('prompt', server, prompt, NULL, '', ''),
-    (server, prompt, arguments) AS mcp_invoke('prompt', server, prompt, to_json(arguments), '', '');
+CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS mcp_invoke('prompt', server, prompt, NULL, '', '', ''),
+    (server, prompt, arguments) AS mcp_invoke('prompt', server, prompt, to_json(arguments), '', '', '');
 CREATE OR REPLACE TEMP MACRO mcp_list_tools(server) AS TABLE
     SELECT it->>'name' AS name, it->>'description' AS description, it->'inputSchema' AS input_schema
     FROM (SELECT unnest(mcp_list('tools', server))::JSON AS it);
@@ -114,10 +114,10 @@ class _Servers(MCPFileSystem):
             self._open_now.clear()
 
     def invoke(
-        self, form: str, server: str | None, name: str | None, arguments: str | None, query: str, mark: str
+        self, form: str, server: str | None, name: str | None, arguments: str | None, query: str, number: str, mark: str
     ) -> str | None:
         if form != "prompt":
-            self.guard.check(query, mark)
+            self.guard.check(query, number, mark)
         if server is None or name is None:
             return None
         if arguments is not None and arguments.startswith('"'):  # it was given as JSON text
@@ -183,7 +183,7 @@ def _add_to_database(connection: DuckDBPyConnection, servers: _Servers) -> None:
         connection.create_function(name, function, parameters, result, **options)
 
     # side_effects keeps DuckDB from making one call serve many rows.
-    define("mcp_invoke", servers.invoke, 6, "VARCHAR", null_handling="special", side_effects=True)
+    define("mcp_invoke", servers.invoke, 7, "VARCHAR", null_handling="special", side_effects=True)
     define("mcp_list", servers.listed, 2, "VARCHAR[]", side_effects=True)
     define("mcp_bind", servers.guard.plans.bind, 0, "VARCHAR")
     define("mcp_fold", servers.guard.plans.fold, 1, "VARCHAR")

@@ -261,6 +261,7 @@ def test_a_query_that_would_repeat_a_call_makes_none(served, database, call):
         "CREATE TEMP VIEW v AS SELECT CALL AS r; FROM range(3), (SELECT max(r) FROM v WHERE length(r) > range)",
         "CREATE TEMP VIEW v AS SELECT CALL AS r; WITH RECURSIVE c(i) AS (SELECT '' UNION SELECT r FROM c, v) FROM c",
         "CREATE TEMP VIEW v AS SELECT CALL; CREATE MACRO w(x) AS x || x; SELECT w(CALL), v FROM (SELECT 1 AS v)",
+        "CREATE TEMP MACRO w(x) AS x || x; WITH a AS (SELECT CALL), b AS (FROM a) SELECT w(CALL) AS mcp_call_tool",
         "CREATE TEMP MACRO twice(x) AS x || x; SELECT twice(CALL)",
         "CREATE TEMP MACRO t() AS TABLE SELECT split_part(CALL, ',', 1); FROM t()",
         "CREATE TEMP MACRO m() AS nullif(CALL, ''); PREPARE p AS SELECT m(); SELECT CALL WHERE false; EXECUTE p",
@@ -273,6 +274,16 @@ def test_a_copy_that_the_text_does_not_show_makes_no_call(served, database, quer
         database.execute(query.replace("TEMP", temp).replace("CALL", "mcp_call_tool('m', 'do', {'text': uuid()})"))
         database.fetchall()
     assert served.called() == []
+
+
+def test_the_argument_of_a_table_function_counts_as_a_call(served, database):
+    register(database, address=served.socket)
+    query = "SELECT max(CALL) AS r FROM range(length(CALL) - 1)".replace("CALL", "mcp_call_tool('m', 'do')")
+    database.execute(query).fetchall()
+    assert len(served.called()) == 2
+    with pytest.raises(duckdb.Error, match="nothing more was called"):
+        database.execute(f"{query} HAVING r != ''").fetchall()
+    assert len(served.called()) == 3
 
 
 def test_calls_are_counted_for_each_plan_of_each_thread(served, database):

@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from ninep_mcp.errors import Error
 from ninep_mcp.repeats import forms, plans, written
 
-WHERE = f"current_query(), {plans.MARK}"  # the SQL for the arguments of Guard.check
+WHERE = f"current_query(), current_query_id()::VARCHAR, {plans.MARK}"  # the SQL for the arguments of Guard.check
 _ADVICE = "keep its results first, as in CREATE TABLE replies AS SELECT mcp_call_tool(...) AS reply"
 
 
@@ -27,18 +27,19 @@ class Guard:
         with self._lock:
             self._cursors[connection] = connection.cursor()
 
-    def check(self, query: str, mark: str) -> None:
+    def check(self, query: str, query_id: str, mark: str) -> None:
         if int(duckdb.__version__.partition(".")[0]) < 2:
             raise Error(errno.ENOTSUP, "DuckDB before 2.0 repeats calls in ways that cannot be foreseen; upgrade it")
-        why, plan = forms.objection(query, self._copying), self.plans.running(mark)
+        why, plan = forms.objection(query, self._copying), self.plans.running(mark, query_id)
         if not plan.marks:
             raise Error(errno.EINVAL, f"{plans.MAX_PLANS} other queries with calls have come since; PREPARE it again")
         if why is None and plan.has_copy:
             why = "DuckDB has copied a call as it planned the query"
-        if why is None and (planned := len(plan.marks)) > plan.cleared:
+        if why is None and (planned := plan.calls) > plan.cleared:
             with self._lock:
                 why = written.surplus(planned, query, list(self._cursors.values()), self._copying)
             if why is None:
                 plan.cleared = planned
         if why is not None:
-            raise Error(errno.EINVAL, f"{why}, so nothing {'more ' if plan.cleared else ''}was called; {_ADVICE}")
+            what = "nothing more" if plan.cleared or plan.earlier else "nothing"
+            raise Error(errno.EINVAL, f"{why}, so {what} was called; {_ADVICE}")

@@ -18,9 +18,14 @@ MAX_PLANS = 4096  # only a prepared statement runs long after it was planned
 @dataclass
 class Plan:
     has_copy: bool = False
+    earlier: int = 0  # the calls of its query that were made during binding, as the arguments of table functions
     cleared: int = 0  # so many were found to hold no copy
     marks: set[str] = field(default_factory=set)
     planner: int | None = None  # its thread, until the first call
+
+    @property
+    def calls(self) -> int:
+        return self.earlier + len(self.marks)
 
 
 class Plans:
@@ -29,6 +34,7 @@ class Plans:
         self._thread = threading.local()
         self._lock = threading.Lock()
         self._plans: dict[str, Plan] = {}
+        self._queries: dict[str, Plan] = {}  # by their ids, with the plan that last made a call
 
     def bind(self) -> str:
         if not getattr(self._thread, "plan", None):
@@ -46,15 +52,25 @@ class Plans:
             plan.marks.add(mark)
         return mark
 
-    def running(self, mark: str) -> Plan:
+    def running(self, mark: str, query_id: str) -> Plan:
         plan = self._of(mark)
-        plan.planner = None
+        with self._lock:
+            last = self._queries.pop(query_id, plan)
+            if last is not plan and plan.planner is not None:
+                plan.earlier = last.calls
+            plan.planner = None
+            _keep(self._queries, query_id, plan)
         return plan
 
     def _of(self, mark: str) -> Plan:
         key = mark.partition(":")[0].rpartition('"')[2]  # typeof has quoted it
         with self._lock:
-            plan = self._plans[key] = self._plans.pop(key) if key in self._plans else Plan()
-            if len(self._plans) > MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
+            plan = self._plans.pop(key) if key in self._plans else Plan()
+            _keep(self._plans, key, plan)
         return plan
+
+
+def _keep(plans: dict[str, Plan], key: str, plan: Plan) -> None:
+    plans[key] = plan
+    if len(plans) > MAX_PLANS:
+        del plans[next(iter(plans))]

@@ -52,6 +52,15 @@ def recomputed(words: list[str], harmless: set[str] | None = None) -> str | None
     return None
 
 
+def without_unused(words: list[str]) -> list[str]:
+    """Less what is in the WITH tables that nothing reads, as DuckDB does not plan those."""
+    for cte in reversed(_ctes(words)):
+        is_read = any(words[at] == cte.name for at in table_places(words) if at > cte.end)
+        if not is_read and _opens_query(words, cte.start):
+            words = [*words[: cte.start + 1], *["-"] * (cte.end - cte.start - 1), *words[cte.end :]]
+    return words
+
+
 def _is_table(words: list[str], opener: int, places: set[int]) -> bool:
     return opener in places or words[opener - 1] == "as" or words[opener - 2 : opener] == ["not", "materialized"]
 

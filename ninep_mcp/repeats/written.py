@@ -8,7 +8,7 @@ from typing import NamedTuple
 import duckdb
 
 from ninep_mcp.repeats.forms import repeating_form
-from ninep_mcp.repeats.tables import recomputed
+from ninep_mcp.repeats.tables import recomputed, without_unused
 from ninep_mcp.repeats.words import CALLING_TABLE, CALLS, table_places, words_of
 
 
@@ -36,7 +36,7 @@ def surplus(
     planned: int, query: str, cursors: Iterable[duckdb.DuckDBPyConnection], copying: frozenset[str]
 ) -> str | None:
     """The objection to a plan that holds so many calls. What cannot be read counts for none, and a view only once."""
-    if planned <= sum(word in CALLS for word in words_of(query)):
+    if planned <= sum(word in CALLS and after == "(" for word, after in pairwise(without_unused(words_of(query)))):
         return None
     definitions = _definitions(cursors)
     unused_views = {each for each in definitions if each.is_view}
@@ -44,15 +44,16 @@ def surplus(
     objections = []
 
     def written(text: str, within: tuple[str, ...]) -> int:
-        words, total = words_of(text), 0
+        words, total = without_unused(words_of(text)), 0
         places = table_places(words)
         for at, (word, after) in enumerate(pairwise([*words, ""])):
+            is_call = word in CALLS and after == "("
             if after == "(":
                 meant = [each for each in macros if each.name == word and word not in within]
             else:
                 meant = [each for each in unused_views if each.name == word and at in places]
                 unused_views.difference_update(meant)
-            count = max((written(each.text, (*within, word)) for each in meant), default=word in CALLS)
+            count = max((written(each.text, (*within, word)) for each in meant), default=is_call)
             if count:
                 words[at] = CALLING_TABLE if at in places else CALLS[0]
             total += count
