@@ -1,6 +1,7 @@
 """--keyring, against gnome-keyring on a D-Bus session of the test's own."""
 
 import errno
+import fcntl
 import json
 import os
 import signal
@@ -105,6 +106,17 @@ def test_a_refresh_token_is_held_until_the_keychain_takes_it(rig, monkeypatch):
         site = Site(guard.url, {}, Remote("", {}, transport="http").network)
         renewed = tokens.renew(site, Folder(str(rig.config)), "g", login["id"], "")
     assert json.loads(kept["item"])["refresh_token"] == renewed.refresh_token != "old"
+
+
+def test_processes_take_turns_at_the_keychain(rig, service):
+    rig.serve({"k": rig.mock(env={"A": "${auth.token}"})})
+    rig.run("auth", "k", "--keyring", "s3cret")
+    with (rig.home / ".cache/mcpfs/keychain.lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        waiting = rig.spawn("call", "k/do", "env=A")
+        with pytest.raises(subprocess.TimeoutExpired):
+            waiting.wait(2)
+    assert waiting.communicate()[0] == "s3cret\n"
 
 
 def test_a_locked_or_silent_keychain_fails_only_its_servers(rig, service):

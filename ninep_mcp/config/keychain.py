@@ -6,12 +6,14 @@ Each function may block on a prompt, and ends that by SIGALRM. So it is for a ma
 
 import contextlib
 import errno
+import fcntl
 import os
 import signal
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from ninep_mcp.config import places
 from ninep_mcp.errors import Error
 
 if TYPE_CHECKING:
@@ -50,6 +52,18 @@ def remove(item: str) -> None:
 
 
 @contextlib.contextmanager
+def _turn() -> Iterator[None]:
+    """One of our processes at a time: gnome-keyring can fail a client that arrives together with another."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # with no lock, it still works nearly always
+            os.makedirs(folder := places.xdg_folder("XDG_CACHE_HOME", ".cache"), 0o700, exist_ok=True)
+            lock = os.open(os.path.join(folder, "keychain.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+            stack.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
 def _opened() -> Iterator["KeyringBackend"]:
     try:
         from keyring.backends import SecretService, macOS
@@ -64,8 +78,9 @@ def _opened() -> Iterator["KeyringBackend"]:
     signal.alarm(PATIENCE)
     try:
         backend: type[KeyringBackend] = macOS.Keyring if sys.platform == "darwin" else SecretService.Keyring
-        backend.priority  # noqa: B018 (it raises if there is no such service)
-        yield backend()
+        with _turn():
+            backend.priority  # noqa: B018 (it raises if there is no such service)
+            yield backend()
     except _Late:
         raise Error(errno.EACCES, f"the keychain did not answer in {PATIENCE} s; it may be locked") from None
     except KeyringLocked:
