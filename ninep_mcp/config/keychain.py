@@ -6,7 +6,7 @@ Each function may block on a prompt, and ends that by SIGALRM. So it is for a ma
 
 import contextlib
 import errno
-import fcntl
+import math
 import os
 import signal
 import sys
@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ninep_mcp.config import places
+from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
 
 if TYPE_CHECKING:
@@ -55,11 +56,9 @@ def remove(item: str) -> None:
 def _turn() -> Iterator[None]:
     """One of our processes at a time: gnome-keyring can fail a client that arrives together with another."""
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # with no lock, it still works nearly always
-            os.makedirs(folder := places.xdg_folder("XDG_CACHE_HOME", ".cache"), 0o700, exist_ok=True)
-            lock = os.open(os.path.join(folder, "keychain.lock"), os.O_RDWR | os.O_CREAT, 0o600)
-            stack.callback(os.close, lock)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with contextlib.suppress(Error, OSError):  # with no lock, it still works nearly always
+            cache = stack.enter_context(contextlib.closing(Folder(places.cache_folder())))
+            stack.enter_context(cache.editing("keychain.lock", patience=math.inf))  # the alarm ends the wait
         yield
 
 

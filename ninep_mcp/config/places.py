@@ -28,6 +28,10 @@ def xdg_config() -> str:
     return xdg_folder("XDG_CONFIG_HOME", ".config")
 
 
+def cache_folder() -> str:
+    return xdg_folder("XDG_CACHE_HOME", ".cache")
+
+
 def home_config() -> str:
     return os.path.join(home(), ".mcp", ".config")
 

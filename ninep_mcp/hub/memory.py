@@ -25,7 +25,7 @@ class Memory:
         self._view = ""
         self._folder: Folder | None = None
         with contextlib.suppress(Error):
-            self._folder = Folder(os.path.join(cache or places.xdg_folder("XDG_CACHE_HOME", ".cache"), name))
+            self._folder = Folder(os.path.join(cache or places.cache_folder(), name))
 
     def of_view(self, view: str) -> "Memory":
         """A view's own servers may have other tools than the owner's."""
