@@ -114,10 +114,17 @@ class _Servers(MCPFileSystem):
             self._open_now.clear()
 
     def invoke(
-        self, form: str, server: str | None, name: str | None, arguments: str | None, query: str, number: str, mark: str
+        self,
+        form: str,
+        server: str | None,
+        name: str | None,
+        arguments: str | None,
+        query: str,
+        query_id: str,
+        mark: str,
     ) -> str | None:
         if form != "prompt":
-            self.guard.check(query, number, mark)
+            self.guard.check(query, query_id, mark)
         if server is None or name is None:
             return None
         if arguments is not None and arguments.startswith('"'):  # it was given as JSON text

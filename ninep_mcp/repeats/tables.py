@@ -54,8 +54,9 @@ def recomputed(words: list[str], harmless: set[str] | None = None) -> str | None
 
 def without_unused(words: list[str]) -> list[str]:
     """Less what is in the WITH tables that nothing reads, as DuckDB does not plan those."""
+    places = table_places(words)
     for cte in reversed(_ctes(words)):
-        is_read = any(words[at] == cte.name for at in table_places(words) if at > cte.end)
+        is_read = any(words[at] == cte.name for at in places if at > cte.end)
         if not is_read and _opens_query(words, cte.start):
             words = [*words[: cte.start + 1], *["-"] * (cte.end - cte.start - 1), *words[cte.end :]]
     return words

@@ -32,8 +32,10 @@ def table_places(words: list[str]) -> set[int]:
         before = words[at - 1] if at else ""
         if before in (".", ":") and at - 2 in places:  # that was a schema, or an alias
             places ^= {at - 2, at}
-        elif (before in _BEFORE_TABLE and words[at - 2] != "distinct") or (before in (",", "(") and in_from[-1]):
-            places |= set() if word in ("lateral", *_CLAUSES, "from") else {at}
+        elif word not in ("lateral", "from", *_CLAUSES) and (
+            (before in _BEFORE_TABLE and words[at - 2] != "distinct") or (before in (",", "(") and in_from[-1])
+        ):
+            places.add(at)
         if word in _OPEN:
             in_from.append(at in places)
         elif word in _CLOSE and in_from[1:]:

@@ -36,16 +36,17 @@ def surplus(
     planned: int, query: str, cursors: Iterable[duckdb.DuckDBPyConnection], copying: frozenset[str]
 ) -> str | None:
     """The objection to a plan that holds so many calls. What cannot be read counts for none, and a view only once."""
-    if planned <= sum(word in CALLS and after == "(" for word, after in pairwise(without_unused(words_of(query)))):
+    all_words = words_of(query)
+    live_words = without_unused(all_words)
+    if planned <= sum(word in CALLS and after == "(" for word, after in pairwise(live_words)):
         return None
     definitions = _definitions(cursors)
     unused_views = {each for each in definitions if each.is_view}
     macros = [each for each in definitions if not each.is_view]
     objections = []
 
-    def written(text: str, within: tuple[str, ...]) -> int:
-        words, total = without_unused(words_of(text)), 0
-        places = table_places(words)
+    def written(words: list[str], within: tuple[str, ...]) -> int:
+        places, total = table_places(words), 0
         for at, (word, after) in enumerate(pairwise([*words, ""])):
             is_call = word in CALLS and after == "("
             if after == "(":
@@ -53,7 +54,8 @@ def surplus(
             else:
                 meant = [each for each in unused_views if each.name == word and at in places]
                 unused_views.difference_update(meant)
-            count = max((written(each.text, (*within, word)) for each in meant), default=is_call)
+            bodies = (without_unused(words_of(each.text)) for each in meant)
+            count = max((written(body, (*within, word)) for body in bodies), default=is_call)
             if count:
                 words[at] = CALLING_TABLE if at in places else CALLS[0]
             total += count
@@ -61,11 +63,11 @@ def surplus(
             objections.append(f"in {within[-1]}, {why}" if within else why)
         return total
 
-    if planned > max(total := written(query, ()), 1):
+    if planned > max(total := written(live_words.copy(), ()), 1):
         objections.append(
             f"DuckDB planned {planned} calls, and may have copied one: the query shows {total},"
             " with its views and macros that are not TEMP"
         )
-    elif not total and (why := recomputed(words_of(query), {each.name for each in definitions})):
+    elif not total and (why := recomputed(all_words, {each.name for each in definitions})):
         objections.append(f"the call may be in any table, and {why}")
     return objections[0] if objections else None
