@@ -23,16 +23,18 @@ __all__ = ["attach", "detach", "register"]
 
 _SHARED_SECONDS = 10.0  # a cursor that is left open must not keep old content alive for other queries
 
-# to_json is applied once to whatever is given, so that an argument which is itself a call is evaluated once.
+# to_json is applied once to whatever is given, so that an argument which is itself a call is evaluated once. The
+# guard's part comes first, as DuckDB stops binding a definition at a parameter whose type it cannot tell.
 _MACROS = f"""
 CREATE OR REPLACE TEMP MACRO mcp_call_tool(server, tool) AS
-    mcp_invoke('text', server, tool, NULL, {WHERE}),
-    (server, tool, arguments) AS mcp_invoke('text', server, tool, to_json(arguments), {WHERE});
+    mcp_invoke({WHERE}, 'text', server, tool, NULL),
+    (server, tool, arguments) AS mcp_invoke({WHERE}, 'text', server, tool, to_json(arguments));
 CREATE OR REPLACE TEMP MACRO mcp_call_tool_json(server, tool) AS
-    mcp_invoke('json', server, tool, NULL, {WHERE})::JSON,
-    (server, tool, arguments) AS mcp_invoke('json', server, tool, to_json(arguments), {WHERE})::JSON;
-CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS mcp_invoke('prompt', server, prompt, NULL, '', '', ''),
-    (server, prompt, arguments) AS mcp_invoke('prompt', server, prompt, to_json(arguments), '', '', '');
+    mcp_invoke({WHERE}, 'json', server, tool, NULL)::JSON,
+    (server, tool, arguments) AS mcp_invoke({WHERE}, 'json', server, tool, to_json(arguments))::JSON;
+CREATE OR REPLACE TEMP MACRO mcp_get_prompt(server, prompt) AS
+    mcp_invoke('', '', '', '', 'prompt', server, prompt, NULL),
+    (server, prompt, arguments) AS mcp_invoke('', '', '', '', 'prompt', server, prompt, to_json(arguments));
 CREATE OR REPLACE TEMP MACRO mcp_list_tools(server) AS TABLE
     SELECT it->>'name' AS name, it->>'description' AS description, it->'inputSchema' AS input_schema
     FROM (SELECT unnest(mcp_list('tools', server))::JSON AS it);
@@ -115,16 +117,17 @@ class _Servers(MCPFileSystem):
 
     def invoke(
         self,
+        mark: str,
+        query: str,
+        query_id: str,
+        connection: str,
         form: str,
         server: str | None,
         name: str | None,
         arguments: str | None,
-        query: str,
-        query_id: str,
-        mark: str,
     ) -> str | None:
         if form != "prompt":
-            self.guard.check(query, query_id, mark)
+            self.guard.check(mark, query, query_id, connection)
         if server is None or name is None:
             return None
         if arguments is not None and arguments.startswith('"'):  # it was given as JSON text
@@ -177,7 +180,7 @@ def register(
     else:
         servers = _Servers(Guard(connection), config=config, view=view, address=address, token=token)
         _add_to_database(connection, servers)
-    servers.guard.watch(connection)
+    servers.guard.cursors.add(connection)
     connection.execute(_MACROS)
 
 
@@ -190,10 +193,11 @@ def _add_to_database(connection: DuckDBPyConnection, servers: _Servers) -> None:
         connection.create_function(name, function, parameters, result, **options)
 
     # side_effects keeps DuckDB from making one call serve many rows.
-    define("mcp_invoke", servers.invoke, 7, "VARCHAR", null_handling="special", side_effects=True)
+    define("mcp_invoke", servers.invoke, 8, "VARCHAR", null_handling="special", side_effects=True)
     define("mcp_list", servers.listed, 2, "VARCHAR[]", side_effects=True)
-    define("mcp_bind", servers.guard.plans.bind, 0, "VARCHAR")
-    define("mcp_fold", servers.guard.plans.fold, 1, "VARCHAR")
+    define("mcp_see", servers.guard.see, 2, "BIGINT", null_handling="special", side_effects=True)
+    define("mcp_bind", servers.guard.bind, 1, "VARCHAR")
+    define("mcp_fold", servers.guard.fold, 1, "VARCHAR")
     _registered[str(id(servers))] = servers
 
 

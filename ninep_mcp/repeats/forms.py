@@ -1,28 +1,29 @@
 """The forms of SQL in which DuckDB is known to repeat a call, or to make one when it should make none."""
 
+import re
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 
-import duckdb
-
+from ninep_mcp.repeats.discarded import discarded
 from ninep_mcp.repeats.tables import recomputed
-from ninep_mcp.repeats.words import end_of, has_call, outermost, receiver, table_places, words_of
+from ninep_mcp.repeats.words import end_of, has_call, opens_query, outermost, receiver, table_places, words_of
 
+_UNNESTS = ("unnest", "unlist")
 _SPLITS = ("string_split", "str_split", "split", "regexp_split_to_array")
 _GIVE_LISTS = (*_SPLITS, "regexp_extract_all", "json_keys", "list_value")
 
 
-def copying_functions(connection: duckdb.DuckDBPyConnection) -> frozenset[str]:
-    macros = connection.execute(
-        "SELECT lower(function_name), parameters, macro_definition FROM duckdb_functions()"
-        " WHERE function_type = 'macro'"
-    ).fetchall()
-    found = {name for name, given, body in macros if any(words_of(body).count(it.lower()) > 1 for it in given)}
-    return frozenset({"unnest", "unlist", *found})
+def unasked(statement: str) -> str | None:
+    """The query that a relation writes by itself, where Python code looks as if it ran none."""
+    if re.search(r'\nSELECT count\(\*\s*\)\s+FROM "__duckdb_s\d+"', statement):
+        return "to take the length, the shape or the truth of a relation would make its calls"
+    return None
 
 
 @lru_cache(maxsize=16)
-def objection(query: str, copying: frozenset[str]) -> str | None:
+def objection(query: str) -> str | None:
+    """To any call that is made during this statement."""
     words = words_of(query)
     if words[:1] == ["explain"] and not {"analyze", "analyse"} & set(words[1:4]):
         return "EXPLAIN would make the call"
@@ -33,16 +34,12 @@ def objection(query: str, copying: frozenset[str]) -> str | None:
         return "a definition would make the call that is the argument of a table function"
     if any(word.startswith("__pivot_enum_") for word in words[:6]):
         return "PIVOT would repeat the call to find its columns"
-    return repeating_form(words, copying, is_stored=False)
+    return None
 
 
-def repeating_form(words: list[str], copying: frozenset[str], is_stored: bool) -> str | None:
+def repeating_form(words: list[str], is_plain: Callable[[str], bool], is_stored: bool) -> str | None:
     for at, word in enumerate(words):
-        if word in copying and words[at + 1 : at + 2] == ["("]:
-            start = receiver(words, at) if words[at - 1] == "." else at
-            if has_call(words[start : end_of(words, at + 1)]) and not (word == "unnest" and _gives_rows(words, at)):
-                return f"{word} may repeat the call"
-        elif word == "columns" and words[at + 1 : at + 2] == ["("]:
+        if word == "columns" and words[at + 1 : at + 2] == ["("]:
             start = max((here for here in range(at) if words[here] == "select"), default=0)
             if has_call(words[start : [*words, "from"].index("from", at)]):
                 return "COLUMNS may repeat the call"
@@ -52,7 +49,17 @@ def repeating_form(words: list[str], copying: frozenset[str], is_stored: bool) -
             is_copied = is_stored and sum(map(has_call, tests)) > 1  # it is stored with its subject in each WHEN
             if tests[1:] and (is_copied or has_call(words[at : parts[0]])):
                 return "CASE would repeat the call for each WHEN"
-    return recomputed(words)
+        elif _is_given_a_call(words, at) and not (_gives_rows(words, at) if word in _UNNESTS else is_plain(word)):
+            return f"{word} may repeat the call"
+    return recomputed(words, is_plain) or discarded(words)
+
+
+def _is_given_a_call(words: list[str], at: int) -> bool:
+    is_function = words[at + 1 : at + 2] == ["("] and re.search(r"\w", words[at]) and not opens_query(words, at + 1)
+    if not is_function or words[at - 1] == "execute":
+        return False
+    first = receiver(words, at) if words[at - 1] == "." else at
+    return has_call([*words[first:at], *words[at + 1 : end_of(words, at + 1)]])
 
 
 def _gives_rows(words: list[str], unnest: int) -> bool:

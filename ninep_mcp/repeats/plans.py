@@ -9,13 +9,10 @@ import itertools
 import threading
 from dataclasses import dataclass, field
 
-# The binder evaluates the name of a regular expression's group, and typeof leaves only a constant that holds it.
-MARK = "mcp_fold(typeof(regexp_extract('', '()', [mcp_bind()])))"
-
 MAX_PLANS = 4096  # only a prepared statement runs long after it was planned
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
     has_copy: bool = False
     earlier: int = 0  # the calls of its query that were made during binding, as the arguments of table functions
@@ -40,12 +37,12 @@ class Plans:
         if not getattr(self._thread, "plan", None):
             self._thread.plan = next(self._numbers)
         mark = f"{self._thread.plan}:{next(self._numbers)}"
-        self._of(mark).planner = threading.get_ident()
+        self.of(mark).planner = threading.get_ident()
         return mark
 
     def fold(self, mark: str) -> str:
         self._thread.plan = None
-        plan = self._of(mark)
+        plan = self.of(mark)
         with self._lock:
             # A copy of a bound call has the same mark. So has each batch of rows, where nothing was folded.
             plan.has_copy |= mark in plan.marks and plan.planner == threading.get_ident()
@@ -53,7 +50,7 @@ class Plans:
         return mark
 
     def running(self, mark: str, query_id: str) -> Plan:
-        plan = self._of(mark)
+        plan = self.of(mark)
         with self._lock:
             last = self._queries.pop(query_id, plan)
             if last is not plan and plan.planner is not None:
@@ -62,7 +59,7 @@ class Plans:
             _keep(self._queries, query_id, plan)
         return plan
 
-    def _of(self, mark: str) -> Plan:
+    def of(self, mark: str) -> Plan:
         key = mark.partition(":")[0].rpartition('"')[2]  # typeof has quoted it
         with self._lock:
             plan = self._plans.pop(key) if key in self._plans else Plan()

@@ -1,12 +1,13 @@
 """Tables that hold a call, in the places where DuckDB computes a table more than once."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ninep_mcp.repeats.words import CALLING_TABLE, CALLS, end_of, has_call, outermost, table_places
+from ninep_mcp.repeats.words import CALLING_TABLE, end_of, has_call, opens_query, outermost, table_places
 
-_BEGIN_QUERY = ("select", "from", "with", "values")
 # A subquery after one of these cannot refer to the rows beside it.
-_BEFORE_FREE_QUERY = ("from", "as", "materialized", "union", "except", "intersect", "all", "name", "copy")
+_SET_OPERATORS = ("union", "except", "intersect", "all", "name")
+_BEFORE_FREE_QUERY = ("from", "using", "as", "materialized", "copy", "pivot", "unpivot", "summarize", *_SET_OPERATORS)
 _COMPARISONS = ("<", ">", "=", "!")
 
 
@@ -17,39 +18,28 @@ class _Cte(NamedTuple):
     is_kept: bool | None  # MATERIALIZED, NOT MATERIALIZED, or neither
 
 
-def recomputed(words: list[str], harmless: set[str] | None = None) -> str | None:
-    """With harmless, the query has a call that could not be found: any table but those may hold it."""
+def recomputed(words: list[str], is_plain: Callable[[str], bool]) -> str | None:
     places, ctes = table_places(words), _ctes(words)
-    tables = {at for at in places if words[at] == CALLING_TABLE}
-    if harmless is not None:
-        known = harmless | {cte.name for cte in ctes}
-        tables = {at for at in places if words[at] != "(" and words[at] not in known}
+    tables = _tables_of_calls(words, places)
     calling: set[str] = set()
     for cte in ctes:
-        inside = range(cte.start, cte.end)
-        if not cte.is_kept and any(words[at] in CALLS or at in tables or words[at] in calling for at in inside):
+        inside = words[cte.start : cte.end]
+        if not cte.is_kept and (has_call(inside) or calling.intersection(inside)):
             calling.add(cte.name)
-            uses = [at for at in places if at > cte.end and words[at] in (cte.name, "query", "query_table")]
-            if cte.is_kept is False and uses[1:]:
+            if cte.is_kept is False and _uses(words, [at for at in places if at > cte.end], cte.name, is_plain) > 1:
                 return f"{cte.name} is NOT MATERIALIZED, and would repeat the call for each use"
-    queries = [range(at, end_of(words, at)) for at in range(len(words) - 1) if _opens_query(words, at)]
-    subqueries = [each for each in queries if has_call(words[each.start : each.stop])]
     for cte in ctes:
-        unions = [at for at in outermost(words, cte.start) if words[at] == "union"]
-        step = range(unions[0] if unions else cte.end, cte.end)
-        if own := [at for at in places if at in step and words[at] == cte.name]:
-            others = calling - {cte.name}
-            if any(at in tables or words[at] in others for at in places if at in step) or any(
-                each.start in step and each.start in places and not any(at in each for at in own) for each in subqueries
-            ):
-                return f"each step of {cte.name} would repeat the calls of a table that it reads"
-    for outer in queries:
-        if not _is_free(words, outer.start) and (
-            any(at in outer for at in tables)
-            or any(each.start in outer[1:] and _is_table(words, each.start, places) for each in subqueries)
-        ):
+        if _step_reads(words, places, cte, tables, calling - {cte.name}):
+            return f"each step of {cte.name} would repeat the calls of a table that it reads"
+    for outer in range(len(words)):
+        is_bound = opens_query(words, outer) and not _is_free(words, outer)
+        if is_bound and any(outer < at < end_of(words, outer) for at in tables):
             return "a subquery may repeat, for each row outside it, the calls of a table that it reads"
     return None
+
+
+def reads_calls(words: list[str]) -> bool:
+    return bool(_tables_of_calls(words, table_places(words)))
 
 
 def without_unused(words: list[str]) -> list[str]:
@@ -57,23 +47,44 @@ def without_unused(words: list[str]) -> list[str]:
     places = table_places(words)
     for cte in reversed(_ctes(words)):
         is_read = any(words[at] == cte.name for at in places if at > cte.end)
-        if not is_read and _opens_query(words, cte.start):
+        if not is_read and opens_query(words, cte.start):
             words = [*words[: cte.start + 1], *["-"] * (cte.end - cte.start - 1), *words[cte.end :]]
     return words
+
+
+def _tables_of_calls(words: list[str], places: set[int]) -> set[int]:
+    """Where a view or a macro with a call is read, and where a subquery with one opens as a table."""
+    subqueries = [at for at in range(len(words)) if opens_query(words, at) and _is_table(words, at, places)]
+    named = {at for at in places if words[at] == CALLING_TABLE}
+    return named | {at for at in subqueries if has_call(words[at : end_of(words, at)])}
+
+
+def _uses(words: list[str], places: list[int], name: str, is_plain: Callable[[str], bool]) -> int:
+    """A table macro sees the WITH tables of its query, and may read one any number of times."""
+    functions = [words[at] for at in places if words[at] != "(" and words[at + 1 : at + 2] == ["("]]
+    unknown = [each for each in functions if each in ("query", "query_table") or not is_plain(each)]
+    return sum(words[at] == name for at in places) + len(unknown)
+
+
+def _step_reads(words: list[str], places: set[int], cte: _Cte, tables: set[int], names: set[str]) -> bool:
+    """Whether a table is recursive, and its step reads one of these, other than a subquery over its own rows."""
+    unions = [at for at in outermost(words, cte.start) if words[at] == "union"]
+    step = [at for at in places if unions and unions[0] < at < cte.end]
+    own = [at for at in step if words[at] == cte.name]
+    others = [at for at in step if not any(at < each < end_of(words, at) for each in own)]
+    return bool(own) and any(at in tables or words[at] in names for at in others)
 
 
 def _is_table(words: list[str], opener: int, places: set[int]) -> bool:
     return opener in places or words[opener - 1] == "as" or words[opener - 2 : opener] == ["not", "materialized"]
 
 
-def _opens_query(words: list[str], at: int) -> bool:
-    return words[at] == "(" and words[at + 1] in _BEGIN_QUERY
-
-
 def _is_free(words: list[str], opener: int) -> bool:
     before = ["", "", *words[:opener]]
     while before[-1] == "(":
         before.pop()
+    if before[-3:-1] == ["insert", "into"] or before[2:-2] == ["set", "variable"]:
+        return True
     return before[-1] in _BEFORE_FREE_QUERY and before[-2] not in (*_COMPARISONS, "distinct")
 
 

@@ -9,7 +9,9 @@ CALLS = ("mcp_call_tool", "mcp_call_tool_json")
 CALLING_TABLE = "a table with a call"  # is put in place of such a view's name
 _OPEN, _CLOSE = ("(", "[", "{", "case"), (")", "]", "}", "end")
 _BEFORE_TABLE = ("from", "join", "lateral", "using", "table", "copy", "summarize", "pivot", "unpivot")
+_BEGIN_QUERY = ("select", "from", "with", "values")
 _CLAUSES = ("select", "with", "values", "where", "group", "having", "window", "qualify", "order", "set", "returning")
+_STAY_QUOTED = (*_OPEN, *_CLOSE, *_CLAUSES, "from", "when", "then", "limit", "offset", "fetch")
 
 
 def words_of(query: str) -> list[str]:
@@ -19,8 +21,8 @@ def words_of(query: str) -> list[str]:
         token = text[start:end].decode(errors="replace").lower()
         if kind == duckdb.token_type.string_const:
             words.append("'" + token[1:].lstrip()[:1])
-        elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")*)"|(\w+|.)', token)):
-            words.append(word[2] or (f'"{word[1]}"' if word[1] in (*_OPEN, *_CLOSE, "when", "then") else word[1]))
+        elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")*)"|(\w+|:=|.)', token)):
+            words.append(word[2] or (f'"{word[1]}"' if word[1] in _STAY_QUOTED else word[1]))
     return words
 
 
@@ -47,6 +49,10 @@ def table_places(words: list[str]) -> set[int]:
 
 def has_call(words: list[str]) -> bool:
     return any(word in CALLS or word == CALLING_TABLE for word in words)
+
+
+def opens_query(words: list[str], at: int) -> bool:
+    return words[at] == "(" and "".join(words[at + 1 : at + 2]) in _BEGIN_QUERY
 
 
 def outermost(words: list[str], opener: int) -> list[int]:

@@ -1,73 +1,108 @@
-"""Counting the calls that were written: in a query, and in the views and macros that it uses."""
+"""Reading a query together with the definitions that it uses: how many calls were written, and in what forms."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
 
-import duckdb
+from duckdb import DuckDBPyConnection
 
+from ninep_mcp.repeats.definitions import Catalog, Definition
 from ninep_mcp.repeats.forms import repeating_form
-from ninep_mcp.repeats.tables import recomputed, without_unused
-from ninep_mcp.repeats.words import CALLING_TABLE, CALLS, table_places, words_of
+from ninep_mcp.repeats.tables import reads_calls, without_unused
+from ninep_mcp.repeats.words import CALLING_TABLE, CALLS, end_of, opens_query, table_places, words_of
+
+# These take brackets, though they are neither functions nor reserved.
+_SYNTAX = ("if", "ifnull", "date", "over", "filter", "materialized", "copy", "zone", "escape", "rollup", "cube", "sets")
 
 
-class _Definition(NamedTuple):
-    name: str
-    is_view: bool
-    text: str
+def plain_words(connection: DuckDBPyConnection) -> frozenset[str]:
+    """The keywords and the functions that evaluate once what is in their brackets."""
+    rows = connection.execute(
+        "SELECT lower(function_name) FROM duckdb_functions()"
+        " UNION SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
+        " UNION SELECT unnest(?)"
+        " EXCEPT SELECT lower(function_name) FROM duckdb_functions() WHERE macro_definition IS NOT NULL",
+        [_SYNTAX],
+    ).fetchall()
+    return frozenset({*CALLS, "mcp_get_prompt", *(word for (word,) in rows)})
 
 
-def _definitions(cursors: Iterable[duckdb.DuckDBPyConnection]) -> list[_Definition]:
-    """Views and macros, and tables as views with no text. A cursor sees none that is TEMP."""
-    for cursor in cursors:
-        with suppress(duckdb.ConnectionException):  # it was closed with its connection
-            rows = cursor.execute(
-                "SELECT lower(view_name), true, sql FROM duckdb_views() WHERE NOT internal"
-                " UNION SELECT lower(table_name), true, '' FROM duckdb_tables()"
-                " UNION SELECT lower(function_name), false, coalesce(macro_definition, '') FROM duckdb_functions()"
-                " WHERE function_type = 'table' OR NOT internal"
-            ).fetchall()
-            return [_Definition(*row) for row in rows]
-    return []
+class Reading:
+    """Of one statement."""
 
+    def __init__(self, catalog: Catalog, plain: frozenset[str]) -> None:
+        self._catalog, self._plain = catalog, plain
+        self._views: set[str] = set()
+        self._objections: list[str] = []
 
-def surplus(
-    planned: int, query: str, cursors: Iterable[duckdb.DuckDBPyConnection], copying: frozenset[str]
-) -> str | None:
-    """The objection to a plan that holds so many calls. What cannot be read counts for none, and a view only once."""
-    all_words = words_of(query)
-    live_words = without_unused(all_words)
-    if planned <= sum(word in CALLS and after == "(" for word, after in pairwise(live_words)):
-        return None
-    definitions = _definitions(cursors)
-    unused_views = {each for each in definitions if each.is_view}
-    macros = [each for each in definitions if not each.is_view]
-    objections = []
+    def of_query(self, query: str, planned: int) -> str | None:
+        """The objection to a plan with so many calls. What cannot be read counts for none, and a view only once."""
+        words = without_unused(words_of(query))
+        if planned <= sum(word in CALLS and after == "(" for word, after in pairwise(words)):
+            return self._form(words, ())
+        if planned > (written := self._count(words, ())):
+            self._objections.append(
+                f"DuckDB planned {planned} call{'s' * (planned > 1)} where {written} can be read:"
+                " one is a copy, or comes from something whose text is hidden (see mcpfs-python(3))"
+            )
+        return next(iter(self._objections), None)
 
-    def written(words: list[str], within: tuple[str, ...]) -> int:
+    def of_definition(self, definition: Definition) -> str | None:
+        self._count(without_unused(definition.body), ())
+        return next(iter(self._objections), None)
+
+    def _count(self, words: list[str], within: tuple[str, ...]) -> int:
+        """Each name that stands for calls is replaced in words, by a call or by a table with one."""
         places, total = table_places(words), 0
         for at, (word, after) in enumerate(pairwise([*words, ""])):
-            is_call = word in CALLS and after == "("
-            if after == "(":
-                meant = [each for each in macros if each.name == word and word not in within]
-            else:
-                meant = [each for each in unused_views if each.name == word and at in places]
-                unused_views.difference_update(meant)
-            bodies = (without_unused(words_of(each.text)) for each in meant)
-            count = max((written(body, (*within, word)) for body in bodies), default=is_call)
+            count = int(word in CALLS and after == "(")
+            for definition in [] if count or word in within else self._meanings(words, at, at in places):
+                body = without_unused(definition.body)
+                count = max(count, self._count(body, (*within, word)))
+                if at in places and reads_calls(body) and _may_take_a_column(words, at):
+                    self._objections.append(f"{word} may repeat, for each row beside it, the calls of a table it reads")
             if count:
                 words[at] = CALLING_TABLE if at in places else CALLS[0]
             total += count
-        if total and (why := repeating_form(words, copying, is_stored=bool(within))):
-            objections.append(f"in {within[-1]}, {why}" if within else why)
+        if total and (why := self._form(words, within)):
+            self._objections.append(f"in {within[-1]}, {why}" if within else why)
         return total
 
-    if planned > max(total := written(live_words.copy(), ()), 1):
-        objections.append(
-            f"DuckDB planned {planned} calls, and may have copied one: the query shows {total},"
-            " with its views and macros that are not TEMP"
+    def _meanings(self, words: list[str], at: int, is_table: bool) -> list[Definition]:
+        if at and words[at - 1] == "execute":
+            return self._catalog.meanings("prepared", words[at])
+        if words[at + 1 : at + 2] == ["("]:
+            return self._catalog.meanings("function", words[at])
+        if not is_table or words[at] in self._views:
+            return []
+        self._views.add(words[at])
+        return self._catalog.meanings("view", words[at])
+
+    def _form(self, words: list[str], within: tuple[str, ...]) -> str | None:
+        return repeating_form(words, partial(self._is_plain, within=within), is_stored=bool(within))
+
+    def _is_plain(self, name: str, within: tuple[str, ...]) -> bool:
+        """Whether a function is known to evaluate each argument once. DuckDB pastes those of a macro into its text."""
+        if name in self._plain:
+            return True
+        meant = [] if name in within else self._catalog.meanings("function", name)
+        return bool(meant) and all(
+            self._uses_once(each.body, parameter, (*within, name)) for each in meant for parameter in each.parameters
         )
-    elif not total and (why := recomputed(all_words, {each.name for each in definitions})):
-        objections.append(f"the call may be in any table, and {why}")
-    return objections[0] if objections else None
+
+    def _uses_once(self, body: list[str], parameter: str, within: tuple[str, ...]) -> bool:
+        words = ["(", *body, ")"]
+        uses = [at for at, word in enumerate(words) if word == parameter and words[at + 1] not in ("(", ":=")]
+        for at in uses:
+            words[at] = CALLS[0]
+            is_in_query = any(opens_query(words, here) and at < end_of(words, here) for here in range(at))
+            if is_in_query or "lambda" in words[:at] or "for" in words[at:]:
+                return False
+        return not uses[1:] and not self._form(words, within)
+
+
+def _may_take_a_column(words: list[str], table: int) -> bool:
+    first = table
+    while words[first - 1] in (".", ":"):
+        first -= 2
+    arguments = words[table + 1 : end_of(words, table + 1)] if words[table + 1 : table + 2] == ["("] else []
+    return words[first - 1] != "from" and any(not (word[0].isdigit() or word[0] in "'(,?$-") for word in arguments)

@@ -1,0 +1,96 @@
+"""Keeping DuckDB from dropping a call whose result the query does not need.
+
+The optimizers that do that can be switched off only for the whole database. As they make other queries fast, they are
+off only while a query with a call is being planned.
+"""
+
+import errno
+import inspect
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import duckdb
+
+from ninep_mcp.errors import Error
+from ninep_mcp.repeats.cursors import Cursors
+
+_OPTIMIZERS = frozenset({"unused_columns", "statistics_propagation", "join_elimination"})
+_POLL_SECONDS = 0.02
+
+
+class _Caller(NamedTuple):
+    """The instruction of Python that is waiting for DuckDB. To keep its frame would keep the database open."""
+
+    thread: int
+    frame: int
+    instruction: int
+
+    @classmethod
+    def current(cls) -> "_Caller":
+        frame = inspect.currentframe()
+        while frame is not None and frame.f_globals.get("__package__") == __package__:
+            frame = frame.f_back
+        return cls(threading.get_ident(), id(frame), frame.f_lasti if frame else -1)
+
+    @property
+    def is_waiting(self) -> bool:
+        frame = sys._current_frames().get(self.thread)
+        while frame is not None and id(frame) != self.frame:
+            frame = frame.f_back
+        return frame is not None and frame.f_lasti == self.instruction
+
+
+class Pruning:
+    def __init__(self, cursors: Cursors) -> None:
+        self._cursors = cursors
+        self._planning: dict[object, _Caller] = {}
+        self._suspended: frozenset[str] = frozenset()  # not those that the user has disabled
+        self._is_watched = False
+        self._lock = threading.Lock()
+
+    def suspend(self, plan: object) -> None:
+        with self._lock:
+            if enabled := _OPTIMIZERS - (disabled := self._disabled()):
+                try:
+                    self._disable(disabled | enabled)
+                except duckdb.InvalidInputException:
+                    raise Error(
+                        errno.EPERM,
+                        "with its configuration locked DuckDB could drop a call, so nothing was called;"
+                        " before locking it, SET allowed_configs = ['disabled_optimizers']",
+                    ) from None
+                self._suspended |= enabled
+            if self._suspended:
+                self._planning[plan] = _Caller.current()
+                if not self._is_watched:
+                    threading.Thread(target=self._watch, name="mcpfs-pruning", daemon=False).start()
+                    self._is_watched = True
+
+    def resume(self, plan: object) -> None:
+        with self._lock:
+            if self._planning.pop(plan, None) and not self._planning:
+                suspended, self._suspended = self._suspended, frozenset()
+                with suppress(Error, duckdb.Error):  # the database has been closed or locked meanwhile
+                    self._disable(self._disabled() - suspended)
+
+    def _watch(self) -> None:
+        """DuckDB gives no sign of the end of a query that makes no call, such as one with no rows."""
+        while True:
+            time.sleep(_POLL_SECONDS)
+            with self._lock:
+                if not self._planning or not threading.main_thread().is_alive():
+                    self._is_watched = False
+                    return
+                ended = [plan for plan, caller in self._planning.items() if not caller.is_waiting]
+            for plan in ended:
+                self.resume(plan)
+
+    def _disabled(self) -> set[str]:
+        ((setting,),) = self._cursors.rows("SELECT current_setting('disabled_optimizers')")
+        return set(setting.split(",")) - {""}
+
+    def _disable(self, optimizers: set[str]) -> None:
+        self._cursors.rows("SET disabled_optimizers = ?", ",".join(optimizers))

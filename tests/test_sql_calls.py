@@ -1,0 +1,335 @@
+"""mcp_call_tool in DuckDB: one call for each row, or a refusal before any."""
+
+import os
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import duckdb
+import pandas
+import pytest
+import queries
+from rig import eventually
+
+from ninep_mcp.duckdb import register
+
+
+@pytest.fixture
+def database(served):
+    with duckdb.connect() as connection:
+        register(connection, address=served.socket)
+        yield connection
+
+
+def run(database, text):
+    return database.execute(text.replace("CALL", "mcp_call_tool('m', 'do', {'n': 1})")).fetchall()
+
+
+@pytest.mark.parametrize(
+    ("query", "calls"),
+    [
+        ("SELECT CALL FROM range(5)", 5),
+        ("SELECT CALL, CALL", 2),
+        ("SELECT * FROM (SELECT CALL AS r FROM range(3)) WHERE r = 'do' AND r != 'x' ORDER BY r", 3),
+        ("WITH t AS (SELECT CALL AS r FROM range(3)) SELECT * FROM t a, t b", 3),
+        ("SELECT count(r) FROM (SELECT CALL AS r FROM range(4))", 4),
+        ("SELECT count(*) FROM (SELECT CALL FROM range(4))", 4),
+        ("CREATE TABLE t AS FROM range(4); CREATE VIEW v AS SELECT CALL FROM t; SELECT count(*) FROM v", 4),
+        (
+            "SELECT range FROM range(3) LEFT JOIN (SELECT range, max(CALL) FROM range(2) GROUP BY 1) USING (range)",
+            2,
+        ),
+        ("SELECT count(*) FROM (SELECT CALL FROM range(4)), range(length(CALL))", 5),
+        ("PREPARE p AS SELECT count(*) FROM (SELECT CALL FROM range(2)); EXECUTE p; EXECUTE p", 4),
+        ("PREPARE p AS SELECT mcp_call_tool('m', $1, {'n': $2}); EXECUTE p('do', 1); EXECUTE p(CALL, 'a')", 3),
+        ("CREATE TEMP MACRO send(n) AS mcp_call_tool('m', 'do', {'n': n + 1}); SELECT send(1), send(2)", 2),
+        ("CREATE MACRO send(n) AS mcp_call_tool('m', 'do', {'n': n}); SELECT send(send(1))", 2),
+        ("BEGIN; CREATE VIEW v AS SELECT CALL, CALL; FROM v", 2),
+        ("CREATE MACRO f(x) AS TABLE FROM (SELECT CALL AS r) WHERE r > x; FROM range(3), f('a')", 1),
+        ("CREATE MACRO f(x) AS TABLE SELECT CALL, x; FROM range(3), f(range)", 3),
+        ("SELECT CALL FROM range(3000) LIMIT 2 OFFSET 0", 2),
+        ("SELECT CALL FROM (FROM range(3000) ORDER BY 1 DESC LIMIT 2 OFFSET 1)", 2),
+        ("SELECT CALL AS r FROM range(3) ORDER BY r DESC LIMIT 1", 3),
+        ("SELECT range, CALL FROM range(3) ORDER BY 2 LIMIT 1 OFFSET 1", 3),
+        ('SELECT CALL FROM range(3) AS t("offset") WHERE "offset" > 0 ORDER BY t.offset', 2),
+        ("SELECT mcp_call_tool('m', 'do', {'text': CALL})", 2),
+        ("EXPLAIN SELECT CALL", 0),
+        ("EXPLAIN ANALYZE SELECT CALL", 1),
+        ("SELECT unnest(string_split(CALL, 'o')), unnest([CALL]), unnest(to_json([CALL])::VARCHAR[])", 3),
+        (
+            """SELECT unnest(from_json(to_json([{a: CALL, b: 1}]), '[{"a":"JSON","b":"INT"}]'), recursive := true)""",
+            1,
+        ),
+        ("FROM unnest([CALL])", 1),
+        ("SELECT nullif(r, ''), split_part(r, ',', 1) FROM (SELECT CALL AS r FROM range(2))", 2),
+        ("SELECT nullif('é', 'x'), CALL /* nullif(mcp_call_tool( */, 'x'.nullif('mcp_call_tool')", 1),
+        ("SELECT CASE WHEN CALL = 'a' THEN 1 WHEN false THEN 2 END, CASE CALL WHEN 'a' THEN 1 END", 2),
+        ("SELECT CALL BETWEEN 'a' AND 'z', CALL IN ('a', 'b'), coalesce(CALL, 'a')", 3),
+        ("SELECT CALL FROM range(5) WHERE range > 9", 0),
+        ("CREATE MACRO send() AS CALL; SELECT send(), nullif(upper(CAST(range AS VARCHAR(3))), '') FROM range(2)", 2),
+        ("CREATE MACRO mine(x) AS x; SELECT CALL, nullif(mine(1), 2)", 1),
+        ("CREATE VIEW v AS SELECT CALL AS r FROM range(2); SELECT nullif(r, '') FROM v", 2),
+        ("CREATE VIEW v AS SELECT CALL AS a, CALL AS b; CREATE VIEW w AS FROM main.v; SELECT w.*, CALL FROM w", 3),
+        ("CREATE MACRO one() AS CALL; CREATE MACRO two() AS one() || one(); SELECT two(), one() FROM range(2)", 6),
+        ("CREATE MACRO t(n) AS TABLE SELECT CALL FROM range(n); FROM t(1) UNION ALL FROM t(2)", 3),
+        ("CREATE TEMP VIEW v AS SELECT CALL FROM range(2); FROM v; FROM v", 4),
+        ("PREPARE p AS SELECT CALL; EXECUTE p; EXECUTE p", 2),
+        ("BEGIN; SELECT CALL, CALL WHERE false; EXPLAIN SELECT CALL; CREATE VIEW v AS SELECT CALL; SELECT CALL", 1),
+        ("PRAGMA disable_optimizer; SELECT CALL FROM (SELECT 1 UNION ALL SELECT 2 UNION ALL SELECT 3)", 3),
+        ("SELECT list_transform([1, 2], lambda x: CALL), mcp_call_tool('m', 'do', {'text': (SELECT CALL)})", 4),
+        ("CREATE TABLE t AS SELECT 1; ALTER TABLE t ADD r TEXT DEFAULT CALL; DELETE FROM t RETURNING CALL", 2),
+        ("WITH t AS NOT MATERIALIZED (SELECT 1 AS n) SELECT CALL FROM t a, t b", 1),
+        ("WITH t AS NOT MATERIALIZED (SELECT CALL AS r) SELECT 1, t.r FROM t", 1),
+        ("WITH s AS (SELECT CALL), t AS NOT MATERIALIZED (SELECT 1) FROM s, t a, t b", 1),
+        ("WITH RECURSIVE c(i, r) AS (SELECT 0, CALL UNION ALL SELECT i + 1, CALL FROM c WHERE i < 2) FROM c", 3),
+        (
+            "WITH RECURSIVE s AS MATERIALIZED (SELECT CALL AS r),"
+            " c(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM c, s WHERE i < 3 AND r != '') FROM c",
+            1,
+        ),
+        ("WITH s AS (SELECT CALL AS r) SELECT (SELECT max(r) FROM s WHERE length(r) > range) FROM range(3)", 1),
+        (
+            "CREATE TEMP MACRO send() AS CALL; CREATE TABLE t AS FROM range(2);"
+            " SELECT send() FROM range(3) WHERE range IN (FROM t UNION FROM range(1))",
+            2,
+        ),
+        ("FROM range(2) JOIN (SELECT CALL AS r) ON r != ''", 1),
+        ("CREATE VIEW v AS SELECT unnest([CALL, CALL]), unnest(to_json([CALL])::VARCHAR[]); FROM x: v", 3),
+        ("CREATE VIEW v AS SELECT CALL AS r; SELECT CALL, r FROM (v CROSS JOIN range(1))", 2),
+        ("FROM range(1), unnest(json_extract(to_json([CALL]), '$[*]'))", 1),
+    ],
+)
+def test_one_call_for_each_row(served, database, query, calls):
+    run(database, query)
+    assert len(served.called()) == calls
+
+
+@pytest.mark.parametrize("call", ["mcp_call_tool('m', 'do')", "send('do')"])
+def test_a_query_that_would_repeat_a_call_makes_none(served, database, call):
+    database.execute("CREATE MACRO send(tool) AS mcp_call_tool('m', tool)")
+    for query in (
+        "SELECT CALL, 'é', \"NullIf\" (upper(CALL), '')",
+        "SELECT (CALL).upper().split_part(',', 1)",
+        "SELECT CALL.nullif('')",
+        "SELECT json_group_array(CALL)",
+        "SELECT CASE CALL WHEN CASE WHEN true THEN 'a' END THEN 1 WHEN 'b' THEN 2 END",
+        'SELECT unnest(from_json(to_json({a: CALL, b: 1}), \'{"a": "VARCHAR", "b": "INT"}\'))',
+        "PIVOT (SELECT CALL AS k, 1 AS v) ON k USING sum(v)",
+        "EXPLAIN FROM read_csv(CALL)",
+        "DESCRIBE FROM range(length(CALL))",
+        "SELECT unnest([{a: CALL, b: 1}][1])",
+        "SELECT CALL || columns(*) FROM (SELECT 'a' AS a, 'b' AS b)",
+        "SELECT CALL > ANY (SELECT range::VARCHAR FROM range(2)) FROM range(2)",
+        "WITH t AS NOT MATERIALIZED (SELECT CALL) FROM t a, t b",
+        "CREATE VIEW v AS WITH t AS NOT MATERIALIZED (SELECT CALL) FROM t a, t b; FROM v",
+        "WITH t AS NOT MATERIALIZED (SELECT CALL) FROM (t a CROSS JOIN range(1)), t b",
+        "WITH t AS NOT MATERIALIZED (SELECT CALL) FROM t UNION ALL FROM query_table('t')",
+        "WITH unused AS (SELECT CALL) SELECT CALL > ANY (SELECT 'a')",
+        "WITH RECURSIVE s AS (SELECT CALL), c(i) AS (SELECT 0 UNION SELECT i + 1 FROM c, s WHERE i < 3) FROM c, s",
+        "WITH RECURSIVE c(i) AS (SELECT 0 UNION SELECT i + 1 FROM c, (SELECT CALL r) WHERE r > '' AND i < 3) FROM c",
+        "SELECT (SELECT max(r) FROM (SELECT CALL AS r) WHERE length(r) > range) FROM range(3)",
+        "CREATE VIEW w AS FROM range(length(CALL))",
+        "PREPARE p AS FROM range(length(CALL))",
+        "WITH t(r) AS NOT MATERIALIZED (SELECT CALL) FROM t UNION ALL FROM t",
+    ):
+        with pytest.raises(duckdb.Error, match="so nothing was called"):
+            database.execute(query.replace("CALL", call)).fetchall()
+    with pytest.raises(duckdb.Error):
+        database.sql("FROM range(length(mcp_call_tool('m', 'do')))").fetchall()
+    assert served.called() == []
+
+
+@pytest.mark.parametrize("temp", ["", "TEMP"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "CREATE TEMP VIEW v AS SELECT nullif(CALL, '') AS r; FROM v",
+        "CREATE TEMP VIEW v AS SELECT nullif(CALL, '') AS r; SELECT CALL, CALL, v.r, v FROM v",
+        "CREATE TEMP VIEW v AS SELECT CALL AS r; FROM v AS a, v AS b",
+        "CREATE TEMP MACRO m() AS CASE CALL WHEN 'a' THEN 1 WHEN 'b' THEN 2 END; SELECT m()",
+        "CREATE TEMP VIEW v AS SELECT CALL AS r; SELECT (SELECT max(r) FROM v WHERE length(r) > range) FROM range(3)",
+        "CREATE TEMP VIEW v AS SELECT CALL AS r; FROM range(3), (SELECT max(r) FROM v WHERE length(r) > range)",
+        "CREATE TEMP VIEW v AS SELECT CALL AS r; WITH RECURSIVE c(i) AS (SELECT '' UNION SELECT r FROM c, v) FROM c",
+        "CREATE TEMP VIEW v AS SELECT CALL; CREATE MACRO w(x) AS x || x; SELECT w(CALL), v FROM (SELECT 1 AS v)",
+        "CREATE TEMP MACRO w(x) AS x || x; WITH a AS (SELECT CALL), b AS (FROM a) SELECT w(CALL) AS mcp_call_tool",
+        "CREATE TEMP MACRO twice(x) AS x || x; SELECT twice(CALL)",
+        "CREATE TEMP MACRO t() AS TABLE SELECT split_part(CALL, ',', 1); FROM t()",
+        "CREATE TEMP MACRO m() AS nullif(CALL, ''); PREPARE p AS SELECT m(); SELECT CALL WHERE false; EXECUTE p",
+        "CREATE TEMP MACRO m() AS nullif(CALL, ''); FROM query('SELECT m()')",
+    ],
+)
+def test_a_copy_that_the_text_does_not_show_makes_no_call(served, database, query, temp):
+    with pytest.raises(duckdb.Error, match="so nothing was called"):
+        database.execute(query.replace("TEMP", temp).replace("CALL", "mcp_call_tool('m', 'do', {'text': uuid()})"))
+        database.fetchall()
+    assert served.called() == []
+
+
+def test_the_argument_of_a_table_function_counts_as_a_call(served, database):
+    query = "SELECT max(CALL) AS r FROM range(length(CALL) - 1)".replace("CALL", "mcp_call_tool('m', 'do')")
+    database.execute(query).fetchall()
+    assert len(served.called()) == 2
+    with pytest.raises(duckdb.Error, match="nothing more was called"):
+        database.execute(f"{query} HAVING r != ''").fetchall()
+    assert len(served.called()) == 3
+
+
+def test_calls_are_counted_for_each_plan_of_each_thread(served, database):
+    database.execute("CREATE MACRO send(n) AS mcp_call_tool('m', 'do', {'n': n})")
+    copied = database.sql("SELECT nullif(send(0), '')")
+    with pytest.raises(duckdb.Error, match="planned 2 calls"):
+        database.execute("FROM copied").fetchall()
+    del copied
+
+    def work(cursor):
+        with cursor:
+            register(cursor)
+            cursor.executemany("SELECT send(?), send(?)", [[n, n] for n in range(5)]).fetchall()
+            cursor.sql("SELECT 1 AS n").project("send(n), send(n)").fetchall()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [database.cursor() for _ in range(8)]))
+    assert len(served.called()) == 8 * 12
+
+
+def test_a_prepared_copy_is_refused_once_its_plan_is_forgotten_too(served, database, monkeypatch):
+    monkeypatch.setattr("ninep_mcp.repeats.plans.MAX_PLANS", 2)
+    database.execute("PREPARE p AS SELECT mcp_call_tool('m', 'do') > ANY (SELECT 'a')")
+    for reason in ("cop(y|ied)", "PREPARE it again"):
+        with pytest.raises(duckdb.Error, match=reason):
+            database.execute("EXECUTE p").fetchall()
+        database.execute("EXPLAIN SELECT mcp_call_tool('m', 'do');" * 2)
+    assert served.called() == []
+
+
+def test_an_older_duckdb_makes_no_call(served, database, monkeypatch):
+    monkeypatch.setattr(duckdb, "__version__", "1.5.6")
+    with pytest.raises(duckdb.Error, match=r"before 2\.0"):
+        database.execute("SELECT mcp_call_tool('m', 'do')").fetchall()
+    assert served.called() == []
+
+
+@pytest.mark.parametrize("temp", ["", "TEMP"])
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        (
+            "CREATE TEMP VIEW v AS SELECT n, CALL AS r FROM t; CREATE TEMP MACRO f(x) AS TABLE FROM v WHERE n <= x;"
+            " FROM t, f(t.n)",
+            "f may repeat, for each row beside it",
+        ),
+        (
+            "CREATE TEMP MACRO f(x) AS TABLE FROM (SELECT n, CALL FROM t) WHERE n <= x; FROM t CROSS JOIN main.f(n)",
+            "f may repeat, for each row beside it",
+        ),
+        ("CREATE TEMP MACRO f(x) AS (SELECT max(k) FROM u WHERE s = x); SELECT f(CALL)", "f may repeat the call"),
+        ("CREATE TEMP MACRO f(x) AS [x FOR e IN [1, 2]]; SELECT (CALL).f()", "f may repeat the call"),
+        ("CREATE TEMP MACRO f(x) AS TABLE SELECT x FROM u; FROM f(CALL)", "f may repeat the call"),
+        ("CREATE TEMP VIEW v AS WITH s AS NOT MATERIALIZED (SELECT CALL) FROM s a, s b", "s is NOT MATERIALIZED"),
+        (
+            "CREATE TEMP MACRO f(x) AS TABLE FROM query_table(x);"
+            " WITH s AS NOT MATERIALIZED (SELECT CALL) FROM s, f('s')",
+            "s is NOT MATERIALIZED",
+        ),
+        ("PREPARE p AS FROM u, (FROM (SELECT n, CALL FROM t) WHERE n <= k)", "a subquery may repeat"),
+        ("CREATE TEMP TABLE d(r TEXT DEFAULT CALL); INSERT INTO d DEFAULT VALUES", "1 call where 0 can be read"),
+        ("PREPARE p AS SELECT CALL FROM range($1); EXECUTE p(2)", "1 call where 0 can be read"),
+        ("CREATE TEMP VIEW v AS SELECT CALL; FROM query_table('v')", "1 call where 0 can be read"),
+        ("SELECT CALL FROM t ORDER BY n DESC LIMIT 1", "ORDER BY with LIMIT .* choose the rows first"),
+        ("CREATE TEMP MACRO f() AS CALL; FROM t SELECT n, f() ORDER BY 1 FETCH FIRST 1 ROWS ONLY", "ORDER BY with"),
+        ("CREATE TEMP VIEW v AS SELECT upper(CALL) FROM t LIMIT 1 OFFSET 1", "OFFSET would discard"),
+        ("SELECT 1, n || CALL || n FROM t ORDER BY n, n % 2 LIMIT 1", "ORDER BY with LIMIT"),
+        ("SELECT DISTINCT ON (n % 2) CALL FROM t", "DISTINCT ON would discard"),
+    ],
+)
+def test_a_refusal_names_its_cause(served, database, query, reason, temp):
+    database.execute(queries.SETUP)
+    with pytest.raises(duckdb.Error, match=reason):
+        run(database, query.replace("TEMP", temp))
+    assert served.called() == []
+
+
+def test_random_queries(served):
+    """MCPFS_SQL_QUERIES draws more of them."""
+    ran, total = 0, int(os.environ.get("MCPFS_SQL_QUERIES", 150))
+    for seed in range(total):
+        statements, expected = queries.draw(random.Random(seed)), [0, 1, 2]
+        with duckdb.connect() as database:
+            register(database, address=served.socket)
+            try:
+                database.execute(queries.SETUP + ";".join(statements)).fetchall()
+            except duckdb.Error as error:
+                assert "Python exception" not in str(error) or "so nothing was called" in str(error), statements
+                expected = []
+        assert sorted(call["n"] for call in served.called()[3 * ran :]) == expected, statements
+        ran += bool(expected)
+    assert ran > total / 3
+
+
+def test_relations(served, database):
+    rows = pandas.DataFrame({"n": range(3)})
+    sent = database.from_df(rows).project("n, mcp_call_tool('m', 'do', {'n': n}) AS r")
+    for use, reason in (
+        (lambda: len(sent), "length"),
+        (lambda: sent.shape, "shape"),
+        (lambda: sent.union(sent).fetchall(), "NOT MATERIALIZED"),
+    ):
+        with pytest.raises(duckdb.Error, match=reason):
+            use()
+    with pytest.raises(duckdb.Error, match="1 call where 0 can be read"):
+        database.sql("FROM sent").fetchall()
+    assert served.called() == []
+    assert len(sent.limit(2).df()) == len(served.called()) == 2
+    sent.create("kept")
+    assert len(database.table("kept")) == len(served.called()) - 2 == 3
+
+
+def test_a_definition_belongs_to_its_connection_and_may_be_forgotten(served, database, monkeypatch):
+    monkeypatch.setattr("ninep_mcp.repeats.definitions.MAX_REMEMBERED", 2)
+    register(other := database.cursor())
+    run(database, "CREATE TEMP VIEW v AS SELECT CALL, CALL")
+    run(other, "CREATE TEMP VIEW v AS SELECT CALL")
+    assert run(database, "FROM v") == [("do", "do")]
+    run(other, "CREATE TEMP VIEW w AS SELECT CALL")
+    with pytest.raises(duckdb.Error, match="2 calls where 0 can be read"):
+        run(database, "FROM v")
+    assert len(served.called()) == 2
+
+
+@pytest.mark.parametrize("own", ["", "top_n", "unused_columns"])
+@pytest.mark.parametrize(
+    "query",
+    ["SELECT CALL", "SELECT CALL FROM range(0)", "EXPLAIN SELECT CALL", "PREPARE p AS SELECT CALL", "SELECT CALL, x"],
+)
+def test_the_optimizers_are_left_as_they_were(database, own, query):
+    database.execute("SET disabled_optimizers = ?", [own])
+    with suppress(duckdb.BinderException):
+        run(database, query)
+    eventually(lambda: run(database, "SELECT current_setting('disabled_optimizers')") == [(own,)])
+
+
+def test_one_threads_call_does_not_let_anothers_be_dropped(served, database):
+    """The first query is held up in its optimizer while the second runs."""
+    register(other := database.cursor())
+
+    def meanwhile() -> int:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(run, other, "SELECT CALL").result()
+        time.sleep(0.1)
+        return 0
+
+    database.create_function("meanwhile", meanwhile)
+    run(database, "SELECT count(*) FROM (SELECT CALL, meanwhile() FROM range(3))")
+    assert len(served.called()) == 4
+
+
+def test_a_locked_configuration(served, database):
+    database.execute("SET lock_configuration = true")
+    with pytest.raises(duckdb.Error, match="SET allowed_configs"):
+        run(database, "SELECT count(*) FROM (SELECT CALL)")
+    with duckdb.connect() as allowing:
+        allowing.execute("SET allowed_configs = ['disabled_optimizers']; SET lock_configuration = true")
+        register(allowing, address=served.socket)
+        run(allowing, "SELECT count(*) FROM (SELECT CALL)")
+    assert len(served.called()) == 1
