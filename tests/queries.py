@@ -144,21 +144,28 @@ def draw(random):
         else:
             expression = random.choice(EXPRESSIONS).replace("X", f"({expression})")
     query = random.choice(SOURCES).replace("X", f"({expression})")
-    for _ in range(random.randrange(3)):
-        way, before = random.randrange(6), ""
-        if way == 0:
-            table = define("VIEW NAME AS", query)
-        elif way == 1:
-            table = f"{define('MACRO NAME() AS TABLE', query)}()"
-        elif way == 2:
-            name = define("MACRO NAME(most) AS TABLE", f"FROM ({query}) WHERE n <= most")
+    ctes = []
+
+    def whole():
+        text = f"WITH {', '.join(ctes)} FROM ({query})" if ctes else query
+        ctes.clear()
+        return text
+
+    for _ in range(random.randrange(4)):
+        way = random.choice(["view", "macro", "lateral", "subquery", "subquery", "with", "with", "with"])
+        if way == "view":
+            table = define("VIEW NAME AS", whole())
+        elif way == "macro":
+            table = f"{define('MACRO NAME() AS TABLE', whole())}()"
+        elif way == "lateral":
+            name = define("MACRO NAME(most) AS TABLE", f"FROM ({whole()}) WHERE n <= most")
             table = random.choice([f"{name}(99)", f"(SELECT n, r FROM u, {name}(k + 9))"])
-        elif way == 3:
+        elif way == "with":
             table = f"d{next(numbers)}"
-            before = f"WITH {table} AS {random.choice(['', 'MATERIALIZED ', 'NOT MATERIALIZED '])}({query}) FROM "
+            ctes.append(f"{table} AS {random.choice(['', 'MATERIALIZED ', 'NOT MATERIALIZED '])}({query})")
         else:
             table = f"({query})"
-        reader = random.choice([each for each in READERS if way not in (1, 2, 4, 5) or each.count(" T") == 1])
-        query = reader.replace(" T", f" {table}")
-        query = f"{before}({query})" if before else query
-    return [*definitions, random.choice(STATEMENTS).replace("Q", query)]
+        readers = [each for each in READERS if way in ("view", "with") or each.count(" T") == 1]
+        query = random.choice(readers).replace(" T", f" {table}")
+    last = random.choice(STATEMENTS).replace("Q", whole())
+    return [*definitions, last]

@@ -104,7 +104,10 @@ def test_python_and_sql(rig):
         ).fetchall() == [("a.py",)]
         assert database.execute(example("SELECT name")).fetchall() == [("é",), ("b",)]
         call = "'workspace', 'search_files', {'pattern': p}"
-        database.execute("CREATE TABLE t AS SELECT '*.txt' AS p;" + example("CREATE TABLE").replace("...", call))
+        database.execute(
+            "CREATE TABLE t AS SELECT '*.txt' AS p;"
+            + example("CREATE TABLE").replace("(...)", f"({call})").replace("...", "true")
+        )
         assert database.execute("FROM sent").fetchall() == [("b.txt",)]
 
 

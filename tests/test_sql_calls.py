@@ -232,6 +232,14 @@ def test_an_older_duckdb_makes_no_call(served, database, monkeypatch):
             " WITH s AS NOT MATERIALIZED (SELECT CALL) FROM s, f('s')",
             "s is NOT MATERIALIZED",
         ),
+        ("WITH s AS NOT MATERIALIZED (SELECT CALL), w AS (FROM s) FROM w a, w b", "s is NOT MATERIALIZED"),
+        ("WITH s AS NOT MATERIALIZED (SELECT CALL AS r FROM t) FROM s, unnest([r, r])", "s is NOT MATERIALIZED"),
+        ("WITH s AS NOT MATERIALIZED (SELECT CALL AS r) SELECT (SELECT max(r || k) FROM u) FROM s", "s is NOT MAT"),
+        (
+            "CREATE TEMP MACRO f(x) AS (SELECT max(k) FROM u WHERE s < x); CREATE MACRO g(x) AS f(x);"
+            " WITH s AS NOT MATERIALIZED (SELECT CALL AS r FROM t) SELECT g(r) FROM s",
+            "s is NOT MATERIALIZED",
+        ),
         ("PREPARE p AS FROM u, (FROM (SELECT n, CALL FROM t) WHERE n <= k)", "a subquery may repeat"),
         ("CREATE TEMP TABLE d(r TEXT DEFAULT CALL); INSERT INTO d DEFAULT VALUES", "1 call where 0 can be read"),
         ("PREPARE p AS SELECT CALL FROM range($1); EXECUTE p(2)", "1 call where 0 can be read"),
@@ -264,7 +272,7 @@ def test_random_queries(served):
                 expected = []
         assert sorted(call["n"] for call in served.called()[3 * ran :]) == expected, statements
         ran += bool(expected)
-    assert ran > total / 3
+    assert ran > total / 4
 
 
 def test_relations(served, database):
@@ -281,8 +289,8 @@ def test_relations(served, database):
         database.sql("FROM sent").fetchall()
     assert served.called() == []
     assert len(sent.limit(2).df()) == len(served.called()) == 2
-    sent.create("kept")
-    assert len(database.table("kept")) == len(served.called()) - 2 == 3
+    sent.project("n, split_part(r, 'o', 1) AS r").join(database.from_df(rows), "n").order("n").create("kept")
+    assert database.table("kept").fetchall() == [(0, "d"), (1, "d"), (2, "d")] and len(served.called()) == 2 + 3
 
 
 def test_a_definition_belongs_to_its_connection_and_may_be_forgotten(served, database, monkeypatch):

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 
-from ninep_mcp.repeats.discarded import discarded
-from ninep_mcp.repeats.tables import recomputed
-from ninep_mcp.repeats.words import end_of, has_call, opens_query, outermost, receiver, table_places, words_of
+from ninep_mcp.repeats.words import end_of, has_call, is_function, outermost, receiver, table_places, words_of
 
 _UNNESTS = ("unnest", "unlist")
 _SPLITS = ("string_split", "str_split", "split", "regexp_split_to_array")
@@ -51,12 +49,11 @@ def repeating_form(words: list[str], is_plain: Callable[[str], bool], is_stored:
                 return "CASE would repeat the call for each WHEN"
         elif _is_given_a_call(words, at) and not (_gives_rows(words, at) if word in _UNNESTS else is_plain(word)):
             return f"{word} may repeat the call"
-    return recomputed(words, is_plain) or discarded(words)
+    return None
 
 
 def _is_given_a_call(words: list[str], at: int) -> bool:
-    is_function = words[at + 1 : at + 2] == ["("] and re.search(r"\w", words[at]) and not opens_query(words, at + 1)
-    if not is_function or words[at - 1] == "execute":
+    if not is_function(words, at) or words[at - 1] == "execute":
         return False
     first = receiver(words, at) if words[at - 1] == "." else at
     return has_call([*words[first:at], *words[at + 1 : end_of(words, at + 1)]])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ninep_mcp.repeats.words import CALLING_TABLE, end_of, has_call, opens_query, outermost, table_places
+from ninep_mcp.repeats.words import CALLING_TABLE, end_of, has_call, is_function, opens_query, outermost, table_places
 
 # A subquery after one of these cannot refer to the rows beside it.
 _SET_OPERATORS = ("union", "except", "intersect", "all", "name")
@@ -18,16 +18,23 @@ class _Cte(NamedTuple):
     is_kept: bool | None  # MATERIALIZED, NOT MATERIALIZED, or neither
 
 
-def recomputed(words: list[str], is_plain: Callable[[str], bool]) -> str | None:
+def recomputed(words: list[str], holds_query: Callable[[str], bool]) -> str | None:
     places, ctes = table_places(words), _ctes(words)
     tables = _tables_of_calls(words, places)
     calling: set[str] = set()
+    pasted: _Cte | None = None
     for cte in ctes:
         inside = words[cte.start : cte.end]
         if not cte.is_kept and (has_call(inside) or calling.intersection(inside)):
             calling.add(cte.name)
-            if cte.is_kept is False and _uses(words, [at for at in places if at > cte.end], cte.name, is_plain) > 1:
-                return f"{cte.name} is NOT MATERIALIZED, and would repeat the call for each use"
+            pasted = pasted or (cte if cte.is_kept is False else None)
+            # A table that only reads the calls of another looks cheap to DuckDB, which then pastes it for each use too.
+            uses = sum(words[at] == cte.name for at in places if at > cte.end)
+            if pasted and (uses > 1 or _may_correlate(words, places, cte.end, holds_query)):
+                name = "a relation" if pasted.name.startswith("__duckdb") else pasted.name
+                return (
+                    f"{name} is NOT MATERIALIZED, and a second use, a subquery or a lateral join may repeat its calls"
+                )
     for cte in ctes:
         if _step_reads(words, places, cte, tables, calling - {cte.name}):
             return f"each step of {cte.name} would repeat the calls of a table that it reads"
@@ -59,11 +66,14 @@ def _tables_of_calls(words: list[str], places: set[int]) -> set[int]:
     return named | {at for at in subqueries if has_call(words[at : end_of(words, at)])}
 
 
-def _uses(words: list[str], places: list[int], name: str, is_plain: Callable[[str], bool]) -> int:
-    """A table macro sees the WITH tables of its query, and may read one any number of times."""
-    functions = [words[at] for at in places if words[at] != "(" and words[at + 1 : at + 2] == ["("]]
-    unknown = [each for each in functions if each in ("query", "query_table") or not is_plain(each)]
-    return sum(words[at] == name for at in places) + len(unknown)
+def _may_correlate(words: list[str], places: set[int], start: int, holds_query: Callable[[str], bool]) -> bool:
+    """DuckDB reads twice the table that a subquery or a table function depends on. A table macro may read any."""
+    for at in range(start, end_of(["(", *words[start + 1 :], ")"], 0) + start):
+        if opens_query(words, at) and not _is_free(words, at):
+            return True
+        if is_function(words, at) and (holds_query(words[at]) or (at in places and words[at - 1] != "from")):
+            return True
+    return False
 
 
 def _step_reads(words: list[str], places: set[int], cte: _Cte, tables: set[int], names: set[str]) -> bool:

@@ -55,6 +55,11 @@ def opens_query(words: list[str], at: int) -> bool:
     return words[at] == "(" and "".join(words[at + 1 : at + 2]) in _BEGIN_QUERY
 
 
+def is_function(words: list[str], at: int) -> bool:
+    """Or a keyword or an alias, with a bracket after it."""
+    return words[at + 1 : at + 2] == ["("] and bool(re.search(r"\w", words[at])) and not opens_query(words, at + 1)
+
+
 def outermost(words: list[str], opener: int) -> list[int]:
     """Where the words directly inside a bracket are; last, its end."""
     depth, found = 0, []

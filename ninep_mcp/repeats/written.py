@@ -6,9 +6,10 @@ from itertools import pairwise
 from duckdb import DuckDBPyConnection
 
 from ninep_mcp.repeats.definitions import Catalog, Definition
+from ninep_mcp.repeats.discarded import discarded
 from ninep_mcp.repeats.forms import repeating_form
-from ninep_mcp.repeats.tables import reads_calls, without_unused
-from ninep_mcp.repeats.words import CALLING_TABLE, CALLS, end_of, opens_query, table_places, words_of
+from ninep_mcp.repeats.tables import reads_calls, recomputed, without_unused
+from ninep_mcp.repeats.words import CALLING_TABLE, CALLS, end_of, is_function, opens_query, table_places, words_of
 
 # These take brackets, though they are neither functions nor reserved.
 _SYNTAX = ("if", "ifnull", "date", "over", "filter", "materialized", "copy", "zone", "escape", "rollup", "cube", "sets")
@@ -78,7 +79,22 @@ class Reading:
         return self._catalog.meanings("view", words[at])
 
     def _form(self, words: list[str], within: tuple[str, ...]) -> str | None:
-        return repeating_form(words, partial(self._is_plain, within=within), is_stored=bool(within))
+        return (
+            repeating_form(words, partial(self._is_plain, within=within), is_stored=bool(within))
+            or recomputed(words, partial(self._holds_query, within=within))
+            or discarded(words)
+        )
+
+    def _holds_query(self, name: str, within: tuple[str, ...]) -> bool:
+        """Or may, being unknown."""
+        if name in self._plain:
+            return name in ("query", "query_table")
+        meant = [] if name in within else self._catalog.meanings("function", name)
+        return not meant or any(
+            opens_query(words, at) or (is_function(words, at) and self._holds_query(words[at], (*within, name)))
+            for words in (["(", *each.body, ")"] for each in meant)
+            for at in range(len(words))
+        )
 
     def _is_plain(self, name: str, within: tuple[str, ...]) -> bool:
         """Whether a function is known to evaluate each argument once. DuckDB pastes those of a macro into its text."""
