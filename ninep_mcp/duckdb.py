@@ -120,14 +120,14 @@ class _Servers(MCPFileSystem):
         mark: str,
         query: str,
         query_id: str,
-        connection: str,
+        transaction: str,
         form: str,
         server: str | None,
         name: str | None,
         arguments: str | None,
     ) -> str | None:
         if form != "prompt":
-            self.guard.check(mark, query, query_id, connection)
+            self.guard.check(mark, query, query_id, transaction)
         if server is None or name is None:
             return None
         if arguments is not None and arguments.startswith('"'):  # it was given as JSON text
@@ -195,7 +195,7 @@ def _add_to_database(connection: DuckDBPyConnection, servers: _Servers) -> None:
     # side_effects keeps DuckDB from making one call serve many rows.
     define("mcp_invoke", servers.invoke, 8, "VARCHAR", null_handling="special", side_effects=True)
     define("mcp_list", servers.listed, 2, "VARCHAR[]", side_effects=True)
-    define("mcp_see", servers.guard.see, 2, "BIGINT", null_handling="special", side_effects=True)
+    define("mcp_see", servers.guard.see, 4, "BIGINT", null_handling="special", side_effects=True)
     define("mcp_bind", servers.guard.bind, 1, "VARCHAR")
     define("mcp_fold", servers.guard.fold, 1, "VARCHAR")
     _registered[str(id(servers))] = servers

@@ -35,7 +35,7 @@ def run(database, text):
         ("WITH t AS (SELECT CALL AS r FROM range(3)) SELECT * FROM t a, t b", 3),
         ("SELECT count(r) FROM (SELECT CALL AS r FROM range(4))", 4),
         ("SELECT count(*) FROM (SELECT CALL FROM range(4))", 4),
-        ("CREATE TABLE t AS FROM range(4); CREATE VIEW v AS SELECT CALL FROM t; SELECT count(*) FROM v", 4),
+        ("CREATE VIEW v AS SELECT CALL FROM t; SELECT count(*) FROM v", 3),
         (
             "SELECT range FROM range(3) LEFT JOIN (SELECT range, max(CALL) FROM range(2) GROUP BY 1) USING (range)",
             2,
@@ -76,9 +76,28 @@ def run(database, text):
         ("CREATE TEMP VIEW v AS SELECT CALL FROM range(2); FROM v; FROM v", 4),
         ("PREPARE p AS SELECT CALL; EXECUTE p; EXECUTE p", 2),
         ("BEGIN; SELECT CALL, CALL WHERE false; EXPLAIN SELECT CALL; CREATE VIEW v AS SELECT CALL; SELECT CALL", 1),
-        ("PRAGMA disable_optimizer; SELECT CALL FROM (SELECT 1 UNION ALL SELECT 2 UNION ALL SELECT 3)", 3),
+        ("SELECT CASE WHEN sum(range) > 1 THEN CALL || max(range) END FROM range(4) GROUP BY range % 4", 2),
+        ("SELECT if(range = 1, CALL, (SELECT 'a')), coalesce((SELECT CALL), 'a') FROM range(3)", 2),
+        ("SELECT range % 2 AS k, count(*), CALL FROM range(6) GROUP BY k", 2),
+        ("SELECT range % 2, max(CALL) FROM range(3) GROUP BY ALL", 3),
+        ("MERGE INTO u USING (SELECT CALL AS r FROM t) ON r = s WHEN NOT MATCHED THEN INSERT (s) VALUES (r)", 3),
+        ("INSERT INTO keyed SELECT n, CALL FROM t ANTI JOIN keyed USING (n) ON CONFLICT DO UPDATE SET r = ''", 2),
+        ("INSERT INTO main.sink (n, r) (SELECT n, r FROM (SELECT n, CALL AS r FROM t))", 3),
+        ("(FROM (SELECT CALL FROM t)) UNION ALL (SELECT '')", 3),
+        ("SELECT CALL::TEXT r, n AS offset, n AS from FROM t ORDER BY r LIMIT 1", 3),
+        ("SELECT n, CALL FROM t ORDER BY #2 LIMIT 1; SELECT CALL FROM t ORDER BY n LIMIT ALL", 6),
+        ("SELECT mcp_call_tool('m', 'do', struct_pack(*columns(*))) FROM u", 3),
+        ("CREATE TEMP MACRO f() AS CASE WHEN CALL = '' THEN 1 WHEN CALL = '' THEN 2 END; SELECT f()", 2),
+        (
+            "CREATE VIEW v AS SELECT n, CALL FROM t; DROP VIEW v; CREATE TABLE v AS SELECT 1 AS n;"
+            " CREATE MACRO send() AS CALL; SELECT send() FROM t WHERE n NOT IN (FROM v)",
+            2,
+        ),
+        ("CREATE VIEW v AS SELECT n, 'x'::INT + n AS bad FROM t; SELECT CALL FROM v", 3),
+        ("CREATE VIEW v AS SELECT n, CALL FROM t; SELECT CALL FROM v", 6),
+        ("FROM (SELECT n FROM (SELECT n, CALL FROM t)) QUALIFY row_number() OVER (PARTITION BY n ORDER BY n) = 1", 3),
         ("SELECT list_transform([1, 2], lambda x: CALL), mcp_call_tool('m', 'do', {'text': (SELECT CALL)})", 4),
-        ("CREATE TABLE t AS SELECT 1; ALTER TABLE t ADD r TEXT DEFAULT CALL; DELETE FROM t RETURNING CALL", 2),
+        ("ALTER TABLE t ADD r TEXT DEFAULT CALL; DELETE FROM t RETURNING CALL", 6),
         ("WITH t AS NOT MATERIALIZED (SELECT 1 AS n) SELECT CALL FROM t a, t b", 1),
         ("WITH t AS NOT MATERIALIZED (SELECT CALL AS r) SELECT 1, t.r FROM t", 1),
         ("WITH s AS (SELECT CALL), t AS NOT MATERIALIZED (SELECT 1) FROM s, t a, t b", 1),
@@ -90,9 +109,8 @@ def run(database, text):
         ),
         ("WITH s AS (SELECT CALL AS r) SELECT (SELECT max(r) FROM s WHERE length(r) > range) FROM range(3)", 1),
         (
-            "CREATE TEMP MACRO send() AS CALL; CREATE TABLE t AS FROM range(2);"
-            " SELECT send() FROM range(3) WHERE range IN (FROM t UNION FROM range(1))",
-            2,
+            "CREATE TEMP MACRO send() AS CALL; SELECT send() FROM range(5) WHERE range IN (FROM t UNION FROM range(1))",
+            3,
         ),
         ("FROM range(2) JOIN (SELECT CALL AS r) ON r != ''", 1),
         ("CREATE VIEW v AS SELECT unnest([CALL, CALL]), unnest(to_json([CALL])::VARCHAR[]); FROM x: v", 3),
@@ -101,6 +119,7 @@ def run(database, text):
     ],
 )
 def test_one_call_for_each_row(served, database, query, calls):
+    database.execute(queries.SETUP)
     run(database, query)
     assert len(served.called()) == calls
 
@@ -240,7 +259,7 @@ def test_an_older_duckdb_makes_no_call(served, database, monkeypatch):
             " WITH s AS NOT MATERIALIZED (SELECT CALL AS r FROM t) SELECT g(r) FROM s",
             "s is NOT MATERIALIZED",
         ),
-        ("PREPARE p AS FROM u, (FROM (SELECT n, CALL FROM t) WHERE n <= k)", "a subquery may repeat"),
+        ("PREPARE p AS FROM u, (FROM (SELECT n, CALL FROM t) WHERE n <= k)", "a subquery that may depend"),
         ("CREATE TEMP TABLE d(r TEXT DEFAULT CALL); INSERT INTO d DEFAULT VALUES", "1 call where 0 can be read"),
         ("PREPARE p AS SELECT CALL FROM range($1); EXECUTE p(2)", "1 call where 0 can be read"),
         ("CREATE TEMP VIEW v AS SELECT CALL; FROM query_table('v')", "1 call where 0 can be read"),
@@ -255,6 +274,50 @@ def test_a_refusal_names_its_cause(served, database, query, reason, temp):
     database.execute(queries.SETUP)
     with pytest.raises(duckdb.Error, match=reason):
         run(database, query.replace("TEMP", temp))
+    assert served.called() == []
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ("MERGE INTO keyed USING t USING (n) WHEN NOT MATCHED THEN INSERT VALUES (t.n, CALL)", "condition of MERGE"),
+        ("INSERT INTO keyed VALUES (7, '') ON CONFLICT DO UPDATE SET r = CALL", "condition of ON CONFLICT"),
+        ("SELECT list(CALL) FILTER (WHERE n = 1) FROM t", "condition of FILTER"),
+        ("SELECT [CALL FOR e IN [1, 2] IF e = 2]", "condition of a list comprehension"),
+        ("SELECT CASE WHEN n = 1 THEN (SELECT CALL) END FROM t", "whichever branch CASE"),
+        ("SELECT CASE WHEN n = 1 THEN CALL IN (SELECT s FROM u) END FROM t", "whichever branch CASE"),
+        ("SELECT if(count(*) > 9, max(CALL), '') FROM t", "whichever branch IF"),
+        ("CREATE MACRO f() AS (SELECT CALL); SELECT coalesce(s, f()) FROM u", "whichever branch COALESCE"),
+        ("SELECT n, count(*), CALL FROM t, u GROUP BY ALL", "GROUP BY ALL would discard"),
+        ("SELECT DISTINCT n, CALL FROM t, u", "DISTINCT would discard"),
+        ("SELECT CALL FROM t ORDER BY coalesce(n, 1) LIMIT 1", "ORDER BY with LIMIT"),
+        ("SELECT CALL, n AS end, CASE WHEN true THEN .5 END AS from FROM t ORDER BY n LIMIT 1", "ORDER BY with LIMIT"),
+        ("SELECT CALL FROM t LIMIT 34%", "not a constant number"),
+        ("SELECT CALL FROM t LIMIT (SELECT 1)", "not a constant number"),
+        ("FROM u JOIN v APPROX NEAREST 1 BY DISTANCE abs(n - k)", "NEAREST"),
+        ("FROM u, (v JOIN unnest([k, k + 1]) z(x) ON x = n)", "a subquery that may depend"),
+        ("FROM u, LATERAL ((SELECT 1, '') UNION ALL (FROM v WHERE n <= k))", "a subquery that may depend"),
+        ("SELECT k IN ((SELECT 1) UNION (SELECT n FROM v WHERE n <= k)) FROM u", "a subquery that may depend"),
+        ("FROM u, LATERAL (UNPIVOT (FROM v WHERE n <= k) ON r)", "a subquery that may depend"),
+        ("FROM u, LATERAL (SELECT n AS end, r FROM v WHERE n <= k)", "a subquery that may depend"),
+        (
+            "SELECT (WITH s AS MATERIALIZED (SELECT n, CALL r FROM t) SELECT max(r) FROM s WHERE n <= k) FROM u",
+            "a subquery that may depend",
+        ),
+        (
+            "WITH RECURSIVE c(i) AS (SELECT 0 UNION SELECT i + 1 FROM c WHERE i IN (FROM t WHERE CALL = 'do')) FROM c",
+            "each step of c",
+        ),
+        ("EXPLAIN (ANALYZE false) FROM range(length(CALL))", "EXPLAIN would"),
+        ("FROM (DESCRIBE FROM range(length(CALL)))", "DESCRIBE would"),
+        ("PRAGMA disable_optimizer; SELECT CALL", "without its optimizer"),
+        ("SET disabled_optimizers = 'top_n,expression_rewriter'; SELECT CALL", "without its optimizer"),
+    ],
+)
+def test_more_calls_than_a_query_seems_to_ask_for(served, database, query, reason):
+    run(database, queries.SETUP + "CREATE VIEW v AS SELECT n, CALL AS r FROM t")
+    with pytest.raises(duckdb.Error, match=reason):
+        run(database, query)
     assert served.called() == []
 
 
@@ -278,8 +341,10 @@ def test_random_queries(served):
 def test_relations(served, database):
     rows = pandas.DataFrame({"n": range(3)})
     sent = database.from_df(rows).project("n, mcp_call_tool('m', 'do', {'n': n}) AS r")
+    run(database, "CREATE VIEW stored AS SELECT CALL")
     for use, reason in (
-        (lambda: len(sent), "length"),
+        (lambda: len(sent), "shape"),
+        (lambda: len(database.view("stored")), "shape"),
         (lambda: sent.shape, "shape"),
         (lambda: sent.union(sent).fetchall(), "NOT MATERIALIZED"),
     ):
@@ -308,7 +373,7 @@ def test_a_definition_belongs_to_its_connection_and_may_be_forgotten(served, dat
 @pytest.mark.parametrize("own", ["", "top_n", "unused_columns"])
 @pytest.mark.parametrize(
     "query",
-    ["SELECT CALL", "SELECT CALL FROM range(0)", "EXPLAIN SELECT CALL", "PREPARE p AS SELECT CALL", "SELECT CALL, x"],
+    ["FROM (SELECT CALL)", "FROM (SELECT CALL) WHERE false", "PREPARE p AS FROM (SELECT CALL)", "SELECT [CALL], x"],
 )
 def test_the_optimizers_are_left_as_they_were(database, own, query):
     database.execute("SET disabled_optimizers = ?", [own])
@@ -317,13 +382,24 @@ def test_the_optimizers_are_left_as_they_were(database, own, query):
     eventually(lambda: run(database, "SELECT current_setting('disabled_optimizers')") == [(own,)])
 
 
+def test_a_setting_made_meanwhile_stays(database):
+    def change() -> int:
+        other.execute("SET disabled_optimizers = 'top_n,unused_columns'")
+        return 0
+
+    other = database.cursor()
+    database.create_function("change", change)
+    run(database, "FROM (SELECT CALL, change())")
+    assert run(database, "SELECT current_setting('disabled_optimizers')") == [("unused_columns,top_n",)]
+
+
 def test_one_threads_call_does_not_let_anothers_be_dropped(served, database):
     """The first query is held up in its optimizer while the second runs."""
     register(other := database.cursor())
 
     def meanwhile() -> int:
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(run, other, "SELECT CALL").result()
+            pool.submit(run, other, "FROM (SELECT CALL)").result()
         time.sleep(0.1)
         return 0
 
@@ -336,8 +412,9 @@ def test_a_locked_configuration(served, database):
     database.execute("SET lock_configuration = true")
     with pytest.raises(duckdb.Error, match="SET allowed_configs"):
         run(database, "SELECT count(*) FROM (SELECT CALL)")
+    run(database, "SELECT CALL")
     with duckdb.connect() as allowing:
         allowing.execute("SET allowed_configs = ['disabled_optimizers']; SET lock_configuration = true")
         register(allowing, address=served.socket)
         run(allowing, "SELECT count(*) FROM (SELECT CALL)")
-    assert len(served.called()) == 1
+    assert len(served.called()) == 2

@@ -1,12 +1,11 @@
 """The text behind a name: of a view, a macro or a prepared statement."""
 
 import threading
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ninep_mcp.repeats.cursors import Cursors
-from ninep_mcp.repeats.words import outermost, words_of
+from ninep_mcp.repeats.words import end_of, parts, top_level, words_of
 
 MAX_REMEMBERED = 4096
 
@@ -19,6 +18,8 @@ class Definition(NamedTuple):
     name: str
     parameters: list[str]
     text: str  # with or without its head; a function that is no macro has none
+    is_stored: bool = False  # DuckDB has rewritten the text
+    is_temporary: bool = False
 
     @property
     def body(self) -> list[str]:
@@ -26,52 +27,57 @@ class Definition(NamedTuple):
         return words[_head_end(words) + 1 :] if words[:1] in (["create"], ["prepare"]) else words
 
 
+@lru_cache(maxsize=16)
 def defined_by(statement: str) -> Definition | None:
     words = words_of(statement)
     if words[:1] == ["prepare"]:
-        return Definition("prepared", words[1], [], statement)
+        return Definition("prepared", words[1], [], statement, is_temporary=True)
     if words[:1] != ["create"] or not (kind := _KINDS.get(next(it for it in words[1:] if it not in _MODIFIERS))):
         return None
     head = words[: _head_end(words)]
     opener = [*head, "("].index("(")
-    inside = ["(", *(head[at] for at in outermost(head, opener))]
-    parameters = [word for before, word in pairwise(inside) if before in ("(", ",") and word != ")"]
-    return Definition(kind, head[opener - 1], parameters, statement)
+    parameters = [each[0] for each in parts(head[opener + 1 : end_of(head, opener)]) if each]
+    is_temporary = "temp" in head[: opener - 1] or "temporary" in head[: opener - 1]
+    return Definition(kind, head[opener - 1], parameters, statement, is_temporary=is_temporary)
 
 
 def _head_end(words: list[str]) -> int:
-    return next((at - 1 for at in outermost(["(", *words], 0) if words[at - 1] == "as"), len(words))
+    return next((at for at in top_level(words) if words[at] == "as"), len(words))
 
 
 class Remembered:
-    """Definitions with a call, as each connection made them. A cursor sees none that is TEMP or uncommitted."""
+    """Definitions with a call, as they were made: a cursor sees none that is TEMP or uncommitted.
+
+    A transaction is named CONNECTION:NUMBER. What is TEMP belongs to the connection, and the rest to the transaction.
+    """
 
     def __init__(self) -> None:
         self._definitions: dict[tuple[str, str, str], Definition] = {}
         self._lock = threading.Lock()
 
-    def add(self, connection: str, definition: Definition) -> None:
-        key = (connection, definition.kind, definition.name)
+    def add(self, transaction: str, definition: Definition) -> None:
+        owner = transaction.partition(":")[0] if definition.is_temporary else transaction
+        key = (owner, definition.kind, definition.name)
         with self._lock:
             self._definitions.pop(key, None)
             self._definitions[key] = definition
             if len(self._definitions) > MAX_REMEMBERED:
                 del self._definitions[next(iter(self._definitions))]
 
-    def find(self, connection: str, kind: str, name: str) -> Definition | None:
-        return self._definitions.get((connection, kind, name))
+    def find(self, transaction: str, kind: str, name: str) -> list[Definition]:
+        owners = (transaction.partition(":")[0], transaction)
+        return [found for owner in owners if (found := self._definitions.get((owner, kind, name)))]
 
 
 class Catalog:
     """What the names of one query may mean. The database is asked only if need be, as that takes longer than a call."""
 
-    def __init__(self, cursors: Cursors, remembered: Remembered, connection: str) -> None:
-        self._cursors, self._remembered, self._connection = cursors, remembered, connection
+    def __init__(self, cursors: Cursors, remembered: Remembered, transaction: str) -> None:
+        self._cursors, self._remembered, self._transaction = cursors, remembered, transaction
 
     def meanings(self, kind: str, name: str) -> list[Definition]:
-        own = self._remembered.find(self._connection, kind, name)
         stored = [] if kind == "prepared" else self._stored.get((kind, name), [])
-        return [own, *stored] if own else stored
+        return self._remembered.find(self._transaction, kind, name) + stored
 
     @cached_property
     def _stored(self) -> dict[tuple[str, str], list[Definition]]:
@@ -81,5 +87,6 @@ class Catalog:
             " UNION SELECT 'function', lower(function_name), if(macro_definition IS NULL, [], parameters),"
             " coalesce(macro_definition, '') FROM duckdb_functions()"
         ):
-            found.setdefault((kind, name), []).append(Definition(kind, name, [it.lower() for it in parameters], text))
+            definition = Definition(kind, name, [each.lower() for each in parameters], text, is_stored=True)
+            found.setdefault((kind, name), []).append(definition)
         return found

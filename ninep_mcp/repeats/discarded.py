@@ -1,47 +1,60 @@
-"""The clauses of a SELECT that throw rows away only after DuckDB has made the calls in its list."""
+"""The clauses of a SELECT that throw rows away, or merge them, only after DuckDB has made the calls in its list."""
 
+from collections.abc import Container
 from itertools import pairwise
 
-from ninep_mcp.repeats.words import end_of, has_call, outermost
+from ninep_mcp.repeats.branches import is_eager
+from ninep_mcp.repeats.words import end_of, has_call, outermost, parts
 
 _END_LIST = ("from", "where", "group", "having", "window", "qualify", "order", "limit", "offset", "fetch", "union")
+_BEFORE_COMPARED = (["is", "distinct"], ["not", "distinct"])
 _ADVICE = "choose the rows first, as in SELECT mcp_call_tool(...) FROM (FROM t ORDER BY n LIMIT 5)"
 
 
-def discarded(words: list[str]) -> str | None:
+def discarded(words: list[str], aggregates: Container[str]) -> str | None:
     for at, word in enumerate(words):
-        if word == "select" and (clause := _discarding_clause(["(", *words[at:], ")"])):
+        if word == "select" and (clause := _discarding_clause(_clauses(["(", *words[at:], ")"]), aggregates)):
             return f"{clause} would discard rows after calling for them; {_ADVICE}"
     return None
 
 
-def _discarding_clause(words: list[str]) -> str | None:
-    level = [at for at in outermost(words, 0) if words[at - 1] != "."]
-    clauses = [at for at in level if words[at] in _END_LIST and words[at - 1] != "distinct"]
-    starts = {words[at]: at for at in reversed(clauses)}
-    first = end_of(words, 4) if words[2:4] == ["distinct", "on"] else 1
-    end = min(clauses, default=level[-1])
-    commas = [first, *(at for at in level if words[at] == "," and at < end), end]
-    items = [words[before + 1 : after] for before, after in pairwise(commas)]
-    results = {name for at, item in enumerate(items, 1) if has_call(item) for name in (str(at), _alias(item))}
-    if not results:
+def _clauses(words: list[str]) -> dict[str, list[str]]:
+    """The first of each kind, less its first word."""
+    level = outermost(words, 0)
+    starts = [at for at in level if words[at] in _END_LIST and words[at - 2 : at] not in _BEFORE_COMPARED]
+    return {words[start]: words[start + 1 : end] for start, end in reversed([*pairwise([1, *starts, level[-1]])])}
+
+
+def _discarding_clause(clauses: dict[str, list[str]], aggregates: Container[str]) -> str | None:
+    listed, distinct_on = clauses["select"], None
+    if listed[:2] == ["distinct", "on"]:
+        distinct_on, listed = listed[3 : end_of(listed, 2)], listed[end_of(listed, 2) + 1 :]
+    calling = {str(at): item for at, item in enumerate(parts(listed), 1) if has_call(item)}
+    if not calling:
         return None
+    results = {*calling, *map(_alias, calling.values()), "all", "columns"}
 
     def needs_results(keys: list[str]) -> bool:
-        named = {word for before, word in pairwise(keys) if before in ("by", "(", ",")}
-        return has_call(keys) or bool(named & {*results, "all", "columns"})
+        return has_call(keys) or any(results.intersection(key[key[:1] == ["#"] :][:1]) for key in parts(keys))
 
-    limit = starts.get("limit") or starts.get("fetch")
-    if "order" in starts and needs_results(words[starts["order"] : limit or starts.get("offset") or level[-1]]):
+    if not all(is_eager(item, aggregates) for item in calling.values()):
+        if listed[0] == "distinct":
+            return "DISTINCT"
+        if clauses.get("group") == ["by", "all"]:
+            return "GROUP BY ALL"
+    if distinct_on is not None and not needs_results(distinct_on):
+        return "DISTINCT ON"
+    if needs_results(clauses.get("order", [])[1:]):
         return None
-    if "offset" in starts and words[starts["offset"] + 1] != "0":
+    limit = clauses.get("limit", clauses.get("fetch", ["all"]))
+    if clauses.get("offset", ["0"])[:1] != ["0"]:
         return "OFFSET"
-    if "order" in starts and limit:
-        return "ORDER BY with LIMIT"
-    return "DISTINCT ON" if first > 1 and not needs_results(words[4:first]) else None
+    if {"%", "percent", "select", "from"}.intersection(limit):
+        return "a LIMIT that is not a constant number"
+    return "ORDER BY with LIMIT" if "order" in clauses and limit != ["all"] else None
 
 
 def _alias(item: list[str]) -> str:
     if item[1:2] == [":"]:
         return item[0]
-    return item[-1] if item[-2:-1] in (["as"], [")"]) and item[-1] != ")" else ""
+    return item[-1] if item[1:] and (item[-2][0].isalnum() or item[-2][0] in "')]") else ""

@@ -8,14 +8,15 @@ from itertools import pairwise
 from ninep_mcp.repeats.words import end_of, has_call, is_function, outermost, receiver, table_places, words_of
 
 _UNNESTS = ("unnest", "unlist")
+_BEFORE_UNPACKED = (["(", "*"], [",", "*"], ["unpack", "("])
 _SPLITS = ("string_split", "str_split", "split", "regexp_split_to_array")
 _GIVE_LISTS = (*_SPLITS, "regexp_extract_all", "json_keys", "list_value")
 
 
 def unasked(statement: str) -> str | None:
     """The query that a relation writes by itself, where Python code looks as if it ran none."""
-    if re.search(r'\nSELECT count\(\*\s*\)\s+FROM "__duckdb_s\d+"', statement):
-        return "to take the length, the shape or the truth of a relation would make its calls"
+    if re.search(r"(?m)^SELECT count\(\*\n\) \n FROM ", statement):
+        return "len(), shape or count('*') of a relation would make its calls and drop the results"
     return None
 
 
@@ -23,9 +24,10 @@ def unasked(statement: str) -> str | None:
 def objection(query: str) -> str | None:
     """To any call that is made during this statement."""
     words = words_of(query)
-    if words[:1] == ["explain"] and not {"analyze", "analyse"} & set(words[1:4]):
+    if words[:1] == ["explain"] and not re.search(r"analy[sz]e (?!false|off|0|'[fo0])", " ".join(words[:8])):
         return "EXPLAIN would make the call"
-    if words[:1] in (["describe"], ["show"]):
+    described = [at for at, pair in enumerate(pairwise(words)) if pair in (("(", "describe"), ("(", "show"))]
+    if words[:1] in (["describe"], ["show"]) or any(has_call(words[at : end_of(words, at)]) for at in described):
         return "DESCRIBE would make the call"
     defined = [word for word in words[:5] if word not in ("or", "replace", "temp", "temporary")][:2]
     if words[:1] == ["prepare"] or defined in (["create", "view"], ["create", "macro"], ["create", "function"]):
@@ -37,11 +39,11 @@ def objection(query: str) -> str | None:
 
 def repeating_form(words: list[str], is_plain: Callable[[str], bool], is_stored: bool) -> str | None:
     for at, word in enumerate(words):
-        if word == "columns" and words[at + 1 : at + 2] == ["("]:
+        if word == "columns" and words[at + 1 : at + 2] == ["("] and words[at - 2 : at] not in _BEFORE_UNPACKED:
             start = max((here for here in range(at) if words[here] == "select"), default=0)
             if has_call(words[start : [*words, "from"].index("from", at)]):
                 return "COLUMNS may repeat the call"
-        elif word == "case" and words[at - 1] != ".":
+        elif word == "case":
             parts = [here for here in outermost(words, at) if words[here] in ("when", "then")]
             tests = [words[start:end] for start, end in pairwise(parts) if words[start] == "when"]
             is_copied = is_stored and sum(map(has_call, tests)) > 1  # it is stored with its subject in each WHEN

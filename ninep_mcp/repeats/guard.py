@@ -8,22 +8,22 @@ from duckdb import DuckDBPyConnection
 
 from ninep_mcp.errors import Error
 from ninep_mcp.repeats import forms, plans
+from ninep_mcp.repeats.builtin import Builtin
 from ninep_mcp.repeats.cursors import Cursors
-from ninep_mcp.repeats.definitions import Catalog, Remembered, defined_by
-from ninep_mcp.repeats.pruning import Pruning
+from ninep_mcp.repeats.definitions import Catalog, Definition, Remembered, defined_by
+from ninep_mcp.repeats.pruning import Pruning, needed_calls
 from ninep_mcp.repeats.words import CALLS
-from ninep_mcp.repeats.written import Reading, plain_words
+from ninep_mcp.repeats.written import Reading
 
-_CONNECTION = "current_connection_id()::VARCHAR"
+_QUERY = "current_query_id()::VARCHAR, concat(current_connection_id(), ':', current_transaction_id())"
+_FOLDS = "current_setting('enable_optimizer') AND 'expression_rewriter' NOT IN current_setting('disabled_optimizers')"
 # Only as the argument of a table function is current_query() evaluated during binding. A relation that is being built
 # has no query: its id is the greatest there is.
-_SEE = (
-    "json_serialize_plan('FROM range(mcp_see("
-    f"CASE WHEN current_query_id() < {2**64 - 1} THEN current_query() END, {_CONNECTION}))')"
-)
+_STATEMENT = f"CASE WHEN current_query_id() < {2**64 - 1} THEN current_query() END"
+_SEE = f"json_serialize_plan($$FROM range(mcp_see({_STATEMENT}, {_QUERY}, ({_FOLDS})::VARCHAR))$$)"
 # The binder evaluates the name of a regular expression's group, and typeof leaves only a constant that holds it.
 _MARK = f"mcp_fold(typeof(regexp_extract('', '()', [mcp_bind({_SEE})])))"
-WHERE = f"{_MARK}, current_query(), current_query_id()::VARCHAR, {_CONNECTION}"  # the arguments of Guard.check
+WHERE = f"{_MARK}, current_query(), {_QUERY}"  # the arguments of Guard.check
 
 _ADVICE = "keep its results first, as in CREATE TABLE replies AS SELECT mcp_call_tool(...) AS reply"
 
@@ -41,37 +41,45 @@ def _refusal(objection: str, called: str = "nothing") -> Error:
 class Guard:
     def __init__(self, connection: DuckDBPyConnection) -> None:
         self.cursors = Cursors()
-        self._plain = plain_words(connection)
+        self._builtin = Builtin.of(connection)
         self._plans, self._remembered, self._pruning = plans.Plans(), Remembered(), Pruning(self.cursors)
         self._thread = threading.local()
 
-    def see(self, statement: str | None, connection: str) -> int:
+    def see(self, statement: str | None, query_id: str, transaction: str, folds: str) -> int:
         """What is raised here would be lost, so bind does the work."""
-        self._thread.seen = (statement, connection)
+        self._thread.seen = (statement, query_id, transaction, folds == "true")
         return 0
 
     def bind(self, _: str) -> str:
-        mark = self._plans.bind()
-        statement, connection = vars(self._thread).pop("seen", (None, ""))
+        statement, query_id, transaction, folds = vars(self._thread).pop("seen", (None, "", "", False))
+        plan = self._plans.of(mark := self._plans.bind(query_id))
         if statement is None or not _is_supported():
             return mark
-        definition = defined_by(statement)
-        if definition is not None and definition.name not in CALLS:
-            if why := self._reading(connection).of_definition(definition):
-                raise _refusal(why)
-            self._remembered.add(connection, definition)
-        if definition is None or definition.kind == "prepared":
-            if why := forms.unasked(statement):
-                raise _refusal(why)
-            self._pruning.suspend(self._plans.of(mark))  # here, as what fold raises is lost too
+        if definition := defined_by(statement):
+            self._learn(definition, transaction)
+            if definition.kind != "prepared":
+                return mark
+        if not folds:
+            raise _refusal("without its optimizer DuckDB hides copies of a call; enable it, and expression_rewriter")
+        if why := forms.unasked(statement):
+            raise _refusal(why)
+        if plan.bound > needed_calls(statement):
+            plan.may_drop = True
+            self._pruning.suspend(plan)  # here, as what fold raises is lost too
         return mark
 
+    def _learn(self, definition: Definition, transaction: str) -> None:
+        if definition.name not in CALLS and definition not in self._remembered.find(transaction, *definition[:2]):
+            if why := self._reading(transaction).of_definition(definition):
+                raise _refusal(why)
+            self._remembered.add(transaction, definition)
+
     def fold(self, mark: str) -> str:
-        if _is_supported():
-            self._pruning.suspend(self._plans.of(mark))  # a call that was made during binding has resumed it
+        if (plan := self._plans.of(mark)).may_drop:
+            self._pruning.suspend(plan)  # a call that was made during binding has resumed it
         return self._plans.fold(mark)
 
-    def check(self, mark: str, query: str, query_id: str, connection: str) -> None:
+    def check(self, mark: str, query: str, query_id: str, transaction: str) -> None:
         if not _is_supported():
             raise Error(errno.ENOTSUP, "DuckDB before 2.0 repeats calls in ways that cannot be foreseen; upgrade it")
         why, plan = forms.objection(query), self._plans.running(mark, query_id)
@@ -81,11 +89,11 @@ class Guard:
         if why is None and plan.has_copy:
             why = "DuckDB has copied a call as it planned the query"
         if why is None and (planned := plan.calls) > plan.cleared:
-            why = self._reading(connection).of_query(query, planned)
+            why = self._reading(transaction).of_query(query, planned)
             if why is None:
                 plan.cleared = planned
         if why is not None:
             raise _refusal(why, "nothing more" if plan.cleared or plan.earlier else "nothing")
 
-    def _reading(self, connection: str) -> Reading:
-        return Reading(Catalog(self.cursors, self._remembered, connection), self._plain)
+    def _reading(self, transaction: str) -> Reading:
+        return Reading(Catalog(self.cursors, self._remembered, transaction), self._builtin)

@@ -2,7 +2,7 @@
 
 DuckDB binds every expression of a query, copies included, and then folds the constant ones, all in one thread and
 before it runs any. So each call holds a mark that is made as it is bound, and reported as it is folded. A mark that is
-made after one was reported belongs to the next plan.
+made after one was reported, or in another query, belongs to the next plan.
 """
 
 import itertools
@@ -14,7 +14,9 @@ MAX_PLANS = 4096  # only a prepared statement runs long after it was planned
 
 @dataclass(eq=False)
 class Plan:
+    bound: int = 0
     has_copy: bool = False
+    may_drop: bool = False
     earlier: int = 0  # the calls of its query that were made during binding, as the arguments of table functions
     cleared: int = 0  # so many were found to hold no copy
     marks: set[str] = field(default_factory=set)
@@ -33,11 +35,13 @@ class Plans:
         self._plans: dict[str, Plan] = {}
         self._queries: dict[str, Plan] = {}  # by their ids, with the plan that last made a call
 
-    def bind(self) -> str:
-        if not getattr(self._thread, "plan", None):
-            self._thread.plan = next(self._numbers)
+    def bind(self, query_id: str) -> str:
+        if not getattr(self._thread, "plan", None) or self._thread.query_id != query_id:
+            self._thread.plan, self._thread.query_id = next(self._numbers), query_id
         mark = f"{self._thread.plan}:{next(self._numbers)}"
-        self.of(mark).planner = threading.get_ident()
+        plan = self.of(mark)
+        plan.planner = threading.get_ident()
+        plan.bound += 1
         return mark
 
     def fold(self, mark: str) -> str:

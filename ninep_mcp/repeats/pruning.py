@@ -1,7 +1,7 @@
 """Keeping DuckDB from dropping a call whose result the query does not need.
 
 The optimizers that do that can be switched off only for the whole database. As they make other queries fast, they are
-off only while a query with a call is being planned.
+off only while a query with a call that they could drop is being planned.
 """
 
 import errno
@@ -10,15 +10,24 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import duckdb
 
 from ninep_mcp.errors import Error
 from ninep_mcp.repeats.cursors import Cursors
+from ninep_mcp.repeats.words import CALLS, top_level, words_of
 
-_OPTIMIZERS = frozenset({"unused_columns", "statistics_propagation", "join_elimination"})
-_POLL_SECONDS = 0.02
+_OPTIMIZERS = frozenset({"unused_columns", "statistics_propagation", "join_elimination", "top_n_window_elimination"})
+_POLL_SECONDS = 0.005
+
+
+@lru_cache(maxsize=16)
+def needed_calls(statement: str) -> int:
+    """How many stand outside all brackets, where their results are the statement's own."""
+    words = words_of(statement)
+    return sum(words[at] in CALLS and words[at + 1 : at + 2] == ["("] for at in top_level(words))
 
 
 class _Caller(NamedTuple):
@@ -47,23 +56,23 @@ class Pruning:
     def __init__(self, cursors: Cursors) -> None:
         self._cursors = cursors
         self._planning: dict[object, _Caller] = {}
-        self._suspended: frozenset[str] = frozenset()  # not those that the user has disabled
+        self._users: set[str] | None = None  # the user's own setting, while ours stands in its place
         self._is_watched = False
         self._lock = threading.Lock()
 
     def suspend(self, plan: object) -> None:
         with self._lock:
-            if enabled := _OPTIMIZERS - (disabled := self._disabled()):
+            if not (disabled := self._disabled()) >= _OPTIMIZERS:
                 try:
-                    self._disable(disabled | enabled)
+                    self._disable(disabled | _OPTIMIZERS)
                 except duckdb.InvalidInputException:
                     raise Error(
                         errno.EPERM,
                         "with its configuration locked DuckDB could drop a call, so nothing was called;"
                         " before locking it, SET allowed_configs = ['disabled_optimizers']",
                     ) from None
-                self._suspended |= enabled
-            if self._suspended:
+                self._users = disabled
+            if self._users is not None:
                 self._planning[plan] = _Caller.current()
                 if not self._is_watched:
                     threading.Thread(target=self._watch, name="mcpfs-pruning", daemon=False).start()
@@ -72,9 +81,10 @@ class Pruning:
     def resume(self, plan: object) -> None:
         with self._lock:
             if self._planning.pop(plan, None) and not self._planning:
-                suspended, self._suspended = self._suspended, frozenset()
                 with suppress(Error, duckdb.Error):  # the database has been closed or locked meanwhile
-                    self._disable(self._disabled() - suspended)
+                    if self._users is not None and self._disabled() == self._users | _OPTIMIZERS:
+                        self._disable(self._users)
+                    self._users = None
 
     def _watch(self) -> None:
         """DuckDB gives no sign of the end of a query that makes no call, such as one with no rows."""

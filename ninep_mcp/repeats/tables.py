@@ -3,11 +3,21 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ninep_mcp.repeats.words import CALLING_TABLE, end_of, has_call, is_function, opens_query, outermost, table_places
+from ninep_mcp.repeats.words import (
+    CALLING_TABLE,
+    SET_OPERATORS,
+    end_of,
+    has_call,
+    is_function,
+    opens_query,
+    outermost,
+    table_places,
+    top_level,
+)
 
 # A subquery after one of these cannot refer to the rows beside it.
-_SET_OPERATORS = ("union", "except", "intersect", "all", "name")
-_BEFORE_FREE_QUERY = ("from", "using", "as", "materialized", "copy", "pivot", "unpivot", "summarize", *_SET_OPERATORS)
+_BEFORE_FREE_QUERY = ("from", "using", "as", "materialized", "copy", "pivot", "unpivot", "summarize", "all", "name")
+_HAVE_ROWS = frozenset({"select", "from", "values", "using"})
 _COMPARISONS = ("<", ">", "=", "!")
 
 
@@ -39,9 +49,10 @@ def recomputed(words: list[str], holds_query: Callable[[str], bool]) -> str | No
         if _step_reads(words, places, cte, tables, calling - {cte.name}):
             return f"each step of {cte.name} would repeat the calls of a table that it reads"
     for outer in range(len(words)):
-        is_bound = opens_query(words, outer) and not _is_free(words, outer)
-        if is_bound and any(outer < at < end_of(words, outer) for at in tables):
-            return "a subquery may repeat, for each row outside it, the calls of a table that it reads"
+        if _is_dependent(words, outer, places) and any(outer < at < end_of(words, outer) for at in tables):
+            return "a subquery that may depend on the rows outside it would repeat the calls of a table that it reads"
+        if tables and _is_nearest(words, outer):
+            return "a NEAREST join would repeat the calls of a table that it reads"
     return None
 
 
@@ -69,7 +80,7 @@ def _tables_of_calls(words: list[str], places: set[int]) -> set[int]:
 def _may_correlate(words: list[str], places: set[int], start: int, holds_query: Callable[[str], bool]) -> bool:
     """DuckDB reads twice the table that a subquery or a table function depends on. A table macro may read any."""
     for at in range(start, end_of(["(", *words[start + 1 :], ")"], 0) + start):
-        if opens_query(words, at) and not _is_free(words, at):
+        if _is_dependent(words, at, places) or _is_nearest(words, at):
             return True
         if is_function(words, at) and (holds_query(words[at]) or (at in places and words[at - 1] != "from")):
             return True
@@ -77,25 +88,41 @@ def _may_correlate(words: list[str], places: set[int], start: int, holds_query: 
 
 
 def _step_reads(words: list[str], places: set[int], cte: _Cte, tables: set[int], names: set[str]) -> bool:
-    """Whether a table is recursive, and its step reads one of these, other than a subquery over its own rows."""
+    """Whether a table is recursive, and its step reads one of these or a subquery with a call, of rows not its own."""
     unions = [at for at in outermost(words, cte.start) if words[at] == "union"]
-    step = [at for at in places if unions and unions[0] < at < cte.end]
-    own = [at for at in step if words[at] == cte.name]
-    others = [at for at in step if not any(at < each < end_of(words, at) for each in own)]
-    return bool(own) and any(at in tables or words[at] in names for at in others)
+    step = range(min(unions, default=cte.end), cte.end)
+    own = [at for at in step if at in places and words[at] == cte.name]
+    return bool(own) and any(
+        at in tables
+        or (at in places and words[at] in names)
+        or (opens_query(words, at) and has_call(words[at : end_of(words, at)]))
+        for at in step
+        if not any(at < each < end_of(words, at) for each in own)
+    )
 
 
 def _is_table(words: list[str], opener: int, places: set[int]) -> bool:
-    return opener in places or words[opener - 1] == "as" or words[opener - 2 : opener] == ["not", "materialized"]
+    return opener in places or words[opener - 1] in ("as", "materialized")
+
+
+def _is_nearest(words: list[str], at: int) -> bool:
+    return words[at] == "nearest" and "by" in words[at + 1 : at + 3]
+
+
+def _is_dependent(words: list[str], at: int, places: set[int]) -> bool:
+    """Whether a subquery, or a join in brackets, opens here that is able to refer to the rows beside it."""
+    return (opens_query(words, at) or (words[at] == "(" and at in places)) and not _is_free(words, at)
 
 
 def _is_free(words: list[str], opener: int) -> bool:
     before = ["", "", *words[:opener]]
     while before[-1] == "(":
         before.pop()
-    if before[-3:-1] == ["insert", "into"] or before[2:-2] == ["set", "variable"]:
+    if before[2:-2] == ["set", "variable"] or ("into" in before[:6] and not _HAVE_ROWS.intersection(before)):
         return True
-    return before[-1] in _BEFORE_FREE_QUERY and before[-2] not in (*_COMPARISONS, "distinct")
+    if not before[-1]:  # alone, it is the text of a macro
+        return any(words[at] in SET_OPERATORS for at in top_level(words))
+    return before[-1] in (*_BEFORE_FREE_QUERY, *SET_OPERATORS) and before[-2] not in (*_COMPARISONS, "distinct")
 
 
 def _ctes(words: list[str]) -> list[_Cte]:

@@ -7,23 +7,35 @@ import duckdb
 
 CALLS = ("mcp_call_tool", "mcp_call_tool_json")
 CALLING_TABLE = "a table with a call"  # is put in place of such a view's name
+EAGER_CALL = "a call that no branch can skip"  # and this in place of the name of a macro with one
 _OPEN, _CLOSE = ("(", "[", "{", "case"), (")", "]", "}", "end")
 _BEFORE_TABLE = ("from", "join", "lateral", "using", "table", "copy", "summarize", "pivot", "unpivot")
-_BEGIN_QUERY = ("select", "from", "with", "values")
+_BEGIN_QUERY = ("select", "from", "with", "values", "table", "pivot", "unpivot", "summarize")
+SET_OPERATORS = ("union", "except", "intersect")
 _CLAUSES = ("select", "with", "values", "where", "group", "having", "window", "qualify", "order", "set", "returning")
-_STAY_QUOTED = (*_OPEN, *_CLOSE, *_CLAUSES, "from", "when", "then", "limit", "offset", "fetch")
+_KEYWORDS = (*_CLAUSES, "from", "case", "when", "then", "else", "end", "limit", "offset", "fetch")
 
 
 def words_of(query: str) -> list[str]:
-    """In lower case and without quotes; of a string, its quote and first character."""
+    """In lower case; of a string, its quote and first character. Only a name that is like a keyword has quotes."""
     text, words = query.encode(), []
     for (start, kind), (end, _) in pairwise([*duckdb.tokenize(query), (len(text), None)]):
         token = text[start:end].decode(errors="replace").lower()
         if kind == duckdb.token_type.string_const:
             words.append("'" + token[1:].lstrip()[:1])
-        elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")*)"|(\w+|:=|.)', token)):
-            words.append(word[2] or (f'"{word[1]}"' if word[1] in _STAY_QUOTED else word[1]))
-    return words
+        elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")+)"|(\w+|\.\d|:=|.)', token)):
+            words.append(word[2] or (f'"{word[1]}"' if word[1] in _KEYWORDS or word[1] in "()[]{}" else word[1]))
+    return [
+        f'"{word}"' if word in _KEYWORDS and _is_name(before, word, after) else word
+        for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False)
+    ]
+
+
+def _is_name(before: str, word: str, after: str) -> bool:
+    """As in t.end and 1 AS end."""
+    if before == "as":
+        return word not in (*_BEGIN_QUERY, "case") or after in (",", ")", ";", "from", "")
+    return before == "."
 
 
 def table_places(words: list[str]) -> set[int]:
@@ -48,10 +60,12 @@ def table_places(words: list[str]) -> set[int]:
 
 
 def has_call(words: list[str]) -> bool:
-    return any(word in CALLS or word == CALLING_TABLE for word in words)
+    return any(word in (*CALLS, CALLING_TABLE, EAGER_CALL) for word in words)
 
 
 def opens_query(words: list[str], at: int) -> bool:
+    if words[at : at + 2] == ["(", "("]:
+        return any(words[here] in SET_OPERATORS for here in outermost(words, at))
     return words[at] == "(" and "".join(words[at + 1 : at + 2]) in _BEGIN_QUERY
 
 
@@ -73,6 +87,16 @@ def outermost(words: list[str], opener: int) -> list[int]:
 
 def end_of(words: list[str], opener: int) -> int:
     return max(outermost(words, opener), default=opener)
+
+
+def top_level(words: list[str]) -> list[int]:
+    return [at - 1 for at in outermost(["(", *words, ")"], 0)[:-1]]
+
+
+def parts(words: list[str]) -> list[list[str]]:
+    """What the commas divide."""
+    commas = [-1, *(at for at in top_level(words) if words[at] == ","), len(words)]
+    return [words[before + 1 : after] for before, after in pairwise(commas)]
 
 
 def receiver(words: list[str], at: int) -> int:

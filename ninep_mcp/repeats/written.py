@@ -3,35 +3,29 @@
 from functools import partial
 from itertools import pairwise
 
-from duckdb import DuckDBPyConnection
-
+from ninep_mcp.repeats.branches import is_eager, unguarded
+from ninep_mcp.repeats.builtin import Builtin
 from ninep_mcp.repeats.definitions import Catalog, Definition
 from ninep_mcp.repeats.discarded import discarded
 from ninep_mcp.repeats.forms import repeating_form
 from ninep_mcp.repeats.tables import reads_calls, recomputed, without_unused
-from ninep_mcp.repeats.words import CALLING_TABLE, CALLS, end_of, is_function, opens_query, table_places, words_of
-
-# These take brackets, though they are neither functions nor reserved.
-_SYNTAX = ("if", "ifnull", "date", "over", "filter", "materialized", "copy", "zone", "escape", "rollup", "cube", "sets")
-
-
-def plain_words(connection: DuckDBPyConnection) -> frozenset[str]:
-    """The keywords and the functions that evaluate once what is in their brackets."""
-    rows = connection.execute(
-        "SELECT lower(function_name) FROM duckdb_functions()"
-        " UNION SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
-        " UNION SELECT unnest(?)"
-        " EXCEPT SELECT lower(function_name) FROM duckdb_functions() WHERE macro_definition IS NOT NULL",
-        [_SYNTAX],
-    ).fetchall()
-    return frozenset({*CALLS, "mcp_get_prompt", *(word for (word,) in rows)})
+from ninep_mcp.repeats.words import (
+    CALLING_TABLE,
+    CALLS,
+    EAGER_CALL,
+    end_of,
+    is_function,
+    opens_query,
+    table_places,
+    words_of,
+)
 
 
 class Reading:
     """Of one statement."""
 
-    def __init__(self, catalog: Catalog, plain: frozenset[str]) -> None:
-        self._catalog, self._plain = catalog, plain
+    def __init__(self, catalog: Catalog, builtin: Builtin) -> None:
+        self._catalog, self._plain, self._aggregates = catalog, builtin.plain, builtin.aggregates
         self._views: set[str] = set()
         self._objections: list[str] = []
 
@@ -51,20 +45,21 @@ class Reading:
         self._count(without_unused(definition.body), ())
         return next(iter(self._objections), None)
 
-    def _count(self, words: list[str], within: tuple[str, ...]) -> int:
+    def _count(self, words: list[str], within: tuple[str, ...], is_stored: bool = False) -> int:
         """Each name that stands for calls is replaced in words, by a call or by a table with one."""
         places, total = table_places(words), 0
         for at, (word, after) in enumerate(pairwise([*words, ""])):
-            count = int(word in CALLS and after == "(")
+            count, stand_in = int(word in CALLS and after == "("), CALLS[0]
             for definition in [] if count or word in within else self._meanings(words, at, at in places):
                 body = without_unused(definition.body)
-                count = max(count, self._count(body, (*within, word)))
+                count = max(count, self._count(body, (*within, word), definition.is_stored))
+                stand_in = EAGER_CALL if is_eager(body, self._aggregates) else stand_in
                 if at in places and reads_calls(body) and _may_take_a_column(words, at):
                     self._objections.append(f"{word} may repeat, for each row beside it, the calls of a table it reads")
             if count:
-                words[at] = CALLING_TABLE if at in places else CALLS[0]
+                words[at] = CALLING_TABLE if at in places else stand_in
             total += count
-        if total and (why := self._form(words, within)):
+        if total and (why := self._form(words, within, is_stored)):
             self._objections.append(f"in {within[-1]}, {why}" if within else why)
         return total
 
@@ -78,11 +73,12 @@ class Reading:
         self._views.add(words[at])
         return self._catalog.meanings("view", words[at])
 
-    def _form(self, words: list[str], within: tuple[str, ...]) -> str | None:
+    def _form(self, words: list[str], within: tuple[str, ...], is_stored: bool = False) -> str | None:
         return (
-            repeating_form(words, partial(self._is_plain, within=within), is_stored=bool(within))
+            repeating_form(words, partial(self._is_plain, within=within), is_stored)
             or recomputed(words, partial(self._holds_query, within=within))
-            or discarded(words)
+            or discarded(words, self._aggregates)
+            or unguarded(words, self._aggregates)
         )
 
     def _holds_query(self, name: str, within: tuple[str, ...]) -> bool:

@@ -1,0 +1,55 @@
+"""The conditions that seem to guard a call and do not: DuckDB makes the call first, and then takes the branch."""
+
+from collections.abc import Container
+from itertools import pairwise
+
+from ninep_mcp.repeats.words import EAGER_CALL, end_of, has_call, is_function, opens_query, outermost
+
+_ADVICE = "choose the rows with WHERE or a join, as in SELECT mcp_call_tool(...) FROM t ANTI JOIN sent USING (id)"
+
+
+def unguarded(words: list[str], aggregates: Container[str]) -> str | None:
+    for at, word in enumerate(words):
+        if where := _late_condition(words, at):
+            return f"the call would be made whether or not the condition of {where} holds; {_ADVICE}"
+        if any(is_eager(branch, aggregates) for branch in _branches(words, at)):
+            why = f"a call in a subquery, an aggregate or unnest is made whichever branch {word.upper()} takes"
+            return f"{why}; {_ADVICE}"
+    return None
+
+
+def is_eager(words: list[str], aggregates: Container[str]) -> bool:
+    """Whether an expression has a call that is made for every row, before the rest of the expression."""
+    for at, word in enumerate(words):
+        if opens_query(words, at):
+            is_compared = at > 0 and words[at - 1] in ("in", "any", "all", "some")
+            if has_call(words[0 if is_compared else at : end_of(words, at)]):
+                return True
+        elif word in aggregates and is_function(words, at) and has_call(words[at : end_of(words, at + 1)]):
+            return True
+    return EAGER_CALL in words
+
+
+def _late_condition(words: list[str], at: int) -> str | None:
+    if words[at : at + 2] in (["when", "matched"], ["when", "not"], ["do", "update"]):
+        if words[at] == "do" or "matched" in words[at + 1 : at + 3]:
+            rest = ["(", *words[at:], ")"]
+            end = next(here for here in outermost(rest, 0) if rest[here] in ("returning", ")"))
+            return ("ON CONFLICT" if words[at] == "do" else "MERGE") if has_call(rest[:end]) else None
+    elif words[at] == "[" and {"for", "if"} <= {words[here] for here in outermost(words, at)}:
+        return "a list comprehension" if has_call(words[at : words.index("for", at)]) else None
+    elif is_function(words, at) and words[(end := end_of(words, at + 1)) + 1 : end + 3] == ["filter", "("]:
+        return "FILTER" if has_call(words[at:end]) else None
+    return None
+
+
+def _branches(words: list[str], at: int) -> list[list[str]]:
+    """All but the first part, which is always evaluated."""
+    if words[at] == "case":
+        level = outermost(words, at)
+        cuts = [here for here in level if words[here] in ("when", "then", "else", "end")][1:]
+    elif words[at] in ("if", "ifnull", "coalesce") and is_function(words, at):
+        cuts = [here for here in outermost(words, at + 1) if words[here] in (",", ")")]
+    else:
+        return []
+    return [words[start + 1 : end] for start, end in pairwise(cuts)]
