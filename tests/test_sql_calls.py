@@ -36,10 +36,7 @@ def run(database, text):
         ("SELECT count(r) FROM (SELECT CALL AS r FROM range(4))", 4),
         ("SELECT count(*) FROM (SELECT CALL FROM range(4))", 4),
         ("CREATE VIEW v AS SELECT CALL FROM t; SELECT count(*) FROM v", 3),
-        (
-            "SELECT range FROM range(3) LEFT JOIN (SELECT range, max(CALL) FROM range(2) GROUP BY 1) USING (range)",
-            2,
-        ),
+        ("SELECT k FROM u LEFT JOIN (SELECT n, max(CALL) FROM t GROUP BY n) ON k = n", 3),
         ("SELECT count(*) FROM (SELECT CALL FROM range(4)), range(length(CALL))", 5),
         ("PREPARE p AS SELECT count(*) FROM (SELECT CALL FROM range(2)); EXECUTE p; EXECUTE p", 4),
         ("PREPARE p AS SELECT mcp_call_tool('m', $1, {'n': $2}); EXECUTE p('do', 1); EXECUTE p(CALL, 'a')", 3),
@@ -95,7 +92,10 @@ def run(database, text):
         ),
         ("CREATE VIEW v AS SELECT n, 'x'::INT + n AS bad FROM t; SELECT CALL FROM v", 3),
         ("CREATE VIEW v AS SELECT n, CALL FROM t; SELECT CALL FROM v", 6),
-        ("FROM (SELECT n FROM (SELECT n, CALL FROM t)) QUALIFY row_number() OVER (PARTITION BY n ORDER BY n) = 1", 3),
+        (
+            "FROM (SELECT n, 1 r FROM (SELECT n, CALL FROM t)) QUALIFY row_number() OVER (PARTITION BY n ORDER BY r)=1",
+            3,
+        ),
         ("SELECT list_transform([1, 2], lambda x: CALL), mcp_call_tool('m', 'do', {'text': (SELECT CALL)})", 4),
         ("ALTER TABLE t ADD r TEXT DEFAULT CALL; DELETE FROM t RETURNING CALL", 6),
         ("WITH t AS NOT MATERIALIZED (SELECT 1 AS n) SELECT CALL FROM t a, t b", 1),
