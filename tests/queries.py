@@ -55,7 +55,8 @@ MACROS = [
 SOURCES = [
     "SELECT n, X AS r FROM t",
     "SELECT n, X AS r FROM t ORDER BY r",
-    "SELECT n, X AS r FROM t GROUP BY n, r",
+    "SELECT max(n) AS n, X AS r FROM t GROUP BY r",
+    "SELECT n, value::VARCHAR AS r FROM t, json_each(to_json([X]))",
     "SELECT n, X AS r FROM t GROUP BY n",
     "SELECT DISTINCT ON (r) n, X AS r FROM t",
     "SELECT n, max(X) AS r FROM t GROUP BY ROLLUP (n)",

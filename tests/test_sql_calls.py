@@ -76,6 +76,16 @@ def run(database, text):
         ("SELECT CASE WHEN sum(range) > 1 THEN CALL || max(range) END FROM range(4) GROUP BY range % 4", 2),
         ("SELECT if(range = 1, CALL, (SELECT 'a')), coalesce((SELECT CALL), 'a') FROM range(3)", 2),
         ("SELECT range % 2 AS k, count(*), CALL FROM range(6) GROUP BY k", 2),
+        ("SELECT CALL AS r, count(*) FROM t GROUP BY r", 3),
+        ("UPDATE keyed SET r = CALL WHERE EXISTS (FROM u WHERE k >= n)", 1),
+        ("DELETE FROM t WHERE n = 1; ALTER TABLE t ADD r TEXT DEFAULT CALL", 2),
+        ("FROM t, json_each(to_json([CALL, n::TEXT])) WHERE n = 1", 1),
+        ("CREATE VIEW v AS (WITH s AS (SELECT CALL FROM t) FROM s); CREATE TEMP VIEW w AS (FROM v); (FROM w)", 3),
+        ("CREATE TEMP MACRO f() AS TABLE (FROM (SELECT CALL)); FROM f()", 1),
+        ("SELECT CASE WHEN n = 1 THEN mcp_call_tool('m', 'do', {'n': n IN (SELECT k FROM u)}) END FROM t", 1),
+        ("SELECT unnest(mcp_call_tool_json('m', 'do')->'$.content[*]'), unnest((CALL).split('o'))", 2),
+        ("CREATE VIEW v AS SELECT unnest(mcp_call_tool_json('m', 'do')->>'$.content[*].text'); FROM v", 1),
+        ("SELECT unnest(json_extract(mcp_call_tool_json('m', 'do'), '$.content[*]'))", 1),
         ("SELECT range % 2, max(CALL) FROM range(3) GROUP BY ALL", 3),
         ("MERGE INTO u USING (SELECT CALL AS r FROM t) ON r = s WHEN NOT MATCHED THEN INSERT (s) VALUES (r)", 3),
         ("INSERT INTO keyed SELECT n, CALL FROM t ANTI JOIN keyed USING (n) ON CONFLICT DO UPDATE SET r = ''", 2),
@@ -288,7 +298,21 @@ def test_a_refusal_names_its_cause(served, database, query, reason, temp):
         ("SELECT CASE WHEN n = 1 THEN CALL IN (SELECT s FROM u) END FROM t", "whichever branch CASE"),
         ("SELECT if(count(*) > 9, max(CALL), '') FROM t", "whichever branch IF"),
         ("CREATE MACRO f() AS (SELECT CALL); SELECT coalesce(s, f()) FROM u", "whichever branch COALESCE"),
-        ("SELECT n, count(*), CALL FROM t, u GROUP BY ALL", "GROUP BY ALL would discard"),
+        ("SELECT n, count(*), CALL FROM t, u GROUP BY ALL", "GROUP BY"),
+        ("SELECT n, count(*), CALL FROM t, u GROUP BY 1, 3", "GROUP BY"),
+        ("SELECT DISTINCT n, unnest([CALL]) FROM t, u", "DISTINCT would discard"),
+        ("CREATE MACRO f() AS (SELECT CALL); SELECT DISTINCT n, f() FROM t, u", "DISTINCT would discard"),
+        ("UPDATE keyed SET r = CALL FROM u WHERE k >= n", "UPDATE with FROM"),
+        ("FROM t, json_each(to_json([CALL, n::TEXT])) WHERE n NOT IN (SELECT n FROM keyed)", "a subquery in WHERE"),
+        ("FROM t, LATERAL (SELECT CALL, n AS m) WHERE n > (SELECT max(n) FROM keyed)", "a subquery in WHERE"),
+        ("CREATE MACRO f(x) AS TABLE SELECT CALL, x m; FROM t, f(n) WHERE n IN (SELECT 1)", "a subquery in WHERE"),
+        ("ALTER TABLE t ALTER n TYPE TEXT USING CALL", "ALTER with USING"),
+        ("SELECT *, CALL FROM u ORDER BY 2 LIMIT 1", "ORDER BY with LIMIT"),
+        ("SELECT n, CALL FROM t ORDER BY ALL LIMIT 1", "ORDER BY with LIMIT"),
+        ("SELECT n, CALL r FROM t ORDER BY n DESC, r LIMIT 1", "ORDER BY with LIMIT"),
+        ("SELECT CALL AS t FROM t ORDER BY t.n LIMIT 1", "ORDER BY with LIMIT"),
+        ("CREATE MACRO f(x) AS (SELECT max(r) FROM v WHERE n <= x); SELECT f(k) FROM u", "a subquery that may depend"),
+        ("CREATE MACRO f(x) AS TABLE FROM v WHERE n <= x; FROM u, f(x := k::INT)", "f may repeat"),
         ("SELECT DISTINCT n, CALL FROM t, u", "DISTINCT would discard"),
         ("SELECT CALL FROM t ORDER BY coalesce(n, 1) LIMIT 1", "ORDER BY with LIMIT"),
         ("SELECT CALL, n AS end, CASE WHEN true THEN .5 END AS from FROM t ORDER BY n LIMIT 1", "ORDER BY with LIMIT"),
@@ -338,6 +362,15 @@ def test_random_queries(served):
     assert ran > total / 4
 
 
+def test_executemany_with_a_call_as_the_argument_of_a_table_function(served, database):
+    query = "SELECT $1, value FROM {} json_each(mcp_call_tool_json('m', 'do', {{'n': {}}}))"
+    with pytest.raises(duckdb.Error, match="once too often"):
+        database.executemany(query.format("", 1), [[1]])
+    database.executemany(query.format("", "$1"), [[1], [2]]).fetchall()
+    database.executemany(query.format("range(3, 4),", "range"), [[1]]).fetchall()
+    assert served.called() == [{"n": 1}, {"n": 2}, {"n": 3}]
+
+
 def test_relations(served, database):
     rows = pandas.DataFrame({"n": range(3)})
     sent = database.from_df(rows).project("n, mcp_call_tool('m', 'do', {'n': n}) AS r")
@@ -356,6 +389,8 @@ def test_relations(served, database):
     assert len(sent.limit(2).df()) == len(served.called()) == 2
     sent.project("n, split_part(r, 'o', 1) AS r").join(database.from_df(rows), "n").order("n").create("kept")
     assert database.table("kept").fetchall() == [(0, "d"), (1, "d"), (2, "d")] and len(served.called()) == 2 + 3
+    results = sent.materialize()
+    assert len(database.sql("FROM results a, results b")) == len(results) ** 2 == 9 and len(served.called()) == 8
 
 
 def test_a_definition_belongs_to_its_connection_and_may_be_forgotten(served, database, monkeypatch):

@@ -3,7 +3,17 @@
 from collections.abc import Container
 from itertools import pairwise
 
-from ninep_mcp.repeats.words import EAGER_CALL, end_of, has_call, is_function, opens_query, outermost
+from ninep_mcp.repeats.words import (
+    EAGER_CALL,
+    UNNESTS,
+    end_of,
+    has_call,
+    has_call_inside,
+    is_function,
+    opens_query,
+    operand_start,
+    outermost,
+)
 
 _ADVICE = "choose the rows with WHERE or a join, as in SELECT mcp_call_tool(...) FROM t ANTI JOIN sent USING (id)"
 
@@ -20,14 +30,12 @@ def unguarded(words: list[str], aggregates: Container[str]) -> str | None:
 
 def is_eager(words: list[str], aggregates: Container[str]) -> bool:
     """Whether an expression has a call that is made for every row, before the rest of the expression."""
-    for at, word in enumerate(words):
+    for at in range(len(words)):
         if opens_query(words, at):
             is_compared = at > 0 and words[at - 1] in ("in", "any", "all", "some")
-            if has_call(words[0 if is_compared else at : end_of(words, at)]):
+            if has_call(words[operand_start(words, at) if is_compared else at : end_of(words, at)]):
                 return True
-        elif word in aggregates and is_function(words, at) and has_call(words[at : end_of(words, at + 1)]):
-            return True
-    return EAGER_CALL in words
+    return EAGER_CALL in words or has_call_inside(words, aggregates) or has_call_inside(words, UNNESTS)
 
 
 def _late_condition(words: list[str], at: int) -> str | None:

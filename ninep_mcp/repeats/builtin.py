@@ -12,7 +12,7 @@ _SYNTAX = ("if", "ifnull", "date", "over", "filter", "materialized", "copy", "zo
 
 class Builtin(NamedTuple):
     plain: frozenset[str]  # these evaluate once what is in their brackets
-    aggregates: frozenset[str]  # and these do so in a step of their own: also window functions and unnest
+    aggregates: frozenset[str]  # and window functions
 
     @classmethod
     def of(cls, connection: DuckDBPyConnection) -> "Builtin":
@@ -22,5 +22,5 @@ class Builtin(NamedTuple):
         ).fetchall()
         macros = {name for name, kind in rows if kind.endswith("macro")}
         plain = {*_SYNTAX, *(name for name, _ in rows)} - macros | {*CALLS, EAGER_CALL, "mcp_get_prompt"}
-        aggregates = {name for name, kind in rows if kind in ("aggregate", "window")} | {"unnest", "unlist"}
+        aggregates = {name for name, kind in rows if kind in ("aggregate", "window")}
         return cls(frozenset(plain), frozenset(aggregates))

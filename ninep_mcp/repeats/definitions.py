@@ -20,11 +20,13 @@ class Definition(NamedTuple):
     text: str  # with or without its head; a function that is no macro has none
     is_stored: bool = False  # DuckDB has rewritten the text
     is_temporary: bool = False
+    is_scalar: bool = False
 
     @property
     def body(self) -> list[str]:
         words = words_of(self.text)
-        return words[_head_end(words) + 1 :] if words[:1] in (["create"], ["prepare"]) else words
+        body = words[_head_end(words) + 1 :] if words[:1] in (["create"], ["prepare"]) else words
+        return ["+", *body] if self.is_scalar else body  # or a subquery would look like a whole statement
 
 
 @lru_cache(maxsize=16)
@@ -38,7 +40,8 @@ def defined_by(statement: str) -> Definition | None:
     opener = [*head, "("].index("(")
     parameters = [each[0] for each in parts(head[opener + 1 : end_of(head, opener)]) if each]
     is_temporary = "temp" in head[: opener - 1] or "temporary" in head[: opener - 1]
-    return Definition(kind, head[opener - 1], parameters, statement, is_temporary=is_temporary)
+    is_scalar = kind == "function" and words[len(head) + 1] != "table"
+    return Definition(kind, head[opener - 1], parameters, statement, is_temporary=is_temporary, is_scalar=is_scalar)
 
 
 def _head_end(words: list[str]) -> int:
@@ -82,11 +85,12 @@ class Catalog:
     @cached_property
     def _stored(self) -> dict[tuple[str, str], list[Definition]]:
         found: dict[tuple[str, str], list[Definition]] = {}
-        for kind, name, parameters, text in self._cursors.rows(
-            "SELECT 'view', lower(view_name), [], sql FROM duckdb_views() WHERE NOT internal"
+        for kind, name, parameters, text, is_scalar in self._cursors.rows(
+            "SELECT 'view', lower(view_name), [], sql, false FROM duckdb_views() WHERE NOT internal"
             " UNION SELECT 'function', lower(function_name), if(macro_definition IS NULL, [], parameters),"
-            " coalesce(macro_definition, '') FROM duckdb_functions()"
+            " coalesce(macro_definition, ''), function_type = 'macro' FROM duckdb_functions()"
         ):
-            definition = Definition(kind, name, [each.lower() for each in parameters], text, is_stored=True)
+            names = [each.lower() for each in parameters]
+            definition = Definition(kind, name, names, text, is_stored=True, is_scalar=is_scalar)
             found.setdefault((kind, name), []).append(definition)
         return found

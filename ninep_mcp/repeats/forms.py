@@ -5,12 +5,26 @@ from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 
-from ninep_mcp.repeats.words import end_of, has_call, is_function, outermost, receiver, table_places, words_of
+from ninep_mcp.repeats.words import (
+    UNNESTS,
+    WILDCARD,
+    end_of,
+    has_call,
+    is_function,
+    may_name_a_column,
+    outermost,
+    parts,
+    receiver,
+    table_places,
+    top_level,
+    words_of,
+)
 
-_UNNESTS = ("unnest", "unlist")
+_PARAMETERS = frozenset("?$")
 _BEFORE_UNPACKED = (["(", "*"], [",", "*"], ["unpack", "("])
-_SPLITS = ("string_split", "str_split", "split", "regexp_split_to_array")
-_GIVE_LISTS = (*_SPLITS, "regexp_extract_all", "json_keys", "list_value")
+_SPLITS = ("string_split", "str_split", "split", "string_to_array")
+_REGEX_SPLITS = ("string_split_regex", "str_split_regex", "regexp_split_to_array")
+_GIVE_LISTS = (*_SPLITS, *_REGEX_SPLITS, "regexp_extract_all", "json_keys", "list_value")
 
 
 def unasked(statement: str) -> str | None:
@@ -32,6 +46,8 @@ def objection(query: str) -> str | None:
     defined = [word for word in words[:5] if word not in ("or", "replace", "temp", "temporary")][:2]
     if words[:1] == ["prepare"] or defined in (["create", "view"], ["create", "macro"], ["create", "function"]):
         return "a definition would make the call that is the argument of a table function"
+    if words[:1] == ["alter"] and "using" in words:
+        return "ALTER with USING would call for deleted rows too; use UPDATE"
     if any(word.startswith("__pivot_enum_") for word in words[:6]):
         return "PIVOT would repeat the call to find its columns"
     return None
@@ -44,13 +60,26 @@ def repeating_form(words: list[str], is_plain: Callable[[str], bool], is_stored:
             if has_call(words[start : [*words, "from"].index("from", at)]):
                 return "COLUMNS may repeat the call"
         elif word == "case":
-            parts = [here for here in outermost(words, at) if words[here] in ("when", "then")]
-            tests = [words[start:end] for start, end in pairwise(parts) if words[start] == "when"]
+            cuts = [here for here in outermost(words, at) if words[here] in ("when", "then")]
+            tests = [words[start:end] for start, end in pairwise(cuts) if words[start] == "when"]
             is_copied = is_stored and sum(map(has_call, tests)) > 1  # it is stored with its subject in each WHEN
-            if tests[1:] and (is_copied or has_call(words[at : parts[0]])):
+            if tests[1:] and (is_copied or has_call(words[at : cuts[0]])):
                 return "CASE would repeat the call for each WHEN"
-        elif _is_given_a_call(words, at) and not (_gives_rows(words, at) if word in _UNNESTS else is_plain(word)):
+        elif word in UNNESTS:
+            if _is_given_a_call(words, at) and not _gives_rows(words, at):
+                return f"{word} may repeat the call; if it is given a list, say so with a cast such as ::JSON[]"
+        elif _is_given_a_call(words, at) and not is_plain(word):
             return f"{word} may repeat the call"
+    return None
+
+
+def prepared_call(words: list[str]) -> str | None:
+    """To prepare a statement is to evaluate its table functions' arguments, unless they wait for a row or a value."""
+    if _PARAMETERS.intersection(words):
+        for at in table_places(words):
+            given = words[at + 1 : end_of(words, at + 1)] if is_function(words, at) else []
+            if has_call(given) and not _PARAMETERS.intersection(given) and not may_name_a_column(given):
+                return f"executemany would make once too often the call that is given to {words[at]}"
     return None
 
 
@@ -65,12 +94,16 @@ def _gives_rows(words: list[str], unnest: int) -> bool:
     """Whether this is plainly the unnest of a list, which is evaluated once. That of a struct is not."""
     if unnest in table_places(words):
         return True
-    inside = [words[at] for at in outermost(words, unnest + 1)]
-    inside = inside[: [*inside[:-1], ","].index(",")]
-    if inside == ["cast", "("]:
-        return words[end_of(words, unnest + 3) - 2 :][:2] == ["[", "]"]
-    inside = inside[2:] if inside[:2] == ["main", "."] else inside  # as a view stores it
-    if inside in (["from_json", "("], ["json_transform", "("]):
-        return words[end_of(words, unnest + 3) - 1] == "'["
-    is_cast = ":" in inside and words[end_of(words, unnest + 1) - 2 :][:2] == ["[", "]"]
-    return is_cast or inside == ["["] or (inside[1:] == ["("] and inside[0] in _GIVE_LISTS)
+    given = parts(words[unnest + 2 : end_of(words, unnest + 1)])[0]
+    while given[:1] == ["("] and end_of(given, 0) == len(given) - 1:
+        given = given[1:-1]
+    level = [given[at] for at in top_level(given)]
+    name = level[-2] if level[1:] and level[-1] == "(" and level[-3:-2] in ([], ["."]) else None
+    if name == "cast":
+        return given[-3:-1] == ["[", "]"]
+    if name in ("from_json", "json_transform"):
+        return given[-2] == "'["
+    if name in ("json_extract", "json_extract_string"):
+        return given[-2] == WILDCARD
+    is_cast = "::" in level and given[-2:] == ["[", "]"]
+    return is_cast or level == ["["] or level[-2:] == ["-", WILDCARD] or name in _GIVE_LISTS

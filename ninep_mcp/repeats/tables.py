@@ -12,11 +12,23 @@ from ninep_mcp.repeats.words import (
     opens_query,
     outermost,
     table_places,
-    top_level,
 )
 
 # A subquery after one of these cannot refer to the rows beside it.
-_BEFORE_FREE_QUERY = ("from", "using", "as", "materialized", "copy", "pivot", "unpivot", "summarize", "all", "name")
+_BEFORE_FREE_QUERY = (
+    "",
+    "table",
+    "from",
+    "using",
+    "as",
+    "materialized",
+    "copy",
+    "pivot",
+    "unpivot",
+    "summarize",
+    "all",
+    "name",
+)
 _HAVE_ROWS = frozenset({"select", "from", "values", "using"})
 _COMPARISONS = ("<", ">", "=", "!")
 
@@ -120,8 +132,6 @@ def _is_free(words: list[str], opener: int) -> bool:
         before.pop()
     if before[2:-2] == ["set", "variable"] or ("into" in before[:6] and not _HAVE_ROWS.intersection(before)):
         return True
-    if not before[-1]:  # alone, it is the text of a macro
-        return any(words[at] in SET_OPERATORS for at in top_level(words))
     return before[-1] in (*_BEFORE_FREE_QUERY, *SET_OPERATORS) and before[-2] not in (*_COMPARISONS, "distinct")
 
 

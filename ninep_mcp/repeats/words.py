@@ -1,11 +1,14 @@
 """SQL as a flat list of words."""
 
 import re
+from collections.abc import Container
 from itertools import pairwise
 
 import duckdb
 
 CALLS = ("mcp_call_tool", "mcp_call_tool_json")
+UNNESTS = ("unnest", "unlist")
+WILDCARD = "'$*"  # stands for a JSON path that gives a list
 CALLING_TABLE = "a table with a call"  # is put in place of such a view's name
 EAGER_CALL = "a call that no branch can skip"  # and this in place of the name of a macro with one
 _OPEN, _CLOSE = ("(", "[", "{", "case"), (")", "]", "}", "end")
@@ -22,8 +25,8 @@ def words_of(query: str) -> list[str]:
     for (start, kind), (end, _) in pairwise([*duckdb.tokenize(query), (len(text), None)]):
         token = text[start:end].decode(errors="replace").lower()
         if kind == duckdb.token_type.string_const:
-            words.append("'" + token[1:].lstrip()[:1])
-        elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")+)"|(\w+|\.\d|:=|.)', token)):
+            words.append(WILDCARD if re.match(r"'\$[^'\"]*\*", token) else "'" + token[1:].lstrip()[:1])
+        elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")+)"|(\w+|\.\d|:[:=]|.)', token)):
             words.append(word[2] or (f'"{word[1]}"' if word[1] in _KEYWORDS or word[1] in "()[]{}" else word[1]))
     return [
         f'"{word}"' if word in _KEYWORDS and _is_name(before, word, after) else word
@@ -63,6 +66,13 @@ def has_call(words: list[str]) -> bool:
     return any(word in (*CALLS, CALLING_TABLE, EAGER_CALL) for word in words)
 
 
+def has_call_inside(words: list[str], functions: Container[str]) -> bool:
+    return any(
+        word in functions and is_function(words, at) and has_call(words[at : end_of(words, at + 1)])
+        for at, word in enumerate(words)
+    )
+
+
 def opens_query(words: list[str], at: int) -> bool:
     if words[at : at + 2] == ["(", "("]:
         return any(words[here] in SET_OPERATORS for here in outermost(words, at))
@@ -97,6 +107,24 @@ def parts(words: list[str]) -> list[list[str]]:
     """What the commas divide."""
     commas = [-1, *(at for at in top_level(words) if words[at] == ","), len(words)]
     return [words[before + 1 : after] for before, after in pairwise(commas)]
+
+
+def operand_start(words: list[str], end: int) -> int:
+    """Where the item of a list, or the bracket's content, begins that goes on to this place."""
+    depth = 0
+    for at in reversed(range(end)):
+        depth += (words[at] in _CLOSE) - (words[at] in _OPEN)
+        if depth < 0 or (not depth and words[at] == ","):
+            return at + 1
+    return 0
+
+
+def may_name_a_column(words: list[str]) -> bool:
+    """Names of functions, types and arguments do not."""
+    return any(
+        (word[0].isalpha() or word[0] in '_"') and before not in ("::", "$") and after not in ("(", ":", ":=")
+        for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False)
+    )
 
 
 def receiver(words: list[str], at: int) -> int:

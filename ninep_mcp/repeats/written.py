@@ -7,7 +7,7 @@ from ninep_mcp.repeats.branches import is_eager, unguarded
 from ninep_mcp.repeats.builtin import Builtin
 from ninep_mcp.repeats.definitions import Catalog, Definition
 from ninep_mcp.repeats.discarded import discarded
-from ninep_mcp.repeats.forms import repeating_form
+from ninep_mcp.repeats.forms import prepared_call, repeating_form
 from ninep_mcp.repeats.tables import reads_calls, recomputed, without_unused
 from ninep_mcp.repeats.words import (
     CALLING_TABLE,
@@ -15,6 +15,7 @@ from ninep_mcp.repeats.words import (
     EAGER_CALL,
     end_of,
     is_function,
+    may_name_a_column,
     opens_query,
     table_places,
     words_of,
@@ -37,7 +38,8 @@ class Reading:
         if planned > (written := self._count(words, ())):
             self._objections.append(
                 f"DuckDB planned {planned} call{'s' * (planned > 1)} where {written} can be read:"
-                " one is a copy, or comes from something whose text is hidden (see mcpfs-python(3))"
+                " one is a copy, or comes from something whose text is hidden; keep a relation's results with"
+                " its materialize(), define a macro without TEMP, or see mcpfs-python(3)"
             )
         return next(iter(self._objections), None)
 
@@ -79,6 +81,7 @@ class Reading:
             or recomputed(words, partial(self._holds_query, within=within))
             or discarded(words, self._aggregates)
             or unguarded(words, self._aggregates)
+            or prepared_call(words)
         )
 
     def _holds_query(self, name: str, within: tuple[str, ...]) -> bool:
@@ -117,4 +120,4 @@ def _may_take_a_column(words: list[str], table: int) -> bool:
     while words[first - 1] in (".", ":"):
         first -= 2
     arguments = words[table + 1 : end_of(words, table + 1)] if words[table + 1 : table + 2] == ["("] else []
-    return words[first - 1] != "from" and any(not (word[0].isdigit() or word[0] in "'(,?$-") for word in arguments)
+    return words[first - 1] != "from" and may_name_a_column(arguments)
