@@ -10,9 +10,23 @@ import duckdb
 import pandas
 import pytest
 import queries
-from rig import eventually
+from rig import Rig, eventually
 
 from ninep_mcp.duckdb import register
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    """One for all, as starting it takes longer than most of these tests."""
+    rig = Rig()
+    yield rig.serve()
+    rig.close()
+
+
+@pytest.fixture
+def served(daemon):
+    (daemon.home / "journal").unlink(missing_ok=True)
+    return daemon
 
 
 @pytest.fixture
