@@ -91,6 +91,8 @@ def run(database, text):
         ("SELECT if(range = 1, CALL, (SELECT 'a')), coalesce((SELECT CALL), 'a') FROM range(3)", 2),
         ("SELECT range % 2 AS k, count(*), CALL FROM range(6) GROUP BY k", 2),
         ("SELECT CALL AS r, count(*) FROM t GROUP BY r", 3),
+        ("SELECT CASE WHEN NOT matched THEN CALL END FROM (SELECT n = 1 AS matched FROM t)", 2),
+        ("MERGE INTO keyed USING t USING (n) WHEN NOT MATCHED THEN INSERT VALUES (t.n, '') RETURNING CALL", 2),
         ("UPDATE keyed SET r = CALL WHERE EXISTS (FROM u WHERE k >= n)", 1),
         ("DELETE FROM t WHERE n = 1; ALTER TABLE t ADD r TEXT DEFAULT CALL", 2),
         ("FROM t, json_each(to_json([CALL, n::TEXT])) WHERE n = 1", 1),
@@ -174,6 +176,7 @@ def test_a_query_that_would_repeat_a_call_makes_none(served, database, call):
         "SELECT (SELECT max(r) FROM (SELECT CALL AS r) WHERE length(r) > range) FROM range(3)",
         "CREATE VIEW w AS FROM range(length(CALL))",
         "PREPARE p AS FROM range(length(CALL))",
+        "CREATE RECURSIVE VIEW w(i) AS FROM range(length(CALL)) UNION FROM w",
         "WITH t(r) AS NOT MATERIALIZED (SELECT CALL) FROM t UNION ALL FROM t",
     ):
         with pytest.raises(duckdb.Error, match="so nothing was called"):
@@ -239,7 +242,7 @@ def test_calls_are_counted_for_each_plan_of_each_thread(served, database):
 def test_a_prepared_copy_is_refused_once_its_plan_is_forgotten_too(served, database, monkeypatch):
     monkeypatch.setattr("ninep_mcp.repeats.plans.MAX_PLANS", 2)
     database.execute("PREPARE p AS SELECT mcp_call_tool('m', 'do') > ANY (SELECT 'a')")
-    for reason in ("cop(y|ied)", "PREPARE it again"):
+    for reason in ("has copied a call", "PREPARE it again"):
         with pytest.raises(duckdb.Error, match=reason):
             database.execute("EXECUTE p").fetchall()
         database.execute("EXPLAIN SELECT mcp_call_tool('m', 'do');" * 2)

@@ -39,16 +39,23 @@ def is_eager(words: list[str], aggregates: Container[str]) -> bool:
 
 
 def _late_condition(words: list[str], at: int) -> str | None:
-    if words[at : at + 2] in (["when", "matched"], ["when", "not"], ["do", "update"]):
-        if words[at] == "do" or "matched" in words[at + 1 : at + 3]:
-            rest = ["(", *words[at:], ")"]
-            end = next(here for here in outermost(rest, 0) if rest[here] in ("returning", ")"))
-            return ("ON CONFLICT" if words[at] == "do" else "MERGE") if has_call(rest[:end]) else None
-    elif words[at] == "[" and {"for", "if"} <= {words[here] for here in outermost(words, at)}:
+    if words[at : at + 2] == ["merge", "into"]:
+        return "MERGE" if has_call(_actions(words[at:], "when")) else None
+    if words[at : at + 2] == ["do", "update"]:
+        return "ON CONFLICT" if has_call(_actions(words[at:], "update")) else None
+    if words[at] == "[" and {"for", "if"} <= {words[here] for here in outermost(words, at)}:
         return "a list comprehension" if has_call(words[at : words.index("for", at)]) else None
-    elif is_function(words, at) and words[(end := end_of(words, at + 1)) + 1 : end + 3] == ["filter", "("]:
+    if is_function(words, at) and words[(end := end_of(words, at + 1)) + 1 : end + 3] == ["filter", "("]:
         return "FILTER" if has_call(words[at:end]) else None
     return None
+
+
+def _actions(words: list[str], first: str) -> list[str]:
+    """Of the statement that these words begin with: from its own such word to its RETURNING or its end."""
+    words = ["(", *words, ")"]
+    level = outermost(words, 0)
+    start = next((at for at in level if words[at] == first), level[-1])
+    return words[start : next((at for at in level if words[at] == "returning"), level[-1])]
 
 
 def _branches(words: list[str], at: int) -> list[list[str]]:

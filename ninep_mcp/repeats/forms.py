@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 
+from ninep_mcp.repeats.definitions import defined_by
 from ninep_mcp.repeats.words import (
     UNNESTS,
     WILDCARD,
@@ -43,8 +44,7 @@ def objection(query: str) -> str | None:
     described = [at for at, pair in enumerate(pairwise(words)) if pair in (("(", "describe"), ("(", "show"))]
     if words[:1] in (["describe"], ["show"]) or any(has_call(words[at : end_of(words, at)]) for at in described):
         return "DESCRIBE would make the call"
-    defined = [word for word in words[:5] if word not in ("or", "replace", "temp", "temporary")][:2]
-    if words[:1] == ["prepare"] or defined in (["create", "view"], ["create", "macro"], ["create", "function"]):
+    if defined_by(query):
         return "a definition would make the call that is the argument of a table function"
     if words[:1] == ["alter"] and "using" in words:
         return "ALTER with USING would call for deleted rows too; use UPDATE"
