@@ -17,7 +17,7 @@ import duckdb
 
 from ninep_mcp.errors import Error
 from ninep_mcp.repeats.cursors import Cursors
-from ninep_mcp.repeats.words import CALLS, top_level, words_of
+from ninep_mcp.repeats.words import is_call, top_level, words_of
 
 _OPTIMIZERS = frozenset({"unused_columns", "statistics_propagation", "join_elimination", "top_n_window_elimination"})
 _POLL_SECONDS = 0.005
@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.005
 def needed_calls(statement: str) -> int:
     """How many stand outside all brackets, where their results are the statement's own."""
     words = words_of(statement)
-    return sum(words[at] in CALLS and words[at + 1 : at + 2] == ["("] for at in top_level(words))
+    return sum(is_call(words, at) for at in top_level(words))
 
 
 class _Caller(NamedTuple):

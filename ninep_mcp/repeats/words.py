@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 from itertools import pairwise
 
 import duckdb
@@ -21,6 +22,11 @@ _KEYWORDS = (*_CLAUSES, "from", "case", "when", "then", "else", "end", "limit", 
 
 def words_of(query: str) -> list[str]:
     """In lower case; of a string, its quote and first character. Only a name that is like a keyword has quotes."""
+    return list(_split(query))
+
+
+@lru_cache(maxsize=16)
+def _split(query: str) -> tuple[str, ...]:
     text, words = query.encode(), []
     for (start, kind), (end, _) in pairwise([*duckdb.tokenize(query), (len(text), None)]):
         token = text[start:end].decode(errors="replace").lower()
@@ -28,10 +34,10 @@ def words_of(query: str) -> list[str]:
             words.append(WILDCARD if re.match(r"'\$[^'\"]*\*", token) else "'" + token[1:].lstrip()[:1])
         elif not token.startswith(("--", "/*")) and (word := re.match(r'"((?:[^"]|"")+)"|(\w+|\.\d|:[:=]|.)', token)):
             words.append(word[2] or (f'"{word[1]}"' if word[1] in _KEYWORDS or word[1] in "()[]{}" else word[1]))
-    return [
+    return tuple(
         f'"{word}"' if word in _KEYWORDS and _is_name(before, word, after) else word
         for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False)
-    ]
+    )
 
 
 def _is_name(before: str, word: str, after: str) -> bool:
@@ -60,6 +66,10 @@ def table_places(words: list[str]) -> set[int]:
         elif word in _CLAUSES or (word == "from" and before != "distinct"):
             in_from[-1] = word == "from"
     return places
+
+
+def is_call(words: list[str], at: int) -> bool:
+    return words[at] in CALLS and words[at + 1 : at + 2] == ["("]
 
 
 def has_call(words: list[str]) -> bool:

@@ -1,7 +1,6 @@
 """Reading a query together with the definitions that it uses: how many calls were written, and in what forms."""
 
 from functools import partial
-from itertools import pairwise
 
 from ninep_mcp.repeats.branches import is_eager, unguarded
 from ninep_mcp.repeats.builtin import Builtin
@@ -14,6 +13,7 @@ from ninep_mcp.repeats.words import (
     CALLS,
     EAGER_CALL,
     end_of,
+    is_call,
     is_function,
     may_name_a_column,
     opens_query,
@@ -33,7 +33,7 @@ class Reading:
     def of_query(self, query: str, planned: int) -> str | None:
         """The objection to a plan with so many calls. What cannot be read counts for none, and a view only once."""
         words = without_unused(words_of(query))
-        if planned <= sum(word in CALLS and after == "(" for word, after in pairwise(words)):
+        if planned <= sum(is_call(words, at) for at in range(len(words))):
             return self._form(words, ())
         if planned > (written := self._count(words, ())):
             self._objections.append(
@@ -50,8 +50,8 @@ class Reading:
     def _count(self, words: list[str], within: tuple[str, ...], is_stored: bool = False) -> int:
         """Each name that stands for calls is replaced in words, by a call or by a table with one."""
         places, total = table_places(words), 0
-        for at, (word, after) in enumerate(pairwise([*words, ""])):
-            count, stand_in = int(word in CALLS and after == "("), CALLS[0]
+        for at, word in enumerate(words):
+            count, stand_in = int(is_call(words, at)), CALLS[0]
             for definition in [] if count or word in within else self._meanings(words, at, at in places):
                 body = without_unused(definition.body)
                 count = max(count, self._count(body, (*within, word), definition.is_stored))
