@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ninep_mcp import names, reach
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import BAD_ARGUMENTS, NEVER_SENT, UNKNOWN, Error
+from ninep_mcp.formats import names
 from ninep_mcp.ninep import client as ninep
 
 __all__ = ["CallError", "Client", "Error", "Result", "connect"]
@@ -61,7 +62,7 @@ class Client:
 
     def servers(self) -> list[str]:
         with self.connection() as link:
-            return [server["name"] for server in reach.report(link)["servers"]]
+            return [server["name"] for server in daemon.report(link)["servers"]]
 
     def tools(self, server: str) -> list[Json]:
         return list(self._json(server, ".schema"))
@@ -101,7 +102,7 @@ class Client:
                 if pid == os.getpid() and not poll.poll(0):  # readable means that the daemon has gone
                     return link
                 link.close()
-        return reach.connect(self._options)
+        return daemon.connect(self._options)
 
     def _json(self, server: str, *path: str) -> Any:
         with about(server), self.connection() as link:
@@ -128,7 +129,7 @@ class Client:
 
     def _run(self, link: ninep.Client, call: ninep.File, path: list[str], arguments: bytes) -> int:
         try:
-            reach.start_call(link, call, "args", arguments)
+            daemon.start_call(link, call, "args", arguments)
             return int(link.read(["wait"], call) or NEVER_SENT)
         except Error:
             raise

@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 
 from fsspec import AbstractFileSystem
 
-from ninep_mcp import names
 from ninep_mcp.client import Client, about
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import names
 from ninep_mcp.ninep.client import File
 
 _SCHEME = "mcp://"

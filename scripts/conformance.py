@@ -15,8 +15,9 @@ from typing import Any
 
 import yaml
 
-from ninep_mcp import names, reach
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import names
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema.help import example
 from ninep_mcp.schema.shape import Shape
@@ -99,12 +100,12 @@ def be_the_client(url: str) -> None:
             NAMESPACE=home,
         )
         Path(home, "servers.json").write_text(json.dumps({"s": {"url": url, "timeout": 20}}))
-        client, daemon = reach.start(None)
+        client, process = daemon.start(None)
         try:
             use_with_logins(client, json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")))
         finally:
-            daemon.terminate()
-            daemon.wait()
+            process.terminate()
+            process.wait()
 
 
 def run(revision: str, scenario: str) -> bool:

@@ -15,17 +15,18 @@ from urllib.parse import unquote
 import gevent
 import gevent.socket
 
-from ninep_mcp import jsontext, names
 from ninep_mcp.config import jsonc
 from ninep_mcp.config.records import Config, Grants, Program, Server, ViewConfig
-from ninep_mcp.daemon.door import Door
+from ninep_mcp.daemon.endpoint import Door
 from ninep_mcp.daemon.sockets import UnixListener
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext, names
+from ninep_mcp.formats.json_reader import Gatherer
 from ninep_mcp.fs.resources import path_of
-from ninep_mcp.gather import Gatherer
+from ninep_mcp.hub.disk_cache import Memory
 from ninep_mcp.hub.hub import Hub
-from ninep_mcp.hub.memory import Memory
-from ninep_mcp.mcp import challenge, rpc, sse
+from ninep_mcp.mcp import challenge, rpc
+from ninep_mcp.mcp.transport import sse
 from ninep_mcp.ninep import codec
 from ninep_mcp.schema import argv, words
 

@@ -4,8 +4,8 @@ import itertools
 import select
 import socket as sockets
 
-from ninep_mcp.address import parse
 from ninep_mcp.errors import Error
+from ninep_mcp.formats.address import parse
 from ninep_mcp.ninep import codec
 
 REPLIES = {

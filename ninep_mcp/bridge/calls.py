@@ -5,15 +5,15 @@ import os
 from functools import partial
 from typing import Any
 
-from ninep_mcp import jsontext
 from ninep_mcp.bridge.peer import Fault, Peer, Request
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.call import Call, Key
+from ninep_mcp.formats import jsontext
+from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.calls.call import Call, Key
 from ninep_mcp.hub.view import View
-from ninep_mcp.hub.visitors import Visitor
-from ninep_mcp.mcp.delivery import CANCEL, Question
+from ninep_mcp.mcp.context import CANCEL, Question
 from ninep_mcp.mcp.rpc import INVALID_PARAMS
-from ninep_mcp.waits import Flag, Interrupted
+from ninep_mcp.runtime.waits import Flag, Interrupted
 
 
 class Calls:

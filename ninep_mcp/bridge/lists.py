@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ninep_mcp import jsontext
 from ninep_mcp.bridge.naming import Naming
 from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import index
-from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS, Entry
+from ninep_mcp.hub.servers.lists import PROMPTS, RESOURCES, TOOLS, Entry
 from ninep_mcp.hub.view import View
+from ninep_mcp.runtime.waits import Waiter
 from ninep_mcp.schema.search import search
-from ninep_mcp.waits import Waiter
 
 Json = dict[str, Any]
 

@@ -5,21 +5,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ninep_mcp import jsontext, revisions
 from ninep_mcp.bridge import lists
 from ninep_mcp.bridge.calls import Calls
 from ninep_mcp.bridge.naming import Naming
-from ninep_mcp.bridge.news import News
+from ninep_mcp.bridge.notifications import News
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Fault, Peer, Request
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext, revisions
+from ninep_mcp.formats.jsontext import Raw, Text
+from ninep_mcp.formats.revisions import IDENTITY, META
 from ninep_mcp.hub import contents
-from ninep_mcp.hub.call import Call
-from ninep_mcp.hub.catalogue import METHODS, PROMPTS, TOOLS
+from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.calls.call import Call
+from ninep_mcp.hub.servers.lists import METHODS, PROMPTS, TOOLS
 from ninep_mcp.hub.view import View
-from ninep_mcp.hub.visitors import Visitor
-from ninep_mcp.jsontext import Raw, Text
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
-from ninep_mcp.revisions import IDENTITY, META
 
 _CAPABILITIES = {
     "tools": {"listChanged": True},

@@ -9,12 +9,12 @@ import errno
 import hashlib
 import re
 
-from ninep_mcp import jsontext, names
 from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.formats import jsontext, names
 from ninep_mcp.hub import index
-from ninep_mcp.hub.call import Key
+from ninep_mcp.hub.calls.call import Key
 from ninep_mcp.hub.view import View
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.waits import Waiter
 
 _SCHEME = "mcpd://"
 _SAFE = re.compile(r"[A-Za-z0-9_-]{1,64}")

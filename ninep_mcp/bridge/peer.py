@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from ninep_mcp import jsontext, revisions
-from ninep_mcp.jsontext import Raw
-from ninep_mcp.revisions import META
-from ninep_mcp.waits import Waiter
+from ninep_mcp.formats import jsontext, revisions
+from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.formats.revisions import META
+from ninep_mcp.runtime.waits import Waiter
 
 PARSE_ERROR, INVALID_REQUEST, INTERNAL_ERROR, RESOURCE_NOT_FOUND = -32700, -32600, -32603, -32002
 _WORTH_COPYING = 1 << 16

@@ -4,15 +4,16 @@ import logging
 import re
 from functools import partial
 
-from ninep_mcp import jsontext, workers
 from ninep_mcp.bridge.methods import Methods
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Fault, Line, Peer, Request
 from ninep_mcp.errors import OUR_FAULT, Error
+from ninep_mcp.formats import jsontext
+from ninep_mcp.hub.callers import Visitor
 from ninep_mcp.hub.view import View
-from ninep_mcp.hub.visitors import Visitor
 from ninep_mcp.mcp.inbox import LISTS
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, Capped
-from ninep_mcp.waits import Interrupted
+from ninep_mcp.runtime import workers
+from ninep_mcp.runtime.waits import Interrupted
 
 # After a reconnection the relay repeats what set the session up, behind this mark. Such a request gets no reply.
 REPLAY = b"~"

@@ -11,9 +11,9 @@ import sys
 import threading
 from typing import Any
 
-from ninep_mcp import reach
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import REACH, Options, parse
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.client import Client
 
@@ -97,8 +97,8 @@ class _Relay:
             self._link = self._connect()
 
     def _connect(self) -> _Link:
-        client = reach.connect(self._options, output.complain)
-        self._options["--view"] = reach.report(client)["view"]  # a reconnection must find this one
+        client = daemon.connect(self._options, output.complain)
+        self._options["--view"] = daemon.report(client)["view"]  # a reconnection must find this one
         link = _Link(client, self._options["--flat"])
         with contextlib.suppress(OSError):
             link.socket.sendall(b"".join(b"~" + line for line in self._setup.values()))

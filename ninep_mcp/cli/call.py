@@ -6,10 +6,11 @@ import os
 import signal
 import sys
 
-from ninep_mcp import names, reach
 from ninep_mcp.cli import files, output
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, Options, UsageError, parse
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, UNKNOWN, Error, from_os
+from ninep_mcp.formats import names
 from ninep_mcp.ninep.client import Client, File
 from ninep_mcp.schema import argv
 
@@ -39,7 +40,7 @@ def call_(words: list[str]) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
-        client = reach.connect(options, output.complain)
+        client = daemon.connect(options, output.complain)
         tool = _find(client, options["SERVER/TOOL"])
         save = _prepare(options.get("--save") or _take_save(client, tool, rest))
         framed = _frame(["--json", *rest] if options.get("--json") else rest)
@@ -145,11 +146,11 @@ def _read_input(path: str) -> bytes:
 
 
 def _run(client: Client, call: File, framed: bytes, attended: bool) -> int:
-    reach.start_call(client, call, "argv", framed)
+    daemon.start_call(client, call, "argv", framed)
     if attended:
-        from ninep_mcp.cli import attend
+        from ninep_mcp.cli import interactive
 
-        attend.follow(client, call)
+        interactive.follow(client, call)
     return int(client.read(["wait"], call) or NEVER_SENT)
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ninep_mcp import reach
 from ninep_mcp.cli import mounts, output
 from ninep_mcp.cli.usage import REACH, parse
+from ninep_mcp.clientlib import daemon
 
 _STATUS = """Usage: mcpfs status [options]
 
@@ -23,16 +23,16 @@ Options:
 
 def status_(words: list[str]) -> int:
     options = parse("status", _STATUS + REACH, words)
-    client = reach.remote(options)
-    if client is None and (owner := reach.running(options["--config"])):
-        client = reach.through_view(owner, options)
+    client = daemon.remote(options)
+    if client is None and (owner := daemon.running(options["--config"])):
+        client = daemon.through_view(owner, options)
     if client is None:
         if options["--json"]:
             output.as_json({"running": False})
         else:
             print("no daemon is running")
         return 1
-    report = reach.report(client)
+    report = daemon.report(client)
     report = {"running": True, **report, "mounts": _mounts(report)}
     if report["config_error"]:
         output.complain(f"the last good config is still in force: {report['config_error']}")
@@ -62,11 +62,11 @@ def _mounts(report: dict[str, Any]) -> list[str]:
 
 
 def stop_(words: list[str]) -> None:
-    client = reach.running(parse("stop", _STOP, words)["--config"])
+    client = daemon.running(parse("stop", _STOP, words)["--config"])
     if client is None:
         output.complain("no daemon is running")
         return
-    mounted = _mounts(reach.report(client))
-    reach.ask_to_end(client, "stop")
+    mounted = _mounts(daemon.report(client))
+    daemon.ask_to_end(client, "stop")
     for folder in mounted:
         output.complain(f"the mount on {folder} is now dead; mcpfs mount revives it, and mcpfs umount removes it")

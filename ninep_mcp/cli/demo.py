@@ -10,10 +10,10 @@ import subprocess
 import sys
 import tempfile
 
-from ninep_mcp import reach
 from ninep_mcp.cli import mounts
 from ninep_mcp.cli.mount import mount_command
 from ninep_mcp.cli.usage import parse
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.client import Client
@@ -53,15 +53,15 @@ def demo_(words: list[str]) -> None:
             XDG_STATE_HOME=folder,
         )
         _step("Add an MCP server.", "", shlex.join(["add", "demo", "--", *_PYTHON, "ninep_mcp.demo.server"]), 0)
-        client, daemon = reach.start(None)
+        client, process = daemon.start(None)
         try:
             for step in _STEPS:
                 _step(*step)
             if sys.stdin.isatty() and sys.stdout.isatty():
                 _keep_serving(client)
         finally:
-            daemon.terminate()
-            daemon.wait()
+            process.terminate()
+            process.wait()
 
 
 def _step(remark: str, given: str, command: str, status: int) -> None:

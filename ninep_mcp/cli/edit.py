@@ -8,13 +8,14 @@ import shlex
 import shutil
 from typing import Any
 
-from ninep_mcp import names, reach
 from ninep_mcp.cli import mounts, output
 from ninep_mcp.cli.usage import Options, UsageError, parse
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.config import entries, load, places, store
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Broken, Server
 from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.formats import names
 
 _ADD = """Usage: mcpfs add [options] [-e KEY=VALUE]... NAME -- COMMAND...
        mcpfs add [options] [-H HEADER]... NAME --url URL [--sse]
@@ -126,7 +127,7 @@ def open_folder(options: Options) -> Folder:
 
 
 def apply(folder: Folder) -> None:
-    if client := reach.of_folder(folder.path):
+    if client := daemon.of_folder(folder.path):
         with client:
             try:
                 client.write([".ctl"], b"reload")

@@ -6,10 +6,11 @@ import stat
 import sys
 from collections.abc import Iterator
 
-from ninep_mcp import names, reach
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import REACH, parse
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.formats import names
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.ninep.codec import OWRITE
 
@@ -38,7 +39,7 @@ _TAKE_JSON = (".call", ".call.json", "args", "ask")
 
 def ls_(words: list[str]) -> None:
     options = parse("ls", _LS + REACH, words)
-    client, path = reach.connect(options, output.complain), split(options["PATH"] or "")
+    client, path = daemon.connect(options, output.complain), split(options["PATH"] or "")
     with _about(client, path):
         entries = [client.stat(path)]
         if entries[0].is_directory:
@@ -54,7 +55,7 @@ def read_(words: list[str]) -> None:
     options = parse("read", _READ + REACH, words)
     is_url = options["PATH"].startswith("mcp://")
     path = names.resource_path(*names.split_url(options["PATH"])) if is_url else split(options["PATH"])
-    client = reach.connect(options, output.complain)
+    client = daemon.connect(options, output.complain)
     with _about(client, path, options["PATH"] if is_url else None), client.open(path) as file:
         if file.is_directory:
             raise Error(errno.EISDIR, "it is a directory; mcpfs ls lists it")
@@ -62,10 +63,10 @@ def read_(words: list[str]) -> None:
 
 
 def write_(words: list[str]) -> None:
-    from ninep_mcp.gather import Gatherer
+    from ninep_mcp.formats.json_reader import Gatherer
 
     options = parse("write", _WRITE + REACH, words)
-    client, path = reach.connect(options, output.complain), split(options["PATH"])
+    client, path = daemon.connect(options, output.complain), split(options["PATH"])
     # 9P has no way to fail a close, so it is for us to notice an object that never ends.
     check = Gatherer() if path and path[-1] in _TAKE_JSON else None
     with _about(client, path), client.open(path, OWRITE) as file:

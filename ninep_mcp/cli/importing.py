@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ninep_mcp import names
 from ninep_mcp.cli import output
 from ninep_mcp.cli.edit import apply, check_name, open_folder, stale_token_note
 from ninep_mcp.cli.usage import parse
 from ninep_mcp.config import foreign, load, store, vault
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import names
 
 _IMPORT = """Usage: mcpfs import [options] [FILE...]
 

@@ -13,11 +13,12 @@ import tempfile
 import time
 
 import ninep_mcp
-from ninep_mcp import address, reach
 from ninep_mcp.cli import mounts, notify, output, privilege
 from ninep_mcp.cli.usage import REACH, parse
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os
+from ninep_mcp.formats import address
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.ninep.codec import MAX_MSIZE
 
@@ -54,12 +55,12 @@ def mount_(words: list[str]) -> int:
     if not mounts.kernel_has_v9fs():
         return _no_v9fs()
     _clear_dead(folder)
-    client = reach.remote(options)
+    client = daemon.remote(options)
     if not mounts.at(folder):
-        _make_way(folder, config, None if client else reach.running(config))
+        _make_way(folder, config, None if client else daemon.running(config))
     if client is None:
-        owner = reach.running(config) or reach.start(config, foreground=options["-f"])[0]
-        client = reach.through_view(owner, options)
+        owner = daemon.running(config) or daemon.start(config, foreground=options["-f"])[0]
+        client = daemon.through_view(owner, options)
     with client:
         source = client.numeric_address
         if mount := mounts.at(folder):
@@ -164,17 +165,17 @@ def _unmount(mount: mounts.Mount, *, lazily: bool) -> None:
 def _release(source: str, config: str | None) -> None:
     """Let the daemon that served a mount end, if it is ours and has nobody else."""
     with contextlib.suppress(Error):
-        owner = reach.running(config) or (None if source.startswith("tcp!") else reach.at(source))
-        if owner is None or not any(source in each for each in reach.report(owner).get("views", {}).values()):
+        owner = daemon.running(config) or (None if source.startswith("tcp!") else daemon.at(source))
+        if owner is None or not any(source in each for each in daemon.report(owner).get("views", {}).values()):
             return
         # The process that notifies, and after it the mount's connection, take a moment to go.
         deadline = time.monotonic() + 5
         while not mounts.of_socket(source) and time.monotonic() < deadline:
-            if all(each["kind"] != "notifier" for each in reach.report(owner)["clients"]):
+            if all(each["kind"] != "notifier" for each in daemon.report(owner)["clients"]):
                 break
             time.sleep(0.05)
         time.sleep(0.1)
-        reach.ask_to_end(owner, "release")
+        daemon.ask_to_end(owner, "release")
 
 
 def _stay(folder: str, client: Client) -> None:

@@ -20,8 +20,8 @@ from collections.abc import Callable, Iterator
 
 from ninep_mcp.cli import mounts, privilege
 from ninep_mcp.errors import Error
-from ninep_mcp.libc import LIBC
 from ninep_mcp.ninep.client import Client
+from ninep_mcp.runtime.libc import LIBC
 
 _RESULTS = (".result", ".result.json")
 _PATIENCE = 20.0  # for servers to start, before mount returns

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from ninep_mcp.terminal import tame
+from ninep_mcp.formats.terminal import tame
 
 
 def complain(message: str) -> None:

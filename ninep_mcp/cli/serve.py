@@ -6,9 +6,9 @@ import os
 import shutil
 import sys
 
-from ninep_mcp import reach
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import parse
+from ninep_mcp.clientlib.daemon import BUSY
 from ninep_mcp.config.records import OWNER
 from ninep_mcp.daemon.main import Daemon
 from ninep_mcp.errors import Error
@@ -36,7 +36,7 @@ def serve_(words: list[str]) -> int:
         )
     except Error as error:
         if error.errno == errno.EBUSY and options["--auto"]:
-            return reach.BUSY
+            return BUSY
         raise
     daemon.run(_say_where)
     return 0

@@ -6,14 +6,14 @@ import re
 from importlib.resources import files as package_files
 from itertools import pairwise
 
-from ninep_mcp import reach
 from ninep_mcp.cli import files, output
 from ninep_mcp.cli.commands import COMMANDS
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, UsageError, parse
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import Error
+from ninep_mcp.formats.terminal import tame
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema.search import search
-from ninep_mcp.terminal import tame
 
 _TOOLS = """Usage: mcpfs tools [options] [QUERY...]
 
@@ -35,7 +35,7 @@ _VALUED += ("--scope", "--redirect-uri", "--client-id", "--client-secret", "--cl
 
 def tools_(words: list[str]) -> int:
     options = parse("tools", _TOOLS + REACH, words)
-    index = json.loads(reach.connect(options, output.complain).read([".index.json"]))
+    index = json.loads(daemon.connect(options, output.complain).read([".index.json"]))
     found = search(
         " ".join(options["QUERY"]),
         index["tools"],
@@ -81,7 +81,7 @@ def _candidates(command: str, given: list[str], word: str, options: dict[str, st
         return list(load.read(open_folder({"--config": options.get("--config")})).servers)
     if command not in ("call", "ls", "read", "write") or (given and command != "call"):
         return []
-    client = reach.connect(options, output.complain)
+    client = daemon.connect(options, output.complain)
     if not given:
         return _paths(client, word, tools_only=command == "call")
     # The help has a line for each argument, for prompts as for tools.

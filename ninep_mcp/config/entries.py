@@ -12,14 +12,14 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from ninep_mcp import revisions
 from ninep_mcp.config import places, secrets
 from ninep_mcp.config.expand import REFERENCE, Expander
 from ninep_mcp.config.records import CHOICES, Broken, Login, Program, Remote, Sealed, Server, Settings, place_of
 from ninep_mcp.config.store import Kept
 from ninep_mcp.config.values import Number, Table
 from ninep_mcp.errors import Error
-from ninep_mcp.names import HTTP_TOKEN
+from ninep_mcp.formats import revisions
+from ninep_mcp.formats.names import HTTP_TOKEN
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 URL_KEYS = ("url", "httpUrl", "serverUrl")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ninep_mcp.config.values import Number, Table
 from ninep_mcp.errors import Error
-from ninep_mcp.gather import MAX_DEPTH
+from ninep_mcp.formats.json_reader import MAX_DEPTH
 
 _STRING = r'"[^"\\\r\n]*(?:\\.[^"\\\r\n]*)*"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?\*/|[\u00a0\u200b\ufeff]", re.DOTALL)

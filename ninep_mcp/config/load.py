@@ -5,12 +5,12 @@ import errno
 import os
 from typing import NamedTuple
 
-from ninep_mcp import names
 from ninep_mcp.config import entries, logins, places, store, views
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Broken, Config, Limits, Server, Settings
 from ninep_mcp.config.values import Table
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import names
 
 
 class Written(NamedTuple):

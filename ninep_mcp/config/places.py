@@ -4,8 +4,8 @@ import errno
 import os
 import pwd
 
-from ninep_mcp import address
 from ninep_mcp.errors import Error, from_os
+from ninep_mcp.formats import address
 
 DAEMON_FILE = ".daemon"  # in the config folder: the running daemon's pid and socket
 

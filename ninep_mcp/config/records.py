@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ninep_mcp.address import Address
 from ninep_mcp.config.folder import Folder
+from ninep_mcp.formats.address import Address
 
 OWNER = "owner"
 PERSON, MACHINE = "authorization_code", "client_credentials"  # the grants that a login may be of

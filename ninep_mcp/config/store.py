@@ -6,10 +6,10 @@ An edit changes one member and keeps every other byte of text. A file that does 
 import contextlib
 import os
 
-from ninep_mcp import names
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.jsonc import Document, Object, is_remark
 from ninep_mcp.config.values import Table
+from ninep_mcp.formats import names
 
 SERVERS = "servers.json"
 YAML = "mcpfs.yaml"

@@ -4,12 +4,12 @@ import dataclasses
 import os
 import re
 
-from ninep_mcp import address
 from ninep_mcp.config import places
 from ninep_mcp.config.expand import Expander
 from ninep_mcp.config.records import OWNER, Grants, Limits, ViewConfig
 from ninep_mcp.config.values import Table
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import address
 
 _KEYS = ("listen", "allow", "deny", "resources", "prompts", "read_only", "isolate", "access", "limits")
 

@@ -19,14 +19,14 @@ from ninep_mcp import __version__
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.load import load
-from ninep_mcp.daemon.doors import Doors
+from ninep_mcp.daemon.endpoints import Doors
 from ninep_mcp.daemon.sockets import tell_systemd
 from ninep_mcp.daemon.watch import Watch
 from ninep_mcp.errors import Error
+from ninep_mcp.hub.disk_cache import Memory
 from ninep_mcp.hub.hub import Hub
-from ninep_mcp.hub.memory import Memory
-from ninep_mcp.mcp import process
-from ninep_mcp.waits import Flag, Waiter
+from ninep_mcp.mcp.transport import process
+from ninep_mcp.runtime.waits import Flag, Waiter
 
 _DESCRIPTORS = 65536
 

@@ -6,8 +6,8 @@ import os
 import socket
 import stat
 
-from ninep_mcp.address import Address
 from ninep_mcp.errors import Error, from_os
+from ninep_mcp.formats.address import Address
 
 _BACKLOG = 4096
 _FIRST_PASSED = 3

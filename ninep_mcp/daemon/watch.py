@@ -9,7 +9,7 @@ from gevent.socket import wait_read
 
 from ninep_mcp.config import store
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.libc import LIBC
+from ninep_mcp.runtime.libc import LIBC
 
 _SETTLE = 0.15  # an editor saves in several steps
 _POLL = 2.0

@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from ninep_mcp import __version__, revisions
+from ninep_mcp import __version__
+from ninep_mcp.formats import revisions
 
 Json = dict[str, Any]
 

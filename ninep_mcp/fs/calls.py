@@ -4,17 +4,17 @@ import errno
 from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar
 
-from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
-from ninep_mcp.fs import starting
+from ninep_mcp.formats import jsontext
+from ninep_mcp.formats.terminal import tame
+from ninep_mcp.fs import call_input
 from ninep_mcp.fs.files import READ, READ_WRITE, Content, Control, Directory, Link, Maker, Snapshot, key_lines, piece
-from ninep_mcp.hub.call import Call, Key
-from ninep_mcp.hub.catalogue import Entry
-from ninep_mcp.hub.result import Data
+from ninep_mcp.hub.calls.call import Call, Key
+from ninep_mcp.hub.calls.result import Data
+from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.hub.stream import clock
 from ninep_mcp.ninep.node import STARTED, Handle, Node
-from ninep_mcp.terminal import tame
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.waits import Waiter
 
 Part = Callable[[Call], Data]
 
@@ -138,7 +138,7 @@ class _CallDirectory(Directory):
         return Outcome(self, name, self.call, part, to_write=to_write)
 
     def _json_in(self, waiter: Waiter) -> Handle:
-        return starting.WithJson(self, self.call())
+        return call_input.WithJson(self, self.call())
 
     def _words_in(self, waiter: Waiter) -> Handle:
         call = self.call()
@@ -148,10 +148,10 @@ class _CallDirectory(Directory):
             if self.view.ledger.is_reserved(call):
                 call.fail(error)
             raise
-        return starting.WithWords(self, call, entry, lambda: self._calls.help(entry))
+        return call_input.WithWords(self, call, entry, lambda: self._calls.help(entry))
 
     def _answer_in(self, waiter: Waiter) -> Handle:
-        return starting.Answering(self.view, self.call())
+        return call_input.Answering(self.view, self.call())
 
     def _status(self, waiter: Waiter) -> bytes:
         call = self.call()
@@ -178,7 +178,7 @@ class _CallDirectory(Directory):
     table: ClassVar[Mapping[str, Maker]] = {
         "args": lambda self, name: self._input(name, lambda call: call.arguments, self._json_in),
         "argv": lambda self, name: self._input(name, lambda call: b"", self._words_in),
-        "ask": lambda self, name: self._input(name, starting.question_text, self._answer_in),
+        "ask": lambda self, name: self._input(name, call_input.question_text, self._answer_in),
         "ctl": _control,
         "status": lambda self, name: Content(self, name, self._status),
         "wait": lambda self, name: Link(self, name, READ, lambda reading, writing: _Waiting(self.call())),

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ninep_mcp import names
-from ninep_mcp.hub.call import Call, Key
-from ninep_mcp.hub.catalogue import TOOLS
+from ninep_mcp.formats import names
+from ninep_mcp.hub.calls.call import Call, Key
+from ninep_mcp.hub.servers.lists import TOOLS
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
-from ninep_mcp.waits import Flag, Waiter
+from ninep_mcp.runtime.waits import Flag, Waiter
 
 _RESCAN = ("servers_changed", "list_changed", "status")
 

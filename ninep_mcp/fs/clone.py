@@ -3,12 +3,12 @@
 import errno
 
 from ninep_mcp.errors import Error
+from ninep_mcp.formats.json_reader import Gatherer
 from ninep_mcp.fs.files import Directory, piece
-from ninep_mcp.gather import Gatherer
-from ninep_mcp.hub.call import Call, Key
+from ninep_mcp.hub.calls.call import Call, Key
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
-from ninep_mcp.waits import Interrupted, Waiter
+from ninep_mcp.runtime.waits import Interrupted, Waiter
 
 UNFINISHED = "not a JSON object: closed before the object was complete, so nothing was called"
 

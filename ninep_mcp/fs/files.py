@@ -10,10 +10,10 @@ from stat import S_IFDIR, S_IFLNK
 from typing import Any, ClassVar
 
 from ninep_mcp.errors import Error
+from ninep_mcp.hub.callers import Visitor
 from ninep_mcp.hub.view import View
-from ninep_mcp.hub.visitors import Visitor
 from ninep_mcp.ninep.node import Handle, Node
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.waits import Waiter
 
 READ, READ_WRITE, SEARCH = 0o400, 0o600, 0o500
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from ninep_mcp import jsontext, names
+from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs.files import Content, Directory, one_line
 from ninep_mcp.hub import index
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.waits import Waiter
 
 
 class Index(Content):

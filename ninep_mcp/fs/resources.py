@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import ClassVar, NamedTuple
 from urllib.parse import unquote
 
-from ninep_mcp import jsontext, names
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs.files import READ, Content, Directory, Maker, Snapshot, time_of
-from ninep_mcp.hub import resources
-from ninep_mcp.hub.catalogue import RESOURCES, TEMPLATES, Catalogue
+from ninep_mcp.hub.servers import resources
+from ninep_mcp.hub.servers.lists import RESOURCES, TEMPLATES, Catalogue
 from ninep_mcp.ninep.node import STARTED, Handle, Node
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.waits import Waiter
 
 _MAX_DEPTH = 64
 

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, Protocol
 
-from ninep_mcp import jsontext, names
+from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs import index, status
 from ninep_mcp.fs.changes import Changes
 from ninep_mcp.fs.files import READ, SEARCH, Active, Content, Control, Directory, Maker
 from ninep_mcp.fs.server import ServerDirectory
+from ninep_mcp.hub.callers import Visitor
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.view import View
-from ninep_mcp.hub.visitors import Visitor
 from ninep_mcp.ninep.node import Handle, Node
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.waits import Waiter
 
 README = b"""\
 This tree is a set of MCP servers. Each server is a directory, and so is each of its tools.

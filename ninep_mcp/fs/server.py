@@ -7,12 +7,12 @@ from ninep_mcp.fs.files import Content, Control, Directory, Maker, key_lines
 from ninep_mcp.fs.resources import ResourcesDirectory
 from ninep_mcp.fs.stream import StreamFile
 from ninep_mcp.fs.tool import Callables
-from ninep_mcp.hub import credentials
-from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.catalogue import PROMPTS, RESOURCES, TOOLS
+from ninep_mcp.hub.servers import credentials
+from ninep_mcp.hub.servers.backend import Backend
+from ninep_mcp.hub.servers.lists import PROMPTS, RESOURCES, TOOLS
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Node
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.waits import Waiter
 
 
 def describe(view: View, server: str) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ninep_mcp import names
+from ninep_mcp.formats import names
 from ninep_mcp.fs.files import one_line
 from ninep_mcp.fs.server import describe
 from ninep_mcp.hub.hub import Hub

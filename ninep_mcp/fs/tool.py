@@ -6,18 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from ninep_mcp import jsontext, names
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext, names
+from ninep_mcp.formats.terminal import tame
 from ninep_mcp.fs.calls import CallsDirectory, Outcome, Part, Reserving
 from ninep_mcp.fs.clone import open_clone
 from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Content, Directory, Link, Maker
 from ninep_mcp.fs.stream import StreamFile
-from ninep_mcp.hub.call import Call, Key
-from ninep_mcp.hub.catalogue import TOOLS, Entry
+from ninep_mcp.hub.calls.call import Call, Key
+from ninep_mcp.hub.servers.lists import TOOLS, Entry
 from ninep_mcp.ninep.node import Node
+from ninep_mcp.runtime.waits import Waiter
 from ninep_mcp.schema.help import help_text
-from ninep_mcp.terminal import tame
-from ninep_mcp.waits import Waiter
 
 RUN = Path(__file__).with_name("run.sh").read_bytes()
 

@@ -5,11 +5,11 @@ import errno
 import logging
 import os
 
-from ninep_mcp import jsontext
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.call import Call
-from ninep_mcp.hub.catalogue import TOOLS
+from ninep_mcp.formats import jsontext
+from ninep_mcp.hub.calls.call import Call
+from ninep_mcp.hub.servers.lists import TOOLS
 from ninep_mcp.hub.stream import clock
 
 _KEPT = 3  # older files

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import gevent
 
-from ninep_mcp import jsontext
-from ninep_mcp.jsontext import Raw
+from ninep_mcp.formats import jsontext
+from ninep_mcp.formats.jsontext import Raw
 
 PIECE = 1 << 18
 _TURN = 256

@@ -7,13 +7,13 @@ import gevent
 
 from ninep_mcp.config.records import OWNER, Config, ViewConfig
 from ninep_mcp.hub.audit import Audit
-from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.call import Call
-from ninep_mcp.hub.memory import Memory
+from ninep_mcp.hub.calls.call import Call
+from ninep_mcp.hub.disk_cache import Memory
+from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.view import View
-from ninep_mcp.libc import give_back_memory
-from ninep_mcp.mcp.delivery import Delivery
-from ninep_mcp.waits import Deadline, Flag, Waiter
+from ninep_mcp.mcp.context import Delivery
+from ninep_mcp.runtime.libc import give_back_memory
+from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 
 class Hub:

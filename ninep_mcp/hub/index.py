@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.catalogue import TOOLS, Catalogue
-from ninep_mcp.hub.job import Job
+from ninep_mcp.hub.servers.backend import Backend
+from ninep_mcp.hub.servers.lists import TOOLS, Catalogue
 from ninep_mcp.hub.view import View
+from ninep_mcp.runtime.job import Job
+from ninep_mcp.runtime.waits import Deadline, Waiter
 from ninep_mcp.schema.help import signature
 from ninep_mcp.schema.shape import Shape
-from ninep_mcp.waits import Deadline, Waiter
 
 PATIENCE = 5.0  # from a server's first being asked, however many then wait for it
 _MAX_SUMMARY = 160

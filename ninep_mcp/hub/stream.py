@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import Any
 
-from ninep_mcp import jsontext
+from ninep_mcp.formats import jsontext
 
 MAX_SIZE = 4 << 20
 _BATCH = 32  # events are made into lines when they are read, or this many at a time, which is several times cheaper

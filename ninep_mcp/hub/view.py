@@ -11,20 +11,21 @@ from typing import Any
 
 from ninep_mcp.config.records import Grants, Limits, ViewConfig
 from ninep_mcp.errors import Error
-from ninep_mcp.hub import policy, spill
-from ninep_mcp.hub.backend import Backend
-from ninep_mcp.hub.call import Call, Key
-from ninep_mcp.hub.catalogue import RESOURCES, TOOLS, Catalogue, Entry
-from ninep_mcp.hub.follower import Follower
-from ninep_mcp.hub.ledger import Ledger
-from ninep_mcp.hub.memory import Memory
-from ninep_mcp.hub.resources import Resources, Snapshot
+from ninep_mcp.hub.callers import Visitor, Visitors
+from ninep_mcp.hub.calls import spill
+from ninep_mcp.hub.calls.call import Call, Key
+from ninep_mcp.hub.calls.store import Ledger
+from ninep_mcp.hub.disk_cache import Memory
+from ninep_mcp.hub.policy.grants import shows_entry, shows_kind, shows_name, veiled
+from ninep_mcp.hub.servers.backend import Backend
+from ninep_mcp.hub.servers.follower import Follower
+from ninep_mcp.hub.servers.lists import RESOURCES, TOOLS, Catalogue, Entry
+from ninep_mcp.hub.servers.resources import Resources, Snapshot
 from ninep_mcp.hub.stream import Stream
-from ninep_mcp.hub.visitors import Visitor, Visitors
-from ninep_mcp.mcp.delivery import Delivery
+from ninep_mcp.mcp.context import Delivery
 from ninep_mcp.mcp.inbox import LISTS
-from ninep_mcp.quota import Quota
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.waits import Waiter
 
 _SECOND = 10**9
 _NOT_STREAMED = ("learnt", "servers_changed")  # our own bookkeeping, and no news of the server's
@@ -86,7 +87,7 @@ class View:
             visitor.hang_up()
 
     def shows(self, server: str, kind: str) -> bool:
-        return self.config.grants is None or policy.shows_kind(self.config.grants, server, kind)
+        return self.config.grants is None or shows_kind(self.config.grants, server, kind)
 
     def backend(self, server: str, kind: str | None = None) -> Backend:
         """Raises ENOENT unless the view has this server, and that kind of thing of it."""
@@ -104,7 +105,7 @@ class View:
             raise Error(errno.EFBIG, f"past the limit on arguments ({limit} bytes)")
 
     def veil(self, error: Error) -> Error:
-        return error if self.is_owner else policy.veiled(error)
+        return error if self.is_owner else veiled(error)
 
     def problem(self, backend: Backend) -> str:
         return backend.problem and self.veil(Error(errno.ENOTCONN, backend.problem)).message
@@ -114,7 +115,7 @@ class View:
         if grants is None:
             return catalogue
         if catalogue.derived.get(self.name, [None])[0] != grants:
-            shown = Catalogue(each for each in catalogue.entries.values() if policy.shows_entry(grants, server, each))
+            shown = Catalogue(each for each in catalogue.entries.values() if shows_entry(grants, server, each))
             catalogue.derived[self.name] = grants, shown
         filtered: Catalogue = catalogue.derived[self.name][1]
         return filtered
@@ -216,8 +217,8 @@ class View:
             return
         kind = RESOURCES if event == "resource_updated" else fields.get("list")
         if kind is None or self.shows(server, kind):
-            veiled = {"error": self.veil(Error(errno.ENOTCONN, fields["error"])).message} if "error" in fields else {}
-            self._tell(server, event, {**fields, **veiled}, None)
+            masked = {"error": self.veil(Error(errno.ENOTCONN, fields["error"])).message} if "error" in fields else {}
+            self._tell(server, event, {**fields, **masked}, None)
 
     def on_call_event(self, call: Call, event: str, fields: dict[str, Any]) -> None:
         about = {"tool" if call.key.kind == TOOLS else "prompt": call.key.name, "call": call.number}
@@ -232,8 +233,8 @@ class View:
         if entry is None and grants.read_only and key.kind == TOOLS:
             entry = (self.backends[key.server].known() or Catalogue()).entries.get(key.name)
         if entry is not None:
-            return policy.shows_entry(grants, key.server, entry)
-        return policy.shows_name(grants, key.server, key.kind, key.name)
+            return shows_entry(grants, key.server, entry)
+        return shows_name(grants, key.server, key.kind, key.name)
 
     def _follower(self, backend: Backend) -> Follower:
         return self._followers.get(backend) or self._followers.setdefault(backend, Follower(backend))

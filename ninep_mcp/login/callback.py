@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
 from ninep_mcp.errors import Error, from_os
-from ninep_mcp.mcp.oauth import Authorization
+from ninep_mcp.login.oauth import Authorization
 
 PATIENCE = 600
 _HOSTS = {"127.0.0.1": "127.0.0.1", "localhost": "127.0.0.1", "::1": "::1"}

@@ -11,11 +11,10 @@ from ninep_mcp.config import keychain, logins
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import MACHINE, PERSON, Login, Remote, place_of
 from ninep_mcp.errors import Error
-from ninep_mcp.login import tokens
+from ninep_mcp.login import discovery, oauth, tokens
 from ninep_mcp.login.callback import Callback
-from ninep_mcp.mcp import discovery, oauth
-from ninep_mcp.mcp.discovery import Authority
-from ninep_mcp.mcp.site import Site
+from ninep_mcp.login.discovery import Authority
+from ninep_mcp.login.http import Site
 
 
 class Wishes(NamedTuple):

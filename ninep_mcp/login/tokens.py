@@ -10,8 +10,8 @@ from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import MACHINE, Login
 from ninep_mcp.config.secrets import Masker
 from ninep_mcp.errors import Error
-from ninep_mcp.mcp import oauth
-from ninep_mcp.mcp.site import Site
+from ninep_mcp.login import oauth
+from ninep_mcp.login.http import Site
 
 _HOLD_SECONDS = 86400
 _EARLY_SECONDS = 60.0  # a token is renewed this long before its end, or at nine tenths of a shorter life

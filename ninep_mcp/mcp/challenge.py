@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ninep_mcp.names import HTTP_TOKEN
+from ninep_mcp.formats.names import HTTP_TOKEN
 
 _PART = re.compile(rf'({HTTP_TOKEN})(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,"]*)))?')
 _SCOPE = re.compile(r"[!#-\[\]-~]{1,512}")

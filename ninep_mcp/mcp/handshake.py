@@ -10,11 +10,11 @@ import errno
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ninep_mcp import revisions
 from ninep_mcp.errors import Error
-from ninep_mcp.mcp.client import Client
+from ninep_mcp.formats import revisions
 from ninep_mcp.mcp.rpc import UNSUPPORTED_VERSION, Refusal, Rejected
-from ninep_mcp.waits import Deadline, Waiter
+from ninep_mcp.mcp.session import Client
+from ninep_mcp.runtime.waits import Deadline, Waiter
 
 _PROBE_SECONDS = 10.0
 _NOT_THIS_TRANSPORT = (400, 404, 405)

@@ -4,8 +4,8 @@ import base64
 import re
 from collections.abc import Iterator, Mapping
 
-from ninep_mcp import jsontext
-from ninep_mcp.names import HTTP_TOKEN
+from ninep_mcp.formats import jsontext
+from ninep_mcp.formats.names import HTTP_TOKEN
 
 _PLAIN = re.compile(r"(?!=\?base64\?.*\?=\Z)(?:[!-~](?:[ -~]*[!-~])?)?")
 _MARK = "x-mcp-header"

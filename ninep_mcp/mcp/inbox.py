@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
-from ninep_mcp.jsontext import Raw
-from ninep_mcp.mcp.delivery import CANCEL, Delivery, Question
+from ninep_mcp.formats import jsontext
+from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.mcp.context import CANCEL, Delivery, Question
 from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, Connection, Exchange
-from ninep_mcp.waits import Deadline, Flag
+from ninep_mcp.runtime.waits import Deadline, Flag
 
 LISTS = ("tools", "prompts", "resources")
 _CHANGES = {f"notifications/{each}/list_changed": each for each in LISTS}

@@ -13,10 +13,10 @@ from typing import Any, Protocol
 
 import msgspec
 
-from ninep_mcp import jsontext, revisions
 from ninep_mcp.errors import Error
-from ninep_mcp.jsontext import Raw
-from ninep_mcp.waits import Deadline, Flag, Waiter
+from ninep_mcp.formats import jsontext, revisions
+from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602

@@ -6,11 +6,11 @@ from typing import Protocol
 
 import gevent
 
-from ninep_mcp import jsontext
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext
 from ninep_mcp.mcp.inbox import LISTS, Inbox
 from ninep_mcp.mcp.rpc import Backoff, Connection, Exchange, Refusal
-from ninep_mcp.waits import Deadline, Flag, Interrupted, Waiter
+from ninep_mcp.runtime.waits import Deadline, Flag, Interrupted, Waiter
 
 _PATIENCE = 5.0
 _AT_ONCE = 16

@@ -10,7 +10,7 @@ import gevent
 from greenlet import getcurrent, greenlet
 
 from ninep_mcp.ninep import codec
-from ninep_mcp.outbox import READABLE, Outbox
+from ninep_mcp.runtime.outbox import READABLE, Outbox
 
 _MAX_BACKLOG = codec.MAX_MSIZE
 _TURN = 64  # frames that a busy connection is served before the others run

@@ -7,8 +7,8 @@ import sys
 from collections import namedtuple
 from collections.abc import Iterator, Sequence
 
-from ninep_mcp.address import parse
 from ninep_mcp.errors import Error
+from ninep_mcp.formats.address import parse
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.codec import Fields, Message
 from ninep_mcp.ninep.peer import peer_of

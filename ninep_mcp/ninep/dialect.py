@@ -14,7 +14,7 @@ from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.codec import Fields, Message
 from ninep_mcp.ninep.fids import Fid, Listing
 from ninep_mcp.ninep.node import Node, Tree
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.waits import Waiter
 
 _READ_HEADER = 11
 

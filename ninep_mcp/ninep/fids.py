@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.node import Handle, Node
-from ninep_mcp.quota import Quota
+from ninep_mcp.runtime.quota import Quota
 
 
 class Fid:

@@ -16,8 +16,8 @@ from stat import S_IFDIR, S_IFLNK, S_IFREG
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.channel import Channel
-from ninep_mcp.quota import Quota
-from ninep_mcp.waits import Waiter
+from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.waits import Waiter
 
 STARTED = time.time_ns()
 _QID_TYPES = {S_IFREG: codec.QTFILE, S_IFDIR: codec.QTDIR, S_IFLNK: codec.QTSYMLINK}

@@ -12,8 +12,8 @@ import gevent
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.node import Node, Tree
 from ninep_mcp.ninep.session import Session
-from ninep_mcp.outbox import READABLE
-from ninep_mcp.quota import Quota
+from ninep_mcp.runtime.outbox import READABLE
+from ninep_mcp.runtime.quota import Quota
 
 _MAX_REFUSING = 64
 _SPARE_DESCRIPTORS = 256

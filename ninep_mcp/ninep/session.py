@@ -12,7 +12,6 @@ import socket
 from collections.abc import Callable
 from typing import ClassVar
 
-from ninep_mcp import workers
 from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.channel import Channel, Hangup
@@ -20,7 +19,8 @@ from ninep_mcp.ninep.dialect import Dialect, Request, Table
 from ninep_mcp.ninep.linux import Linux
 from ninep_mcp.ninep.node import Tree
 from ninep_mcp.ninep.plain import Plain
-from ninep_mcp.waits import Interrupted
+from ninep_mcp.runtime import workers
+from ninep_mcp.runtime.waits import Interrupted
 
 MIN_MSIZE = 128
 MAX_WAITING = 4096

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 from ninep_mcp.errors import Error, suggestion
-from ninep_mcp.gather import Gatherer
+from ninep_mcp.formats.json_reader import Gatherer
 from ninep_mcp.schema.shape import Shape
 
 _NUMBER = re.compile(r"([-+]?)0*([0-9]+)(\.[0-9]+)?([eE][-+]?[0-9]+)?")

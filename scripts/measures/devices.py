@@ -8,8 +8,8 @@ from ninep_mcp.daemon.sockets import UnixListener
 from ninep_mcp.ninep.codec import MAX_MSIZE
 from ninep_mcp.ninep.node import Handle, Node, Tree
 from ninep_mcp.ninep.server import Server
-from ninep_mcp.quota import Quota
-from ninep_mcp.waits import Flag, Waiter
+from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.waits import Flag, Waiter
 
 ZEROS = memoryview(bytes(MAX_MSIZE))
 

@@ -13,9 +13,9 @@ from random import Random
 
 from measures.kit import MOCK, ROOT, environment, status
 
-from ninep_mcp import reach
+from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import Error
-from ninep_mcp.mcp import family
+from ninep_mcp.mcp.transport import process_tree
 from ninep_mcp.ninep.client import Client
 from soaking.callers import Place
 
@@ -105,7 +105,7 @@ class Stage:
         reports = []
         for place in self.places:
             with Client(*place) as client:
-                reports.append(reach.report(client))
+                reports.append(daemon.report(client))
         time.sleep(0.2)
         self._daemon.send_signal(signal.SIGUSR1)
         greenlets, objects = map(int, self._daemon.stdout.readline().split())
@@ -116,18 +116,18 @@ class Stage:
                 "spill" not in os.readlink(each) for each in Path(f"/proc/{self._daemon.pid}/fd").iterdir()
             ),
             "greenlets": greenlets,
-            "processes": len(family.descendants(self._daemon.pid)),
+            "processes": len(process_tree.descendants(self._daemon.pid)),
             "objects": objects,
             "MB": round(status(self._daemon.pid, "VmRSS"), 1),
         }
 
     def _some_server(self, random: Random) -> int:
         """Of any view. 0 if none runs."""
-        pids = sorted(family.descendants(self._daemon.pid))
+        pids = sorted(process_tree.descendants(self._daemon.pid))
         return random.choice([pid for pid in pids if b"mock.py" in _command_line(pid)] or [0])
 
     def _signal(self, pid: int, number: int) -> None:
-        if pid in family.descendants(self._daemon.pid):
+        if pid in process_tree.descendants(self._daemon.pid):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
 

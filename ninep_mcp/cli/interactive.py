@@ -1,0 +1,104 @@
+"""A call with a person at the terminal: its progress on standard error, and the server's questions."""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+from ninep_mcp.cli import output
+from ninep_mcp.errors import Error
+from ninep_mcp.formats.terminal import tame
+from ninep_mcp.ninep.client import Client, File, Lost
+from ninep_mcp.ninep.codec import ORDWR
+from ninep_mcp.schema import words
+from ninep_mcp.schema.shape import Shape
+
+_SLOWEST_POLL = 0.1
+
+
+def follow(client: Client, call: File) -> None:
+    """Until the call ends."""
+    shown, pause = "", 0.002
+    try:
+        while True:
+            status = dict(line.split(": ", 1) for line in client.read(["status"], call).decode().split("\n")[:-1])
+            if status["status"] not in ("running", "asking"):
+                return
+            if status["status"] == "asking":
+                shown = _show("", shown)
+                _ask(client, call)
+            else:
+                shown = _show(_progress(status), shown)
+                time.sleep(pause := min(2 * pause, _SLOWEST_POLL))
+    finally:
+        _show("", shown)
+
+
+def _progress(status: dict[str, str]) -> str:
+    amount = "/".join(status[key].removesuffix(".0") for key in ("progress", "total") if key in status)
+    return tame(f"{amount} {status.get('message', '')}".strip())
+
+
+def _show(line: str, shown: str) -> str:
+    if line != shown:
+        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        print(f"\r\x1b[K{line[: width - 1]}", end="", file=sys.stderr, flush=True)
+    return line
+
+
+def _ask(client: Client, call: File) -> None:
+    # One open for both, so that the answer goes to the question that was shown.
+    with client.open(["ask"], ORDWR, call) as file:
+        question = json.loads(b"".join(file.chunks()).decode(errors="replace") or "null", strict=False)
+        if question is None:
+            return
+        try:
+            answer = _interview(question if isinstance(question, dict) else {})
+        except EOFError:
+            answer = '{"action": "cancel"}'
+        try:
+            file.write(answer.encode(errors="backslashreplace"))
+        except Lost:
+            raise
+        except Error as error:
+            output.complain(error.message)
+
+
+def _interview(question: dict[str, Any]) -> str:
+    shape = Shape(question.get("requestedSchema"))
+    print(tame(f"The server asks: {question.get('message', '')}"), file=sys.stderr)
+    verb = "Answer it" if shape.properties else "Accept"
+    while (choice := _input(f"{verb}? [y/n] ").lower()) not in ("y", "yes", "n", "no"):
+        pass
+    if choice.startswith("n"):
+        return '{"action": "decline"}'
+    given = {name: _field(name, field, name in shape.required) for name, field in shape.properties.items()}
+    content = ",".join(f"{json.dumps(name)}:{value}" for name, value in given.items() if value is not None)
+    return f'{{"action": "accept", "content": {{{content}}}}}'
+
+
+def _field(name: str, field: Shape, required: bool) -> str | None:
+    """The value as JSON; None leaves it to its default."""
+    is_list = "array" in field.types
+    choices = [str(each) for each in (field.child("items") if is_list else field).choices]
+    hints = [field.description, "/".join(choices) or "|".join(field.types), "separated by commas" if is_list else ""]
+    default = "" if field.get("default") is None else f" [{field.get('default')}]"
+    while True:
+        text = _input(f"  {name} ({'; '.join(filter(None, hints))}){default}: ")
+        if not text and (default or not required):
+            return None
+        values = [each.strip() for each in text.split(",")] if is_list else [text]
+        try:
+            if text and not (choices and set(values) - set(choices)):
+                return words.typed(name, values, field)
+            output.complain(f"{name} must be one of {', '.join(choices)}" if text else f"{name} is required")
+        except Error as error:
+            output.complain(error.message)
+
+
+def _input(prompt: str) -> str:
+    print(tame(prompt), end="", file=sys.stderr, flush=True)
+    if not (line := sys.stdin.readline()):
+        raise EOFError
+    return line.strip()

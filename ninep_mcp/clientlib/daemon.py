@@ -1,0 +1,213 @@
+"""Finding the daemon, starting it, and waiting for its end."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+
+from ninep_mcp.config import places
+from ninep_mcp.errors import Error, from_os, suggestion
+from ninep_mcp.formats import address
+from ninep_mcp.ninep.client import Client, File, Lost
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import subprocess
+    from typing import Any
+
+BUSY = 75  # the exit status of mcpfs serve --auto when another daemon has the config folder
+_PATIENCE = 60.0
+
+
+def of_folder(folder: str) -> Client | None:
+    """The daemon that serves this config folder, wherever it listens."""
+    try:
+        with open(os.path.join(folder, places.DAEMON_FILE), "rb") as file:
+            pid, _, socket = os.fsdecode(file.read(4096)).removesuffix("\n").partition("\n")
+    except OSError:
+        return None
+    client = at(socket) if socket else None
+    if client is not None and client.peer is not None and client.peer.pid and str(client.peer.pid) != pid:
+        client.close()  # the note was left by a daemon that was killed
+        return None
+    return client
+
+
+def running(config: str | None) -> Client | None:
+    """A socket that was named is the only one tried: it may be a view's, and no other may stand in for that."""
+    is_named = places.named_socket() is not None
+    if not is_named and (client := of_folder(places.config_folder(config))):
+        return client
+    if client := at(places.owner_socket()):
+        _check(client, places.named_config(config) if config or not is_named else None, socket_chosen=is_named)
+    return client
+
+
+def chosen(options: Mapping[str, Any], name: str) -> str | None:
+    """--view, --address or --token. An empty one is still a choice, and never means the owner."""
+    given: str | None = options.get(f"--{name}")
+    return os.environ.get(f"MCPFS_{name.upper()}") if given is None else given
+
+
+def remote(options: Mapping[str, Any]) -> Client | None:
+    """The daemon at the address given, if one was. Nothing is started in its place."""
+    where, view = chosen(options, "address"), chosen(options, "view")
+    if where is None:
+        return None
+    client = _dial(str(address.parse(where)), (chosen(options, "token") or "").strip())
+    if view is not None and (shown := report(client)["view"]) != view:
+        raise Error(errno.EACCES, f"{where} shows the view {shown}, not {view}")
+    return client
+
+
+def through_view(owner: Client, options: Mapping[str, Any]) -> Client:
+    """The view that was asked for, by a listener of its own; the owner only if none was."""
+    view = chosen(options, "view")
+    if view is None:
+        return owner
+    with owner:
+        facts = report(owner)
+    if view == facts["view"]:
+        return owner.again()
+    views = facts.get("views", {})
+    if not views.get(view):
+        why = (
+            facts["config_error"] if view in views else f"there is no view named {view}{suggestion(view, list(views))}"
+        )
+        raise Error(errno.ENOTCONN, why)
+    where = min(views[view], key=lambda each: each.startswith("tcp!"))
+    if not where.startswith("tcp!"):
+        return _dial(where, "")
+    from ninep_mcp.config import folder, store
+
+    return _dial(where, store.document(folder.Folder(facts["config"]), store.TOKENS).root.text(view))
+
+
+def connect(options: Mapping[str, Any], warn: Callable[[str], None] = lambda problem: None) -> Client:
+    """The tree that the options ask for, the daemon being started if none answers."""
+    if client := remote(options):
+        return client
+    client = running(options.get("--config")) or start(options.get("--config"))[0]
+    try:
+        if problem := client.read([".config", "error"]):
+            warn(f"the last good config is still in force: {problem.decode()}")
+    except Error as error:
+        if error.errno != errno.ENOENT:  # as in a view
+            raise
+    return through_view(client, options)
+
+
+def start_call(client: Client, call: File, file: str, arguments: bytes) -> None:
+    """Write args or argv. If that is refused, the call has failed, and its own files say why."""
+    try:
+        client.write([file], arguments, call)
+    except Lost:
+        raise
+    except Error:
+        pass
+
+
+def report(client: Client) -> dict[str, Any]:
+    import json
+
+    return dict(json.loads(client.read([".status.json"])))
+
+
+def start(config: str | None, *, foreground: bool = False) -> tuple[Client, subprocess.Popen[bytes]]:
+    import subprocess
+
+    socket = places.owner_socket()
+    places.make_socket_folder(socket)
+    named = places.named_config(config)
+    command = [sys.executable, "-P", "-m", "ninep_mcp", "serve", "--auto", *(["--config", named] if named else [])]
+    env = {**os.environ, "MCPFS_SOCKET": socket}
+    deadline = time.monotonic() + _PATIENCE
+    with open(os.open(f"{socket}.log", os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600), "r+b") as log:
+        if log.seek(0, os.SEEK_END) > 1 << 20:
+            log.truncate(0)
+        before = log.seek(0, os.SEEK_END)
+        child = None
+        while time.monotonic() < deadline:
+            # A daemon that has the folder is either about to answer or about to end.
+            if child is None or child.returncode == BUSY:
+                child = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=None if foreground else log,
+                    env=env,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            time.sleep(0.01)
+            status = child.poll()
+            try:
+                client = running(config)
+            except Error:
+                _call_off(child)
+                raise
+            if client:
+                with contextlib.suppress(OSError):
+                    if client.peer and client.peer.pid and os.getsid(client.peer.pid) != child.pid:
+                        _call_off(child)
+                return client, child
+            if status == BUSY and (other := of_folder(places.config_folder(config))):
+                other.close()
+                if other.address != socket and places.named_socket():
+                    raise Error(errno.ENOTCONN, f"nothing listens on {socket}; the daemon is at {other.address}")
+            if status not in (None, BUSY):
+                log.seek(before)
+                said = log.read().decode(errors="replace").strip().rpartition("\n")[2].removeprefix("mcpfs: ")
+                raise Error(errno.ENOTCONN, said or f"the daemon did not start (exit status {status})")
+    raise Error(errno.ETIMEDOUT, f"no daemon answered on {socket} within {_PATIENCE:g} s")
+
+
+def _call_off(child: subprocess.Popen[bytes]) -> None:
+    """Another daemon came first. Ours may be so slow to start that it would come up after that one has been stopped."""
+    child.terminate()
+    child.wait()
+
+
+def ask_to_end(client: Client, word: str) -> None:
+    """Write stop or release, and if the daemon takes it, wait: the connection lasts until it has exited."""
+    import select
+
+    grace: float | None = 0
+    with contextlib.suppress(Lost):
+        client.write([".ctl"], word.encode())
+        facts = report(client)
+        if not facts["stopping"]:
+            return
+        grace = facts["shutdown_timeout"]
+    if not select.select([client], [], [], None if grace is None else grace + _PATIENCE)[0]:
+        raise Error(errno.ETIMEDOUT, "the daemon has not ended")
+
+
+def _dial(where: str, token: str) -> Client:
+    try:
+        return Client(where, token)
+    except (OSError, UnicodeError) as error:
+        raise Error(errno.ENOTCONN, f"cannot reach {where}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def at(socket: str) -> Client | None:
+    try:
+        return Client(socket)
+    except (FileNotFoundError, ConnectionRefusedError, Lost):
+        return None
+    except OSError as error:
+        raise from_os(error, f"cannot reach the daemon at {socket}") from None
+
+
+def _check(client: Client, named_config: str | None, *, socket_chosen: bool) -> None:
+    """Be sure that this is the daemon that was meant."""
+    if not socket_chosen and client.peer is not None and client.peer.uid not in (0, os.getuid()):
+        raise Error(errno.EACCES, f"{client.address} is served by another user (uid {client.peer.uid})")
+    if named_config is not None:
+        theirs = os.fsdecode(client.read([".config", "folder"])).removesuffix("\n")
+        if os.path.realpath(theirs) != os.path.realpath(named_config):
+            raise Error(errno.EADDRINUSE, f"{client.address} serves {theirs}; set MCPFS_SOCKET to run a second daemon")

@@ -1,0 +1,149 @@
+"""One listener, and who may come in by it. The listener decides the view; nothing that a client claims does."""
+
+import errno
+import hmac
+import os
+import socket
+from collections.abc import Callable
+
+import gevent
+
+from ninep_mcp.bridge.session import Session
+from ninep_mcp.daemon.sockets import Listener
+from ninep_mcp.errors import Error
+from ninep_mcp.fs.root import Daemon, Root
+from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.view import View
+from ninep_mcp.ninep.channel import Channel
+from ninep_mcp.ninep.node import Node, Tree
+from ninep_mcp.ninep.peer import peer_of
+from ninep_mcp.ninep.server import Server
+
+ATTACH_SECONDS = 10.0
+MAX_UNATTACHED = 64
+
+
+class Door:
+    def __init__(self, daemon: Daemon, listener: Listener, view: str, *, needs_token: bool) -> None:
+        self.daemon, self.listener, self.view = daemon, listener, view
+        self.needs_token = needs_token
+        self.connections: set[_Connection] = set()
+        self.unattached: dict[_Connection, None] = {}  # oldest first
+        self._server = Server(listener.socket, self._admit)
+
+    def review(self) -> None:
+        """After a change of config: drop whoever would no longer be let in."""
+        view = self.daemon.hub.views.get(self.view)
+        self.listener.open_to(anyone=view is not None and view.config.anyone)
+        for connection in list(self.connections):
+            if connection.view is not view or not connection.is_welcome():
+                connection.hang_up()
+
+    def close(self, *, hang_up: bool) -> None:
+        self.listener.unlink()
+        self._server.close()
+        for connection in [*self.unattached, *(self.connections if hang_up else ())]:
+            connection.hang_up()
+
+    def _admit(self, sock: socket.SocketType) -> Tree:
+        view = self.daemon.hub.views.get(self.view)
+        if view is None:
+            raise Error(errno.ENOENT, f"there is no view named {self.view}")
+        return _UnixConnection(self, view, sock) if self.listener.address.path else _TcpConnection(self, view, sock)
+
+
+class _Connection(Tree):
+    def __init__(self, door: Door, view: View) -> None:
+        super().__init__(view.fids, view.held)
+        self.view = view
+        self._door = door
+        self._visitor: Visitor | None = None
+
+    @property
+    def epoch(self) -> int:
+        return self.view.epoch
+
+    def mode(self, perm: int) -> int:
+        return (perm >> 6) * 0o111 if self.view.config.anyone else perm
+
+    def is_welcome(self) -> bool:
+        raise NotImplementedError
+
+    def attach(self, name: str, dialect: str) -> Node:
+        assert self._visitor is not None
+        self._visitor.kind = dialect
+        return Root(self._door.daemon, self.view, self._visitor)
+
+    def switch(self, protocol: str) -> Callable[[Channel], None]:
+        visitor = self._visitor
+        if visitor is None:
+            raise Error(errno.EACCES, "attach first")
+        if protocol not in ("mcp", "mcp flat"):
+            return super().switch(protocol)
+        return lambda channel: Session(self.view, visitor, channel, flat=protocol != "mcp").run()
+
+    def close(self) -> None:
+        self._door.connections.discard(self)
+        if self._visitor is not None:
+            self.view.visitors.leave(self._visitor)
+
+    def _enter(self, peer: str) -> None:
+        self._visitor = self.view.visitors.enter(peer, lambda: self.hang_up())
+        self._door.connections.add(self)
+
+
+class _UnixConnection(_Connection):
+    def __init__(self, door: Door, view: View, sock: socket.SocketType) -> None:
+        super().__init__(door, view)
+        self._peer = peer_of(sock)
+        if not self.is_welcome():
+            raise Error(errno.EACCES, "this socket is for the daemon's user and root")
+        self._enter(f"pid {self._peer.pid} uid {self._peer.uid}" if self._peer else "unknown")
+
+    def is_welcome(self) -> bool:
+        return self.view.config.anyone or self._peer is None or self._peer.uid in (0, os.getuid())
+
+
+class _TcpConnection(_Connection):
+    """Until it has attached it counts against no view, so a stranger cannot use up a view's connections."""
+
+    def __init__(self, door: Door, view: View, sock: socket.SocketType) -> None:
+        super().__init__(door, view)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._peer = "tcp!{}!{}".format(*sock.getpeername())
+        self._token = ""
+        self._timer = gevent.spawn_later(ATTACH_SECONDS, lambda: self.hang_up())
+        if len(door.unattached) >= MAX_UNATTACHED:  # the oldest goes, so that idlers cannot keep the door shut
+            oldest = next(iter(door.unattached))
+            del door.unattached[oldest]
+            oldest.hang_up()
+        door.unattached[self] = None
+
+    def is_welcome(self) -> bool:
+        return self._accepts(self._token)
+
+    def attach(self, name: str, dialect: str) -> Node:
+        """The name is TOKEN, or TOKEN/UID to have the files shown as that user's, for a mount on another machine."""
+        token, _, uid = name.partition("/")
+        if not self._accepts(token) or self.view is not self._door.daemon.hub.views.get(self._door.view):
+            raise Error(errno.EACCES, "a wrong or missing token; give the view's as the attach name")
+        if self._visitor is None:
+            self._token = token
+            self._enter(self._peer)
+            self._stop_waiting()
+            self.uid = int(uid) if uid.isascii() and uid.isdigit() and len(uid) < 10 else self.uid
+        return super().attach(name, dialect)
+
+    def close(self) -> None:
+        self._stop_waiting()
+        super().close()
+
+    def _accepts(self, token: str) -> bool:
+        right = self._door.daemon.hub.config.tokens.get(self._door.view, "")
+        same = hmac.compare_digest(token.encode(errors="replace"), right.encode(errors="replace"))
+        return not self._door.needs_token or (same and bool(right))
+
+    def _stop_waiting(self) -> None:
+        self._timer.kill(block=False)
+        self._door.unattached.pop(self, None)

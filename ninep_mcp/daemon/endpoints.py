@@ -1,0 +1,124 @@
+"""All the listeners, kept in step with the command line and the config."""
+
+import contextlib
+import errno
+import logging
+import os
+import re
+from collections.abc import Sequence
+
+from ninep_mcp.config import places
+from ninep_mcp.config.records import OWNER
+from ninep_mcp.daemon import sockets
+from ninep_mcp.daemon.endpoint import Door
+from ninep_mcp.errors import Error
+from ninep_mcp.formats import address
+from ninep_mcp.formats.address import Address
+from ninep_mcp.fs.root import Daemon
+
+log = logging.getLogger(__name__)
+
+
+class Doors:
+    def __init__(self, daemon: Daemon, listen: Sequence[str], *, no_auth: bool) -> None:
+        self.owner_socket = places.owner_socket()
+        self._daemon, self._no_auth = daemon, no_auth
+        self._asked = [(OWNER, Address(self.owner_socket)), *map(_parse_listen, listen)]
+        self._fixed: dict[Address, Door] = {}  # for as long as the daemon runs
+        self._configured: dict[Address, Door] = {}
+
+    def addresses(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {name: [] for name in self._daemon.hub.views}
+        for door in [*self._fixed.values(), *self._configured.values()]:
+            found.get(door.view, []).append(str(door.listener.address))
+        return found
+
+    def open(self) -> None:
+        theirs = [where for view in self._daemon.hub.config.views.values() for where in view.listen]
+        if Address(self.owner_socket) in theirs or re.search(r"/views/[^/]+/mcp\Z", self.owner_socket):
+            raise Error(errno.EINVAL, f"{self.owner_socket} is a view's socket, and cannot be the owner's")
+        for name, listener in sockets.activated():
+            unnamed = name in ("", "unknown") or name.endswith(".socket")
+            view = self._known(_named_view("" if unnamed else name, listener.address))
+            self._fixed[listener.address] = self._door(view, listener)
+        for view, where in self._asked:
+            if where not in self._fixed:
+                self._fixed[where] = self._listen(self._known(view), where)
+            elif self._fixed[where].view != view:
+                raise Error(errno.EINVAL, f"{where} cannot show both {self._fixed[where].view} and {view}")
+        # Be the service "mcp" in plan9port's name space.
+        if (namespace := places.plan9_namespace()) and (posted := Address(f"{namespace}/mcp")) not in self._fixed:
+            try:
+                self._fixed[posted] = self._listen(OWNER, posted)
+            except Error as error:
+                log.warning("%s", error)
+
+    def follow_config(self) -> str:
+        """Returns what could not be done, if anything. One view's trouble does not keep another shut."""
+        claims: dict[Address, list[str]] = {}
+        for name, view in self._daemon.hub.config.views.items():
+            for where in dict.fromkeys(
+                view.listen or [Address(f"{os.path.dirname(self.owner_socket)}/views/{name}/mcp")]
+            ):
+                claims.setdefault(where, []).append(name)
+        wanted = {where: names[0] for where, names in claims.items() if len(names) == 1}
+        clashes = [f"the views {' and '.join(names)} both want {where}" for where, names in claims.items() if names[1:]]
+        for where, door in list(self._configured.items()):
+            if wanted.get(where) != door.view:
+                self._configured.pop(where).close(hang_up=True)
+        problem = "; ".join(clashes)
+        for where, name in wanted.items():
+            try:
+                if where in self._fixed and self._fixed[where].view != name:
+                    raise Error(errno.EINVAL, f"{where} already shows the view {self._fixed[where].view}")
+                if where not in self._fixed and where not in self._configured:
+                    self._configured[where] = self._listen(name, where)
+            except Error as error:
+                problem = f"the view {name} is not served: {error}"
+        for door in [*self._fixed.values(), *self._configured.values()]:
+            door.review()
+        return problem
+
+    def close(self) -> None:
+        for door in [*self._fixed.values(), *self._configured.values()]:
+            door.close(hang_up=False)
+
+    def _known(self, view: str) -> str:
+        if view not in self._daemon.hub.views:
+            raise Error(errno.ENOENT, f"there is no view named {view}")
+        return view
+
+    def _listen(self, view: str, where: Address) -> Door:
+        if not where.path:
+            self._check_no_auth(where)  # before anything listens there
+            return self._door(view, sockets.tcp_listener(where))
+        is_new = not os.path.isdir(folder := os.path.dirname(where.path))
+        places.make_socket_folder(where.path)
+        if (
+            is_new and view != OWNER
+        ):  # so that any uid can use a bind mount of it; the socket's own mode decides who may
+            with contextlib.suppress(OSError):
+                os.chmod(folder, 0o755)
+        return self._door(view, sockets.UnixListener(where.path))
+
+    def _door(self, view: str, listener: sockets.Listener) -> Door:
+        self._check_no_auth(listener.address)
+        return Door(self._daemon, listener, view, needs_token=not self._no_auth)
+
+    def _check_no_auth(self, where: Address) -> None:
+        if self._no_auth and not where.path and not address.is_loopback(where.host):
+            raise Error(errno.EINVAL, f"--no-auth is only for loopback, which {where} is not")
+
+
+def _parse_listen(text: str) -> tuple[str, Address]:
+    view, equals, rest = text.partition("=")
+    if not equals or "/" in view or "!" in view:
+        view, rest = "", text
+    where = address.parse(rest)
+    return _named_view(view, where), where
+
+
+def _named_view(view: str, where: Address) -> str:
+    if not view and not where.path:
+        raise Error(errno.EINVAL, f"a TCP listener must name its view, as in VIEW={where}")
+    return view or OWNER

@@ -1,0 +1,1 @@
+"""Calls as records: their state, their results, and how long they are kept."""

@@ -1,0 +1,77 @@
+"""What outlives the daemon, in the user's cache folder: each server's revision and tools, and the call numbers used.
+
+All of it may be lost at any time, so a file that cannot be read or written is passed over.
+"""
+
+import contextlib
+import copy
+import errno
+import hashlib
+import os
+from typing import BinaryIO
+
+from ninep_mcp.config import places
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.config.records import Server
+from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext, names
+
+_BLOCK = 1000
+
+
+class Memory:
+    def __init__(self, config_folder: str, cache: str | None = None) -> None:
+        name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
+        self._view = ""
+        self._folder: Folder | None = None
+        with contextlib.suppress(Error):
+            self._folder = Folder(os.path.join(cache or places.cache_folder(), name))
+
+    def of_view(self, view: str) -> "Memory":
+        """A view's own servers may have other tools than the owner's."""
+        theirs = copy.copy(self)
+        theirs._view = view
+        return theirs
+
+    def recall(self, server: Server, what: str) -> bytes | None:
+        """Only what was kept for this very entry."""
+        identity, _, value = self._read(self._file(server, what)).partition("\n")
+        return value.encode() if identity == server.identity else None
+
+    def keep(self, server: Server, what: str, value: bytes) -> None:
+        self._write(self._file(server, what), f"{server.identity}\n{value.decode(errors='replace')}")
+
+    def forget(self, server: Server, what: str) -> None:
+        if self._folder is not None:
+            self._folder.remove(self._file(server, what))
+
+    def call_numbers(self, view: str, after: int) -> range:
+        """Numbers that no earlier daemon has given out, so that an old path never shows another caller's result."""
+        file = f"{names.escape(view, limit=200)}.numbers"
+        with contextlib.suppress(ValueError, TypeError):
+            after = max(after, int(jsontext.loads(self._read(file).encode())) % 10**15)
+        end = after + _BLOCK
+        self._write(file, str(end))
+        return range(after + 1, end + 1)
+
+    def nameless_file(self) -> BinaryIO:
+        """Raises OSError."""
+        if self._folder is None:
+            raise OSError(errno.ENOENT, "there is no cache folder")
+        name = f"spill.{os.urandom(8).hex()}"
+        fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder.fd)
+        self._folder.remove(name)
+        return open(fd, "r+b")
+
+    def _read(self, file: str) -> str:
+        with contextlib.suppress(Error):
+            return (self._folder and self._folder.read(file)) or ""
+        return ""
+
+    def _write(self, file: str, text: str) -> None:
+        if self._folder is not None and self._read(file) != text:
+            with contextlib.suppress(Error):
+                self._folder.write(file, text, durable=False)
+
+    def _file(self, server: Server, what: str) -> str:
+        return names.native(f"{self._view} {names.escape(server.name, limit=150)}.{what}")

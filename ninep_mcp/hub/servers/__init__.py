@@ -1,0 +1,1 @@
+"""The MCP servers: their connections, lists, resources, logs and credentials."""

@@ -1,0 +1,34 @@
+"""Having work done by login/errand.py, in a process that may block, and that outlives the daemon if it must."""
+
+import errno
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gevent import subprocess
+
+from ninep_mcp.errors import Error
+from ninep_mcp.mcp.transport import process
+
+# EPERM is the refusal of an authorization server, and the others are the keychain's.
+_MEANINGS = {errno.EPERM: errno.EPERM, **dict.fromkeys((errno.EACCES, errno.ENOENT, errno.ENODEV), errno.EACCES)}
+
+
+def run(task: str, order: Mapping[str, object], descriptors: Sequence[int] = ()) -> dict[str, Any]:
+    """Blocks until it is done, whatever becomes of the caller; so it belongs in a Job. Each task bounds itself."""
+    command = [sys.executable, "-P", "-m", "ninep_mcp.login.helper", task]
+    try:
+        child = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=descriptors, start_new_session=True
+        )
+    except OSError as error:
+        raise Error(errno.ENOTCONN, f"cannot start the process that gets the credentials: {error.strerror}") from None
+    with process.sparing(child.pid):
+        said = child.communicate(json.dumps(order).encode())[0]
+    if not said.endswith(b"\n"):
+        raise Error(errno.ENOTCONN, "the process that gets the credentials failed; see the daemon's log")
+    answer = json.loads(said)
+    if "error" in answer:
+        raise Error(_MEANINGS.get(answer["error"]["errno"], errno.ENOTCONN), answer["error"]["message"])
+    return dict(answer["result"])

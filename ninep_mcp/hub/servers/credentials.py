@@ -1,0 +1,130 @@
+"""What a connection needs that is not in the config: secrets from the keychain, and a login's access token.
+
+The daemon holds no refresh token. Each view has its own Credentials, and a lock on the stored login makes them one.
+"""
+
+import errno
+import os
+import shlex
+import time
+from collections.abc import Callable
+from functools import partial
+
+from ninep_mcp.config.records import Broken, Login, Program, Remote, Sealed, Server
+from ninep_mcp.errors import Error
+from ninep_mcp.hub.servers import auth_helper
+from ninep_mcp.hub.servers.log import Log
+from ninep_mcp.mcp.challenge import Challenge
+from ninep_mcp.runtime.job import Job
+from ninep_mcp.runtime.waits import Deadline, Waiter
+
+_NEVER = Deadline(None)
+_PAUSE = 2.0  # after a renewal has failed
+
+
+def state(config: Server, credentials: "Credentials | None") -> tuple[str | None, str | None]:
+    """Of a server's login, if it has or wants one; and the command that would mend it."""
+    lacking = credentials.lacking if credentials else ()
+    if (credentials and credentials.is_refused) or (config.login and config.login.is_needed):
+        return "needed", _command(config.name, lacking)
+    if lacking:
+        return "needs more scope", _command(config.name, lacking)
+    return "active" if config.login else None, None
+
+
+def unseal(sealed: Sealed, log: Log, waiter: Waiter, deadline: Deadline) -> Program | Remote:
+    job = Job(lambda _: auth_helper.run("secrets", {"items": sealed.items}))
+    if not waiter.wait(job.done, deadline.left):
+        raise Error(errno.EACCES, str(deadline.error("with no answer from the keychain; it may be locked")))
+    server = sealed.opened(job.result(waiter))
+    waiter.check()
+    log.learn(server.secrets)
+    if isinstance(server.target, Broken):
+        raise Error(errno.ENOTCONN, server.target.reason)
+    assert not isinstance(server.target, Sealed)
+    return server.target
+
+
+def _command(server: str, scopes: tuple[str, ...]) -> str:
+    return shlex.join(["mcpfs", "auth", server, *(f"--scope={scope}" for scope in scopes)])
+
+
+class Credentials:
+    def __init__(self, config: Callable[[], Server], target: Remote, log: Log) -> None:
+        self.target = target
+        self.is_refused = False  # whether only a login can help
+        self.lacking: tuple[str, ...] = ()  # the scopes that the server has asked for
+        self._config, self._log = config, log
+        self._login = config().login if target.login else None
+        self._renewal: Job[None] | None = None
+        self._failed_at = 0.0
+        log.learn_token(self._login.access_token if self._login else "")
+
+    @property
+    def command(self) -> str:
+        return _command(self._config().name, self.lacking)
+
+    @property
+    def can_renew(self) -> bool:
+        return self._login is not None and bool(self._login.renewal)
+
+    def token(self, waiter: Waiter, refused: str = "", deadline: Deadline = _NEVER) -> str:
+        """Empty if there is no login. Only with can_renew may one be given as refused."""
+        if self._login is None:
+            return ""
+        login = self._login
+        if not login.is_needed and (login.access_token in ("", refused) or login.is_due):
+            is_good = login.access_token not in ("", refused) and not login.has_expired
+            renewal = self._renew(login)
+            if not is_good:  # one that is only near its end serves meanwhile
+                if not waiter.wait(renewal.done, deadline.left):
+                    raise deadline.error("while the login was being renewed")
+                renewal.result(waiter)
+        if self._login.is_needed:
+            self.is_refused = True
+            why = self._login.refused or "its token has ended"
+            raise Error(errno.EACCES, f"a new login is needed, as {why}; run: {self.command}")
+        return self._login.access_token
+
+    def advice(self, status: int, challenge: Challenge | None) -> str:
+        """For the end of the message about a 401 or 403; empty unless a login may help."""
+        headers = [name.lower() for name in self.target.headers]
+        if status == 403 and not (challenge and challenge.error == "insufficient_scope"):
+            return ""
+        if self._login is None and ("authorization" in headers or (headers and challenge is None)):
+            return ""
+        has = self._login.scope.split() if self._login else ()
+        wanted = [scope for scope in (challenge.scopes if challenge else ()) if scope not in has]
+        if status == 403 and not wanted:
+            granted = self._login.granted.split() if self._login else ()
+            denied = " ".join(scope for scope in (challenge.scopes if challenge else ()) if scope not in granted)
+            return denied and f"; the login was not granted {denied}; to ask again, run: {self.command}"
+        if status == 403 or self._login is not None:  # a first login finds the scopes by itself
+            self.lacking = tuple(dict.fromkeys([*self.lacking, *wanted]))[-64:]
+        self.is_refused = self.is_refused or status == 401
+        return f"; run: {self.command}"
+
+    def _renew(self, login: Login) -> Job[None]:
+        """One at a time, however many wait."""
+        last = self._renewal
+        if last is None or (last.done.is_set and (last.error is None or time.monotonic() > self._failed_at + _PAUSE)):
+            last = self._renewal = Job(partial(self._run_renewal, login))
+        return last
+
+    def _run_renewal(self, login: Login, waiter: Waiter) -> None:
+        config, target = self._config(), self.target
+        assert config.folder is not None
+        descriptor = config.folder.reopen()
+        try:
+            order = {"folder": config.folder.path, "descriptor": descriptor, "server": config.name, "login": login.id}
+            order |= {"url": target.url, "headers": target.headers, "network": target.network}
+            self._login = Login(**auth_helper.run("renew", {**order, "spent": login.access_token}, [descriptor]))
+            self._log.learn_token(self._login.access_token)
+        except Error as error:
+            self._failed_at = time.monotonic()
+            if error.errno == errno.EPERM:
+                self.is_refused = True
+                raise Error(errno.EACCES, f"cannot renew the login: {error}; run: {self.command}") from None
+            raise Error(error.errno, f"cannot renew the login: {error}") from None
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,99 @@
+"""While anyone follows a server's events: keep it connected, and subscribed to its resources."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import gevent
+
+from ninep_mcp.errors import Error
+from ninep_mcp.hub.servers.backend import Backend
+from ninep_mcp.hub.servers.lists import RESOURCES
+from ninep_mcp.mcp.rpc import Backoff
+from ninep_mcp.mcp.session import Client
+from ninep_mcp.runtime.waits import Deadline, Flag, Interrupted, Waiter
+
+MAX_SUBSCRIBED = 1000
+_MAX_RECENT = 256
+
+
+class Follower:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._count = 0
+        self._recent: dict[str, None] = {}  # read, though perhaps not listed
+        self._asked_for: list[str] = []
+        self._waiter: Waiter | None = None
+
+    @contextlib.contextmanager
+    def joined(self) -> Iterator[None]:
+        self._count += 1
+        self._start()
+        try:
+            yield
+        finally:
+            self._count -= 1
+            if not self._count and self._waiter is not None:
+                self._waiter.interrupt()
+
+    def _start(self) -> None:
+        if self._waiter is None:
+            self._waiter = Waiter()
+            gevent.spawn(self._run, self._waiter)
+
+    @contextlib.contextmanager
+    def insisting(self, uri: str) -> Iterator[None]:
+        self._asked_for.append(uri)
+        try:
+            yield
+        finally:
+            self._asked_for.remove(uri)
+
+    def catch_up(self, waiter: Waiter) -> None:
+        self._backend.link.perform(waiter, partial(self._subscribe, waiter))
+
+    def note(self, uri: str) -> None:
+        if uri not in self._recent:
+            self._recent[uri] = None
+            if len(self._recent) > _MAX_RECENT:
+                del self._recent[next(iter(self._recent))]
+            self._backend.stir()
+
+    def _run(self, waiter: Waiter) -> None:
+        link = self._backend.link
+        with link.held(), contextlib.suppress(Interrupted):
+            waiter.wait(Flag(), 0.1)  # grep -r opens the stream only for a moment
+            backoff, since = Backoff(0.5), time.monotonic()
+            while not link.closed:
+                stirred = self._backend.stirred
+                try:
+                    if not link.parked:
+                        self.catch_up(waiter)
+                    waiter.wait(stirred)
+                    is_well = link.client is not None or link.parked
+                except Error:
+                    is_well = False
+                waiter.wait(Flag(), 0.05)
+                if not is_well:
+                    self._pause(waiter, Deadline(backoff.next(lasted=time.monotonic() - since)))
+                    since = time.monotonic()
+        if link.client is not None:
+            link.client.subscriptions.watch((), Waiter())
+        self._waiter = None
+        if self._count and not link.closed:  # someone came while we were leaving
+            self._start()
+
+    def _pause(self, waiter: Waiter, deadline: Deadline) -> None:
+        """Only a connection that someone else has made cuts it short."""
+        known = self._backend.link.client
+        while deadline.left and self._backend.link.client in (None, known):
+            waiter.wait(self._backend.stirred, deadline.left)
+
+    def _subscribe(self, waiter: Waiter, client: Client) -> None:
+        if client.offers("resources", "subscribe"):
+            listed = self._backend.fresh(RESOURCES, waiter, client).entries
+            client.subscriptions.watch(
+                [*itertools.islice(listed, MAX_SUBSCRIBED), *self._recent, *self._asked_for], waiter
+            )

@@ -1,0 +1,313 @@
+"""The connection to one server: made when needed, ended when idle, and made again after a crash."""
+
+import contextlib
+import errno
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import gevent
+
+from ninep_mcp.config.records import Broken, Program, Remote, Sealed, Server
+from ninep_mcp.errors import Error
+from ninep_mcp.formats import revisions
+from ninep_mcp.hub.disk_cache import Memory
+from ninep_mcp.hub.servers.credentials import Credentials, unseal
+from ninep_mcp.hub.servers.dial import dial
+from ninep_mcp.hub.servers.log import Log
+from ninep_mcp.mcp import handshake
+from ninep_mcp.mcp.context import Delivery
+from ninep_mcp.mcp.handshake import Way
+from ninep_mcp.mcp.session import Client
+from ninep_mcp.runtime.job import Job
+from ninep_mcp.runtime.waits import Deadline, Waiter
+
+T = TypeVar("T")
+
+_FREE_FAILURES = 2  # in a row, before the back-off begins
+_MAX_BACKOFF = 30.0
+_HEALTHY_AFTER = 30.0
+
+
+class User(Protocol):
+    """Whoever keeps the link. None of these may block."""
+
+    def on_state(self) -> None: ...
+    def on_log(self, fields: dict[str, Any], delivery: Delivery | None) -> None: ...
+    def on_list_changed(self, which: str) -> None: ...
+    def on_resource_updated(self, uri: str) -> None: ...
+
+
+class Link:
+    def __init__(self, config: Server, max_result: int, memory: Memory, user: User) -> None:
+        self.config = config
+        self.max_result = max_result
+        self.log = Log()
+        self.log.learn(config.secrets)
+        self.closed = False
+        self.parked = False  # stopped by hand, so only a use starts it again
+        self.user = user
+        self.credentials: Credentials | None = None  # of a remote server, once it has been tried
+        self._memory = memory
+        self._client: Client | None = None
+        self._way: Way | None = None
+        self._connecting: Job[Client] | None = None
+        self._clients: dict[Client, int] = {}  # those not yet ended, and how many requests are using each
+        self._holders = 0
+        self._error: Error | None = None
+        self._failures = 0
+        self._started = self._retry_at = self._last_used = 0.0
+        self._idle_timer: gevent.Greenlet[[], None] | None = None
+
+    @property
+    def client(self) -> Client | None:
+        """The live one."""
+        return self._client if self._client is not None and self._client.connection.alive else None
+
+    @property
+    def state(self) -> str:
+        if self.client is not None:
+            return "connected"
+        if self._connecting is not None:
+            return "connecting"
+        return "error" if self.problem else "disconnected"
+
+    @property
+    def problem(self) -> str:
+        target, ending = self.config.target, self._client and self._client.connection.problem
+        return self.log.mask(target.reason if isinstance(target, Broken) else str(ending or self._error or ""))
+
+    def perform(self, waiter: Waiter, work: Callable[[Client], T], delivery: Delivery | None = None) -> T:
+        """Do work on a live connection; if that dies and the work provably had no effect, once more on a new one."""
+        self._holders += 1  # as held() does, without the cost of a generator on every call
+        try:
+            for last_try in (False, True):
+                client = self._ready(waiter)
+                waiter.check()
+                self._count_user(client, 1)
+                try:
+                    return work(client)
+                except Error as error:
+                    died = error.errno == errno.ENOTCONN and not client.connection.alive
+                    if last_try or not died or (delivery is not None and delivery.sent):
+                        error.message = self.log.mask(error.message)
+                        raise
+                finally:
+                    self._count_user(client, -1)
+        finally:
+            self._holders -= 1
+            self._touch()
+        raise AssertionError("unreachable")
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Until the block ends, the server is not idle."""
+        self._holders += 1
+        try:
+            yield
+        finally:
+            self._holders -= 1
+            self._touch()
+
+    def forgive(self) -> None:
+        """Forget the failures: the server did some work, or someone asks for a new try."""
+        self._failures, self._retry_at = 0, 0.0
+
+    def forget_revision(self) -> None:
+        self._way = None
+        self._memory.forget(self.config, "way")
+
+    def disconnect(self) -> None:
+        """Begin to stop the server. Calls that it is running fail."""
+        self._detach()
+        for client in list(self._clients):
+            client.connection.close()
+
+    def park(self) -> None:
+        self.parked = True
+        self.disconnect()
+
+    def close(self) -> None:
+        self.closed = True
+        self.disconnect()
+
+    def wait_stopped(self, waiter: Waiter, *, exclusive_only: bool = False) -> None:
+        for connection in [client.connection for client in self._clients]:
+            if connection.is_closing and (connection.exclusive or not exclusive_only):
+                waiter.wait(connection.ended)
+
+    def reconfigure(self, config: Server, max_result: int) -> None:
+        """A changed command, address or secret takes a new connection. The old one first finishes its calls."""
+        old, self.config, self.max_result = self.config, config, max_result
+        self.log.learn(config.secrets)
+        for client, users in list(self._clients.items()):
+            client.connection.max_message = max_result
+            if config.target != old.target and not users:
+                client.connection.close()
+        if config.target != old.target:
+            self._way = self.credentials = None
+            self.forgive()
+            self._detach()
+        if config.settings != old.settings:
+            self._stop_timer()
+            self._check_idle()
+
+    def on_end(self, client: Client, error: Error | None) -> None:
+        self._clients.pop(client, None)
+        if client is self._client:
+            self._client = None
+            self._stop_timer()
+            if time.monotonic() - self._started > _HEALTHY_AFTER:
+                self._failures = 0
+            if error is not None:
+                self._failed(error)
+            self.user.on_state()
+
+    def _ready(self, waiter: Waiter) -> Client:
+        while (client := self.client) is None:
+            if self.closed:
+                raise Error(errno.ENOTCONN, "the server has been removed, or the daemon is stopping")
+            target = self.config.target
+            job = self._connecting = self._connecting or Job(self._connect)
+            try:
+                return job.result(waiter)
+            except Error:
+                if target == self.config.target:
+                    raise
+        return client
+
+    def _connect(self, waiter: Waiter) -> Client:
+        waiter.check()
+        self.parked = False
+        job, target = self._connecting, self.config.target
+        dialled: list[Client] = []
+        try:
+            self.wait_stopped(waiter, exclusive_only=True)
+            waiter.check()
+            self._client = None
+            if isinstance(target, Broken):
+                raise Error(errno.ENOTCONN, self.problem)
+            if self._error is not None and (delay := self._retry_at - time.monotonic()) > 0:
+                raise Error(self._error.errno, f"{self.problem}; it keeps failing, so the next try is in {delay:.1f} s")
+            self._client, self._error, self._started = self._open(target, dialled, waiter), None, time.monotonic()
+            return self._client
+        finally:
+            for client in dialled:
+                if client is not self._client:
+                    client.connection.close()
+            if self._connecting is job:
+                self._connecting = None
+                self._touch()
+                self.user.on_state()
+
+    def _open(self, entry: Program | Remote | Sealed, dialled: list[Client], waiter: Waiter) -> Client:
+        def dial_one(transport: str) -> Client:
+            client = Client(partial(dial, way_in, transport, self.max_result), partial(_Ear, self), target.roots)
+            self._clients[client] = 0
+            dialled.append(client)
+            waiter.check()
+            return client
+
+        try:
+            deadline = Deadline(self.config.settings.connect_timeout)
+            target = unseal(entry, self.log, waiter, deadline) if isinstance(entry, Sealed) else entry
+            way_in = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
+            wanted, remembered = Way(target.transport, target.protocol), self._recall(target.transport)
+            client = handshake.connect(dial_one, wanted, remembered, waiter, deadline)
+            client.subscriptions.start(waiter)
+            waiter.check()
+            if client.connection.ended.is_set:
+                raise client.connection.problem or Error(errno.ENOTCONN, "the server was disconnected")
+        except Error as error:
+            waiter.check()
+            raise self._failed(error) from None
+        self._way = Way(client.connection.name, client.revision)
+        if self.credentials is not None:
+            self.credentials.is_refused = False
+        if client.is_modern:  # an old server is asked again by each daemon, as it may have been upgraded
+            self._memory.keep(self.config, "way", b"modern")
+        else:
+            self._memory.forget(self.config, "way")
+        return client
+
+    def _credentials(self, target: Remote, waiter: Waiter, deadline: Deadline) -> Credentials:
+        """With a token at hand, so that a slow renewal is not taken for a server that ignores the handshake."""
+        if self.credentials is None or self.credentials.target != target:
+            self.credentials = Credentials(lambda: self.config, target, self.log)
+        credentials = self.credentials
+        credentials.token(waiter, deadline=deadline)
+        return credentials
+
+    def _recall(self, transport: str) -> Way | None:
+        if self._way is None and self._memory.recall(self.config, "way"):
+            return Way(transport, revisions.MODERN)
+        return self._way
+
+    def _failed(self, error: Error) -> Error:
+        words = self.log.last_words() if self.credentials is None else ""
+        self.log.note(error.message)
+        number = errno.EACCES if error.errno == errno.EACCES else errno.ENOTCONN
+        self._error = Error(number, self.log.mask(f"{error}: {words}" if words else error.message))
+        self._failures += 1
+        if self._failures > _FREE_FAILURES:
+            self._retry_at = time.monotonic() + min(_MAX_BACKOFF, 2 ** min(self._failures - _FREE_FAILURES - 1, 10))
+        return self._error.again()
+
+    def _count_user(self, client: Client, change: int) -> None:
+        """One that has been replaced is closed when its last user leaves."""
+        if client in self._clients:
+            self._clients[client] += change
+            if client is not self._client and not self._clients[client]:
+                client.connection.close()
+
+    def _detach(self) -> None:
+        if self._connecting is not None:
+            self._connecting.interrupt()
+        self._client = self._connecting = self._error = None
+        self._stop_timer()
+        self.user.on_state()
+
+    def _touch(self) -> None:
+        self._last_used = time.monotonic()
+        if self._idle_timer is None:
+            self._check_idle()
+
+    def _check_idle(self) -> None:
+        self._idle_timer = None
+        patience = self.config.settings.idle_timeout
+        if self._client is None or patience is None or self._holders:
+            return  # the end of that use calls again
+        left = self._last_used + patience - time.monotonic()
+        if left > 0:
+            self._idle_timer = gevent.spawn_later(left, self._check_idle)
+        else:
+            self.disconnect()
+
+    def _stop_timer(self) -> None:
+        if self._idle_timer is not None:
+            self._idle_timer.kill(block=False)
+            self._idle_timer = None
+
+
+class _Ear:
+    """What one connection reports, passed on to the link and its user."""
+
+    def __init__(self, link: Link, client: Client) -> None:
+        self._link, self._client = link, client
+
+    def on_output(self, data: bytes) -> None:
+        self._link.log.add(data)
+
+    def on_log(self, fields: dict[str, Any], delivery: Delivery | None) -> None:
+        self._link.user.on_log(fields, delivery)
+
+    def on_list_changed(self, which: str) -> None:
+        if self._client is self._link.client:
+            self._link.user.on_list_changed(which)
+
+    def on_resource_updated(self, uri: str) -> None:
+        self._link.user.on_resource_updated(uri)
+
+    def on_end(self, error: Error | None) -> None:
+        self._link.on_end(self._client, error)

@@ -1,0 +1,43 @@
+"""What a caller hears about its request before the answer: how far it got, progress, and the server's questions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ninep_mcp.runtime.waits import Flag
+
+DECLINE = b'{"action":"decline"}'
+CANCEL = b'{"action":"cancel"}'
+
+
+class Question:
+    """An elicitation. It is answered once."""
+
+    def __init__(self, params: bytes, on_answer: Callable[[bytes], None]) -> None:
+        self.params = params
+        self.done = Flag()
+        self._on_answer = on_answer
+
+    def answer(self, result: bytes) -> None:
+        if not self.done.is_set:
+            self.done.set()
+            self._on_answer(result)
+
+    def withdraw(self) -> None:
+        self.done.set()
+
+
+class Delivery:
+    """None of these may block."""
+
+    sent = False  # False only while the server provably has not acted on it
+
+    @property
+    def audience(self) -> object:
+        """Callers with the same one trust each other."""
+        return None
+
+    def on_progress(self, fields: dict[str, Any]) -> None:
+        pass
+
+    def on_question(self, question: Question) -> None:
+        question.answer(DECLINE)

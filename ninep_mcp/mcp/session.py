@@ -1,0 +1,213 @@
+"""An MCP session over a connection, in either era: its opening, lists and calls."""
+
+import errno
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext, revisions
+from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.formats.revisions import IDENTITY, META
+from ninep_mcp.mcp import headers
+from ninep_mcp.mcp.context import Delivery, Question
+from ninep_mcp.mcp.inbox import Inbox, Owner
+from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, UNSUPPORTED_VERSION, Connection, Exchange, Listener, Refusal
+from ninep_mcp.mcp.subscriptions import Subscriptions
+from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
+
+MAX_PAGES = 1000
+MAX_ROUNDS = 100
+
+Members = Mapping[str, bytes]  # of a JSON object, each already encoded
+
+
+class Client:
+    def __init__(
+        self, dial: Callable[[Listener], Connection], owner: Callable[["Client"], Owner], roots: Sequence[str]
+    ) -> None:
+        self.info: dict[str, Any] = {}
+        self.capabilities: dict[str, Any] = {}
+        self._ours: dict[str, object] = {"elicitation": {}, **({"roots": {}} if roots else {})}
+        self.inbox = Inbox(owner(self), roots)
+        self.connection = self.inbox.connection = dial(self.inbox)
+        self.subscriptions = Subscriptions(self)
+
+    @property
+    def revision(self) -> str:
+        return self.connection.revision
+
+    @property
+    def is_modern(self) -> bool:
+        return self.connection.revision == revisions.MODERN
+
+    @property
+    def is_local(self) -> bool:
+        return self.connection.pid is not None
+
+    def offers(self, feature: str, option: str = "") -> bool:
+        found = self.capabilities.get(feature)
+        return isinstance(found, dict) and found.get(option) is True if option else found is not None
+
+    def initialize(self, revision: str, waiter: Waiter, deadline: Deadline) -> None:
+        self.connection.revision = ""
+        hello = {"protocolVersion": revision, "capabilities": self._ours, "clientInfo": IDENTITY}
+        reply = jsontext.loads(self.ask("initialize", hello, waiter, deadline))
+        reply = reply if isinstance(reply, dict) else {}
+        if reply.get("protocolVersion") not in revisions.LEGACY:
+            raise Error(errno.ENOTCONN, f"the server speaks revision {reply.get('protocolVersion')}; mcpfs does not")
+        self.connection.revision = reply["protocolVersion"]
+        self.connection.notify("notifications/initialized")
+        self._opened(reply.get("serverInfo"), reply.get("capabilities"))
+
+    def discover(self, waiter: Waiter, deadline: Deadline) -> None:
+        self.connection.revision = revisions.MODERN
+        try:
+            result = self.ask("server/discover", {}, waiter, deadline)
+        except Refusal as refusal:
+            if refusal.code != UNSUPPORTED_VERSION or revisions.MODERN not in refusal.supported:
+                raise
+            result = self.ask("server/discover", {}, waiter, deadline)
+        reply = jsontext.loads(result)
+        if not _lists_modern(reply):
+            raise Refusal({"code": METHOD_NOT_FOUND, "message": f"the server does not offer {revisions.MODERN}"})
+        meta = reply["_meta"] if isinstance(reply.get("_meta"), dict) else {}
+        self._opened(meta.get(f"{META}serverInfo") or reply.get("serverInfo"), reply.get("capabilities"))
+
+    def knows_modern(self, waiter: Waiter) -> bool:
+        """After initialize: whether it could have been opened the new way. The ping bounds the wait for silence."""
+        probe = self.connection.request("server/discover", jsontext.join({"_meta": jsontext.dumps(self._envelope())}))
+        ping = self.connection.request("ping", b"{}")
+        try:
+            waiter.wait(ping.done, 2)
+            waiter.wait(probe.done, 0.1)
+        finally:
+            for exchange in (probe, ping):
+                self.connection.fail(exchange, Error(errno.ETIMEDOUT))
+        if isinstance(probe.error, Refusal):
+            return probe.error.code == UNSUPPORTED_VERSION or revisions.MODERN in probe.error.message
+        return probe.error is None and _lists_modern(jsontext.loads(probe.result))
+
+    def request(self, method: str, members: Members, meta: Mapping[str, object] = {}, **options: Any) -> Exchange:
+        if meta := {**self._envelope(), **meta} if self.is_modern else meta:
+            members = {**members, "_meta": jsontext.dumps(meta)}
+        return self.connection.request(method, jsontext.join(members), **options)
+
+    def ask(self, method: str, params: Mapping[str, object], waiter: Waiter, deadline: Deadline) -> Raw:
+        exchange = self.request(method, {key: jsontext.dumps(value) for key, value in params.items()})
+        return self.connection.wait(exchange, waiter, deadline)
+
+    def list(self, method: str, key: str, waiter: Waiter, deadline: Deadline) -> list[Raw]:
+        """Every page of a list. A server that lacks the method has none, whatever it advertised."""
+        entries: list[Raw] = []
+        cursors: list[object] = []
+        size = 0
+        while len(cursors) < MAX_PAGES:
+            try:
+                page = jsontext.members(self.ask(method, {"cursor": cursors[-1]} if cursors else {}, waiter, deadline))
+                found = page.get(key, Raw(b"null"))
+                entries += [] if found == Raw(b"null") else jsontext.elements(found)
+                cursor = jsontext.loads(page.get("nextCursor"))
+            except ValueError:
+                raise Error(errno.EIO, f"the server's answer to {method} has no list of {key}") from None
+            except Refusal as refusal:
+                # An empty cursor is a cursor, but some servers mean "no more" by it.
+                if refusal.code == METHOD_NOT_FOUND or cursors[-1:] == [""] or not self.offers(method.split("/")[0]):
+                    return entries
+                raise
+            size += len(found)
+            if size > self.connection.max_message:
+                raise self.connection.too_large()
+            if cursor is None or cursor in cursors:
+                return entries
+            cursors.append(cursor)
+        raise Error(errno.EIO, f"the server's list of {key} has more than {MAX_PAGES} pages")
+
+    def invoke(
+        self,
+        method: str,
+        name: str,
+        arguments: bytes | None,
+        mirrors: headers.Mirrors,
+        delivery: Delivery,
+        waiter: Waiter,
+        deadline: Deadline,
+    ) -> Raw:
+        """Call a tool, get a prompt or read a resource, through as many rounds of questions as the server wants."""
+        members = {"uri" if method == "resources/read" else "name": jsontext.dumps(name)}
+        if arguments is not None:
+            members["arguments"] = jsontext.flat(arguments)
+        mirrored = {}
+        if self.is_modern and not self.is_local:
+            mirrored = {"Mcp-Name": headers.encode(name), **headers.mirrored(mirrors, arguments or b"{}")}
+        follow_up: Members = {}
+        for round_number in range(MAX_ROUNDS):
+            meta: dict[str, object] = {"progressToken": self.connection.next_id}
+            if self.is_modern:
+                meta[f"{META}logLevel"] = "info"
+            exchange = self.request(method, {**members, **follow_up}, meta, headers=mirrored)
+            try:
+                with self.inbox.tracking(exchange, delivery, deadline.seconds):
+                    result = self.connection.wait(exchange, waiter, deadline)
+            finally:
+                delivery.sent = delivery.sent or exchange.sent
+            if not self.is_modern or not (wanted := _input_required(result)):
+                return result
+            follow_up = self._fulfil(wanted, delivery, waiter, deadline)
+            if "inputResponses" not in follow_up:  # it only wants to be asked again
+                waiter.wait(Flag(), deadline.within(min(0.05 * round_number, 1)).left)
+            waiter.check()
+            if deadline.left == 0:
+                raise deadline.error(f"with no final answer to {method}")
+        raise Error(errno.EIO, f"the server still wanted input after {MAX_ROUNDS} rounds")
+
+    def _fulfil(self, wanted: dict[str, Raw], delivery: Delivery, waiter: Waiter, deadline: Deadline) -> Members:
+        answers: dict[str, bytes] = {}
+        try:
+            requests = jsontext.members(wanted["inputRequests"]) if jsontext.loads(wanted.get("inputRequests")) else {}
+            asked = {key: jsontext.members(request) for key, request in requests.items()}
+        except ValueError:
+            raise Error(errno.EIO, "the server's request for input is malformed") from None
+        for key, request in asked.items():
+            method = jsontext.loads(request.get("method"))
+            if method == "roots/list":
+                answers[key] = self.inbox.roots
+            elif method == "elicitation/create":
+                question = Question(bytes(request.get("params", b"{}")), partial(answers.__setitem__, key))
+                try:
+                    delivery.on_question(question)
+                    if not waiter.wait(question.done, deadline.left):
+                        raise deadline.error("with the server's question unanswered")
+                finally:
+                    question.withdraw()
+            else:
+                raise Error(errno.EIO, f"the server needs {method}, which mcpfs does not offer")
+        follow_up = {"inputResponses": jsontext.join(answers)} if answers else {}
+        if jsontext.loads(wanted.get("requestState")) is not None:
+            follow_up["requestState"] = jsontext.flat(wanted["requestState"])
+        return follow_up
+
+    def _envelope(self) -> dict[str, object]:
+        fields = {"protocolVersion": revisions.MODERN, "clientInfo": IDENTITY, "clientCapabilities": self._ours}
+        return {META + key: value for key, value in fields.items()}
+
+    def _opened(self, info: object, capabilities: object) -> None:
+        self.info = info if isinstance(info, dict) else {}
+        self.capabilities = capabilities if isinstance(capabilities, dict) else {}
+        self.connection.begin()
+
+
+def _lists_modern(reply: Any) -> bool:
+    supported = reply.get("supportedVersions") if isinstance(reply, dict) else None
+    return isinstance(supported, list) and revisions.MODERN in supported
+
+
+def _input_required(result: Raw) -> dict[str, Raw] | None:
+    try:
+        fields = jsontext.members(result)
+    except ValueError:
+        return None
+    kind = jsontext.loads(fields.get("resultType"))
+    if kind not in (None, "complete", "input_required"):
+        raise Error(errno.EIO, f"the server's result is of a type that mcpfs does not know: {kind}")
+    return fields if kind == "input_required" else None

@@ -1,0 +1,250 @@
+"""What the two HTTP transports share: a greenlet per message, and the meaning of each way to fail."""
+
+import contextlib
+import errno
+import logging
+import re
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Protocol
+
+import gevent
+
+from ninep_mcp.errors import OUR_FAULT, Error
+from ninep_mcp.formats import jsontext
+from ninep_mcp.mcp import challenge
+from ninep_mcp.mcp.rpc import Connection, Exchange, Listener, Refusal, Rejected
+from ninep_mcp.mcp.transport import web
+from ninep_mcp.mcp.transport.web import Response, Unreachable, Web
+from ninep_mcp.runtime.waits import Flag, Waiter
+
+EVENT_STREAM = "text/event-stream"
+PING = b'{"jsonrpc":"2.0","id":"check","method":"ping"}'
+# Statuses that turn a request away before anything can act on it.
+_NOT_RUN = (307, 308, 401, 403, 405, 406, 407, 411, 413, 414, 415, 429, 431)
+_FROM_BEHIND = (401, 403, 429)  # those that a tool may also pass on, from a service that it uses
+_PROMPT_SECONDS = 1.0
+_NOTICE_SECONDS = 10
+_MAX_NOTICES = 256
+
+log = logging.getLogger(__name__)
+
+
+class Credentials(Protocol):
+    @property
+    def can_renew(self) -> bool: ...
+    def token(self, waiter: Waiter, refused: str = "") -> str: ...
+    def advice(self, status: int, challenge: challenge.Challenge | None) -> str: ...
+
+
+class Http(Connection):
+    exclusive = False
+
+    def __init__(
+        self,
+        link: Web,
+        url: str,
+        headers: Mapping[str, str],
+        credentials: Credentials,
+        listener: Listener,
+        max_message: int,
+    ) -> None:
+        super().__init__(listener, max_message)
+        self._web, self._url, self._headers = link, url, headers
+        self._credentials = credentials
+        self._workers: dict[gevent.Greenlet[Any, Any], Exchange | None] = {}
+        self._notices = 0
+        self._turn = Flag()  # requests wait for it, so that none overtakes notifications/initialized
+        self._turn.set()
+
+    def close(self) -> None:
+        self.alive = False
+        if not self.is_closing:
+            self.is_closing = True
+            gevent.spawn(self._shut_down)
+
+    def send(self, message: bytes, exchange: Exchange | None = None) -> None:
+        if exchange is not None:
+            self._spawn(partial(self._carry, exchange), exchange)
+        elif self._notices < _MAX_NOTICES and not self.is_closing:
+            self._notices += 1
+            done = Flag()
+            if b'"method":"notifications/initialized"' in message[:80]:
+                self._turn = done
+            self._spawn(partial(self._post_notice, message, done))
+
+    def abandon(self, exchange: Exchange) -> None:
+        # Closing a response from outside leaves its reader stuck, so the reader is killed, and closes it.
+        gevent.killall([worker for worker, its in self._workers.items() if its is exchange], block=False)
+        self._close_if_spent()
+
+    def _exchange(self, exchange: Exchange) -> None:
+        """Send a request. Raises Error if that is known to have failed."""
+        raise NotImplementedError
+
+    def _post(self, message: bytes, exchange: Exchange | None) -> Response:
+        raise NotImplementedError
+
+    def _goodbye(self) -> None:
+        """The last thing said to the server."""
+
+    def _request(
+        self, method: str, url: str, headers: Mapping[str, str | bytes], body: bytes | None, exchange: Exchange | None
+    ) -> Response:
+        def on_send() -> None:
+            if exchange is not None:
+                if exchange.id not in self._pending:  # given up, and reported as never sent
+                    raise gevent.GreenletExit
+                exchange.sent, exchange.sent_at = True, time.monotonic()
+
+        def attempt(token: str, body: bytes | None) -> Response:
+            bearer = {"Authorization": f"Bearer {token}"} if token else {}
+            return self._web.request(method, url, {**self._headers, **bearer, **headers}, body, on_send)
+
+        response = attempt(token := self._token(), body)
+        if response.status_code != 401 or not self._credentials.can_renew or self.is_closing:
+            return response
+        # The 401 may be the tool's own, from some service behind it. A guard in front of the server answers at once
+        # and with a challenge, and refuses a ping too.
+        is_call = exchange is not None and exchange.method == "tools/call"
+        is_in_doubt = _may_have_run(exchange) or (is_call and _challenge(response) is None)
+        body_start(response)
+        if is_call and not is_in_doubt:
+            with attempt(token, PING) as answer:
+                is_in_doubt = answer.status_code != 401
+        if exchange is not None:
+            exchange.sent = is_in_doubt
+        renewed = self._token(refused=token)
+        if is_in_doubt:
+            raise Error(errno.EACCES, "the server answered HTTP 401, perhaps from within the tool")
+        return attempt(renewed, body)
+
+    def _token(self, refused: str = "") -> str:
+        try:
+            return self._credentials.token(Waiter(), refused)
+        except Error as error:
+            if error.errno == errno.EACCES:
+                self._give_up(error)
+            raise
+
+    def _spawn(self, work: Callable[[], None], exchange: Exchange | None = None) -> None:
+        worker = gevent.spawn(work)
+        self._workers[worker] = exchange
+        worker.rawlink(self._workers.pop)
+
+    def _carry(self, exchange: Exchange) -> None:
+        try:
+            Waiter().wait(self._turn)
+            self._exchange(exchange)
+        except Error as error:
+            if error.errno == errno.ENOTCONN and exchange.sent:
+                error.errno = errno.EIO
+            elif isinstance(error, Unreachable) or (isinstance(error, Rejected) and error.status == 401):
+                self._give_up(error)
+            self.fail(exchange, error)
+        except Exception:
+            log.exception("fault in an HTTP request")
+            self.fail(exchange, Error(errno.EIO, OUR_FAULT))
+        self._close_if_spent()
+
+    def _post_notice(self, message: bytes, done: Flag) -> None:
+        try:
+            with at_most(_NOTICE_SECONDS):
+                body_start(self._post(message, None))
+        except Error as error:
+            self.listener.on_output(jsontext.utf8(f"mcpfs: a notification was not delivered: {error}\n"))
+        finally:
+            self._notices -= 1
+            done.set()
+
+    def _give_up(self, problem: Error | None) -> None:
+        """Take no more requests. Those under way have connections of their own, and may still finish."""
+        if self.alive:
+            self.alive, self.problem = False, problem and problem.again()
+
+    def _close_if_spent(self) -> None:
+        if not self.alive and all(each.method == "subscriptions/listen" for each in self._pending.values()):
+            self.close()
+
+    def _shut_down(self) -> None:
+        self.fail_pending()
+        gevent.killall(list(self._workers))
+        if self.problem is None:
+            try:
+                with at_most(2):
+                    self._goodbye()
+            except Error:
+                pass  # it is only a courtesy
+        self._web.close()
+        self.finish()
+
+    def _rejection(self, response: Response, exchange: Exchange | None) -> Error:
+        """What a response that is not the hoped-for one means."""
+        is_in_doubt = response.status_code in _FROM_BEHIND and _may_have_run(exchange)
+        status, body = response.status_code, body_start(response)
+        refusal = _refusal_in(body)
+        if exchange is not None and status in _NOT_RUN and not is_in_doubt:
+            exchange.sent = False
+        if refusal is not None and status in (200, 400, 404, 422):
+            refusal.status = status
+            return refusal
+        said = f"HTTP {status} {(response.reason or '')[:60]}".strip()
+        if 300 <= status < 400:
+            target = response.headers.get("Location", "").partition("?")[0][:200]
+            said += f" to {target}, which is not followed; if that is no login page, put it in the config"
+        elif web.media_type(response) == "text/html" or re.match(rb"\s*<(!doctype|html)", body, re.IGNORECASE):
+            title = re.search(rb"<title[^>]*>([^<]{1,100})", body, re.IGNORECASE)
+            said += ", an HTML page" + (f' ("{_words(title[1])}")' if title else "")
+            said += " and not MCP; it may be a login page, or the wrong URL" if status < 300 else ""
+        elif detail := str(refusal or _words(body)):
+            said += f": {detail}"
+        if wait := response.headers.get("Retry-After"):
+            said += f"; retry after {wait[:40]}"
+        if status in (401, 403):
+            advice = self._credentials.advice(status, _challenge(response))
+            return Rejected(errno.EACCES, f"the server refused the credentials: {said}{advice}", status)
+        return Rejected(errno.EAGAIN if status == 429 else errno.EIO, f"the server answered {said}", status)
+
+
+def body_start(response: Response, size: int = 65536) -> bytes:
+    """As much of a body as explains an error. The response is closed."""
+    data = b""
+    with response, contextlib.suppress(Unreachable), at_most(2):
+        for chunk in web.chunks(response):
+            data += chunk
+            if len(data) >= size:
+                break
+    return data
+
+
+def at_most(seconds: float) -> gevent.Timeout:
+    """A block that is left in silence when its time is up. Only for reading what may be lost."""
+    return gevent.Timeout(seconds, False)  # type: ignore[arg-type]
+
+
+def was_prompt(exchange: Exchange) -> bool:
+    """A server turns a request away before it does anything. If it took its time, it may have done the work."""
+    return time.monotonic() - exchange.sent_at < _PROMPT_SECONDS
+
+
+def _may_have_run(exchange: Exchange | None) -> bool:
+    return exchange is not None and exchange.method == "tools/call" and not was_prompt(exchange)
+
+
+def _challenge(response: Response) -> challenge.Challenge | None:
+    return challenge.parse(response.headers.get("WWW-Authenticate", ""))
+
+
+def _refusal_in(body: bytes) -> Refusal | None:
+    try:
+        error = jsontext.loads(jsontext.members(body).get("error"))
+    except ValueError:
+        return None
+    return Refusal(error) if isinstance(error, dict) and isinstance(error.get("code"), int) else None
+
+
+def _words(data: bytes) -> str:
+    # Long enough that a secret which it quotes is whole, and so is masked.
+    text = " ".join(data.decode(errors="replace").split())
+    return text if len(text) <= 4000 else "(a long body)"

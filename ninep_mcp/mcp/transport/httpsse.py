@@ -1,0 +1,63 @@
+"""The HTTP+SSE pair of revision 2024-11-05: one GET stream carries every reply, and names where to POST."""
+
+import errno
+from urllib.parse import urljoin
+
+from ninep_mcp.errors import Error
+from ninep_mcp.mcp.rpc import Exchange
+from ninep_mcp.mcp.transport import sse, web
+from ninep_mcp.mcp.transport.http import EVENT_STREAM, Http, body_start
+from ninep_mcp.mcp.transport.web import Response
+from ninep_mcp.runtime.waits import Flag
+
+
+class HttpSse(Http):
+    name = "sse"
+    _endpoint = ""
+
+    def open(self) -> "HttpSse":
+        self._turn = Flag()
+        self._spawn(self._listen)
+        return self
+
+    def abandon(self, exchange: Exchange) -> None:
+        self.cancel(exchange)
+        super().abandon(exchange)
+
+    def _post(self, message: bytes, exchange: Exchange | None) -> Response:
+        return self._request("POST", self._endpoint, {"Content-Type": "application/json"}, message, exchange)
+
+    def _exchange(self, exchange: Exchange) -> None:
+        response = self._post(exchange.message, exchange)
+        if response.status_code >= 300:
+            raise self._rejection(response, exchange)
+        body_start(response)
+
+    def _listen(self) -> None:
+        problem = Error(errno.ENOTCONN, "the server ended its event stream")
+        try:
+            with self._request("GET", self._url, {"Accept": EVENT_STREAM}, None, None) as response:
+                if response.status_code != 200 or web.media_type(response) != EVENT_STREAM:
+                    raise self._rejection(response, None)
+                parser = sse.Parser(self.max_message)
+                for chunk in web.chunks(response):
+                    for event in parser.feed(chunk):
+                        if event.name == "message":
+                            self.receive(event.data)
+                        elif event.name == "endpoint" and not self._endpoint:
+                            self._take_endpoint(response.url, event.data.data.decode(errors="replace").strip())
+        except Error as error:
+            problem = error
+        self._give_up(problem)
+        self.close()
+
+    def _take_endpoint(self, base: str, reference: str) -> None:
+        try:
+            endpoint = urljoin(base, reference)
+            same = web.origin(endpoint) == web.origin(base)
+        except ValueError:
+            same = False
+        if not same:
+            raise Error(errno.ENOTCONN, "the server wants messages sent to another origin, which would get our secrets")
+        self._endpoint = endpoint
+        self._turn.set()

@@ -1,0 +1,173 @@
+"""A child process, and the end of everything that it starts, even if the daemon is killed."""
+
+import contextlib
+import errno
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+
+import gevent
+from gevent import subprocess
+
+from ninep_mcp.errors import Error
+from ninep_mcp.formats.names import native
+from ninep_mcp.mcp.transport import process_tree
+from ninep_mcp.runtime.libc import LIBC
+from ninep_mcp.runtime.outbox import Outbox
+from ninep_mcp.runtime.waits import Flag
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+_spared: set[int] = set()
+
+
+class Process:
+    def __init__(self, commands: Sequence[Sequence[str]], env: Mapping[str, str], cwd: str) -> None:
+        """Start the first of the commands that exists. Our ends of its pipes do not block."""
+        mark = _undertaker.mark + os.urandom(8).hex()
+        ours: list[int] = []
+        theirs: list[int] = []
+        try:
+            _undertaker.expect()
+            for our_end in (1, 0, 0):
+                pipe = os.pipe()
+                ours.append(pipe[our_end])
+                theirs.append(pipe[1 - our_end])
+                os.set_blocking(pipe[our_end], False)
+            self._child = _start(commands, {**env, process_tree.MARK: mark}, cwd, theirs)
+        except OSError as error:
+            _undertaker.forget(0)
+            _close(ours)
+            in_folder = error.filename == cwd
+            what = f"enter the server's folder {cwd}" if in_folder else f"run {error.filename or 'the server'}"
+            why = "command not found" if error.errno == errno.ENOENT and not in_folder else error.strerror
+            raise Error(errno.ENOTCONN, f"cannot {what}: {why}") from None
+        finally:
+            _close(theirs)
+        self.stdin, self.stdout, self.stderr = ours
+        self.pid: int = self._child.pid
+        self.exited = Flag()
+        gevent.spawn(self._child.wait).rawlink(lambda _: self.exited.set())
+        self._family = process_tree.Family(mark, {self.pid}, process_tree.birth())
+        _undertaker.name(self.pid)
+
+    def how_it_ended(self) -> str:
+        status = self._child.returncode
+        if status is not None and status < 0:
+            return f"was killed by signal {-status}"
+        return f"exited with status {status}"
+
+    def look_for_family(self) -> None:
+        """While the child still runs, as its end may cut the trail to its descendants."""
+        self._family.members()
+
+    def end_family(self) -> None:
+        process_tree.end(self._family.members, gevent.sleep)
+        _undertaker.forget(self.pid)
+
+
+class _Undertaker:
+    """For as long as any server runs, a shell waits for the end of a pipe from us, and then runs process_tree.py.
+
+    Each line on the pipe names the sessions to end. An empty one says that there is nothing to do.
+    """
+
+    _SCRIPT = 'while read -r line; do last=$line; done; [ -z "$last" ] || exec "$@" $last'
+
+    def __init__(self) -> None:
+        self.mark = os.urandom(8).hex()
+        self._sessions: list[int] = []
+        self._pipe: Outbox | None = None
+        self._fd = -1
+
+    def expect(self) -> None:
+        """Before a child is started, so that it is never unwatched: until it is named, its mark finds it."""
+        self._sessions.append(0)
+        if self._pipe is None:
+            source, self._fd = os.pipe()
+            os.set_blocking(self._fd, False)
+            self._pipe = Outbox(self._fd, lambda: None)
+            self._tell()
+            python = [sys.executable, "-I", "-S", process_tree.__file__, self.mark, str(process_tree.birth())]
+            try:
+                shell = subprocess.Popen(
+                    ["/bin/sh", "-c", self._SCRIPT, "mcpfs-undertaker", *python],
+                    stdin=source,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+                gevent.spawn(_spare_until_end, shell)
+            finally:
+                os.close(source)
+
+    def name(self, session: int) -> None:
+        self._sessions[self._sessions.index(0)] = session
+        self._tell()
+
+    def forget(self, session: int) -> None:
+        self._sessions.remove(session)
+        self._tell()
+        if not self._sessions and self._pipe is not None:
+            self._pipe.close()
+            os.close(self._fd)
+            self._pipe = None
+
+    def _tell(self) -> None:
+        if self._pipe is not None:
+            self._pipe.put(" ".join(map(str, self._sessions)).encode() + b"\n")
+
+
+def _spare_until_end(child: "subprocess.Popen[bytes]") -> None:
+    with sparing(child.pid):
+        child.wait()
+
+
+_undertaker = _Undertaker()
+
+
+def adopt_orphans() -> None:
+    """Make a process whose parent has gone our own child, so that end_descendants still finds it."""
+    if hasattr(LIBC, "prctl"):
+        LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+@contextlib.contextmanager
+def sparing(pid: int) -> Iterator[None]:
+    """A child of ours that is no server, and must be left to finish."""
+    _spared.add(pid)
+    try:
+        yield
+    finally:
+        _spared.remove(pid)
+
+
+def end_descendants() -> None:
+    process_tree.end(lambda: process_tree.descendants(os.getpid()) - _spared, gevent.sleep)
+
+
+def _start(
+    commands: Sequence[Sequence[str]], env: Mapping[str, str], cwd: str, streams: list[int]
+) -> "subprocess.Popen[bytes]":
+    # gevent's Popen waits for the exec without blocking, so a cwd or PATH inside our own mount cannot deadlock.
+    stdin, stdout, stderr = streams
+    env = {native(name): native(value) for name, value in env.items()}
+    try:
+        return subprocess.Popen(
+            [*map(native, commands[0])],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            env=env,
+            cwd=native(cwd),
+            start_new_session=True,
+        )
+    except FileNotFoundError:
+        if len(commands) == 1:
+            raise
+        return _start(commands[1:], env, cwd, streams)
+
+
+def _close(fds: list[int]) -> None:
+    for fd in fds:
+        os.close(fd)

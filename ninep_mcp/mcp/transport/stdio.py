@@ -1,0 +1,129 @@
+"""The stdio transport: a line per message, over a child's pipes. Each pipe has one owner."""
+
+import errno
+import fcntl
+import os
+import select
+import sys
+import termios
+from collections.abc import Callable
+from functools import partial
+
+import gevent
+
+from ninep_mcp.errors import Error
+from ninep_mcp.mcp.rpc import Capped, Connection, Exchange, Listener
+from ninep_mcp.mcp.transport.process import Process
+from ninep_mcp.runtime.outbox import READABLE, Outbox
+from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
+
+_EXIT_GRACE = 1.0
+_MAX_QUEUED = 65536  # of notifications and answers, to a server that is not reading
+
+
+class Stdio(Connection):
+    name = "stdio"
+
+    def __init__(self, process: Process, listener: Listener, max_message: int) -> None:
+        super().__init__(listener, max_message)
+        self.pid = process.pid
+        self._process = process
+        self._ending = Flag()
+        self._asked = False
+        self._outbox = Outbox(process.stdin, self._end)
+        self._line = Capped(max_message)
+        self._pumps = _Pump(process.stdout, self._take), _Pump(process.stderr, listener.on_output)
+        gevent.spawn(self._supervise)
+        gevent.spawn(self._await_exit)
+
+    def close(self) -> None:
+        self._asked = self._asked or self.alive
+        self._end()
+
+    def send(self, message: bytes, exchange: Exchange | None = None) -> None:
+        if exchange is not None:
+            self._outbox.put(message, partial(self._started, exchange))
+        elif len(self._outbox) < _MAX_QUEUED:
+            self._outbox.put(message)
+
+    def abandon(self, exchange: Exchange) -> None:
+        self._outbox.withdraw(exchange.message)
+        self.cancel(exchange)
+
+    def _started(self, exchange: Exchange, position: int) -> None:
+        exchange.sent = True
+        exchange.position = position
+
+    def _take(self, data: bytes) -> None:
+        if not data:
+            self._end()
+        *ends, rest = (data or b"\n").split(b"\n")
+        for end in ends:
+            line, self._line = self._line, Capped(self.max_message)
+            line.add(end)
+            self.receive(line)
+        self._line.add(rest)
+
+    def _end(self) -> None:
+        self.alive, self.is_closing = False, True
+        self._ending.set()
+
+    def _await_exit(self) -> None:
+        # The end of its output is not enough: a grandchild can hold the pipes open.
+        Waiter().wait(self._process.exited)
+        self._end()
+
+    def _supervise(self) -> None:
+        process, waiter = self._process, Waiter()
+        waiter.wait(self._ending)
+        self._outbox.close()
+        process.look_for_family()
+        if self._asked:
+            os.close(process.stdin)
+        exited = waiter.wait(process.exited, _EXIT_GRACE)
+        process.end_family()
+        draining = Deadline(_EXIT_GRACE)
+        for pump in self._pumps:
+            waiter.wait(pump.dry, draining.left)
+            pump.close()
+        if not self._asked:
+            how = process.how_it_ended() if exited else "closed its input or output"
+            self.problem = Error(errno.ENOTCONN, f"the server {how}")
+            self._mark_unread()
+            os.close(process.stdin)
+        self.finish()
+
+    def _mark_unread(self) -> None:
+        """A request that is still in a pipe which nobody can read any more provably never ran."""
+        poll = select.poll()
+        poll.register(self._process.stdin, select.POLLOUT)
+        if sys.platform == "linux" and any(events & select.POLLERR for _, events in poll.poll(0)):
+            unread = int.from_bytes(fcntl.ioctl(self._process.stdin, termios.FIONREAD, bytes(4)), sys.byteorder)
+            for exchange in self._pending.values():
+                if exchange.position >= self._outbox.written - unread:
+                    exchange.sent = False
+
+
+class _Pump:
+    """Hands over all that a pipe gives, then an empty piece. One read for each turn of the loop starves nobody."""
+
+    def __init__(self, fd: int, take: Callable[[bytes], None]) -> None:
+        """take runs in the loop itself, and may not block."""
+        self.dry = Flag()
+        self._fd, self._take = fd, take
+        self._watcher = gevent.get_hub().loop.io(fd, READABLE)
+        self._watcher.start(self._read)
+
+    def close(self) -> None:
+        self._watcher.close()
+        os.close(self._fd)
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._fd, 65536)
+        except BlockingIOError:
+            return
+        if not data:
+            self._watcher.stop()
+            self.dry.set()
+        self._take(data)
