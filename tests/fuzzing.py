@@ -17,13 +17,13 @@ import gevent.socket
 
 from ninep_mcp.config import jsonc
 from ninep_mcp.config.records import Config, Grants, Program, Server, ViewConfig
-from ninep_mcp.daemon.endpoint import Door
+from ninep_mcp.daemon.endpoint import Endpoint
 from ninep_mcp.daemon.sockets import UnixListener
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, names
-from ninep_mcp.formats.json_reader import Gatherer
+from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.fs.resources import path_of
-from ninep_mcp.hub.disk_cache import Memory
+from ninep_mcp.hub.disk_cache import DiskCache
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.mcp import challenge, rpc
 from ninep_mcp.mcp.transport import sse
@@ -74,7 +74,7 @@ def strictly(text):
 
 def gatherer(data):
     def gathered(parts):
-        state = Gatherer()
+        state = ObjectReader()
         with contextlib.suppress(Error):
             return next(filter(None, [state.feed(part) for part in parts]), None)
 
@@ -168,19 +168,19 @@ def no_faults():
 
 
 @functools.cache
-def door():
+def endpoint():
     """A view of the demo server, served in this process."""
     folder = tempfile.TemporaryDirectory(prefix="mcpfs-fuzz.", dir="/tmp")
     demo = Program(((sys.executable, "-m", "ninep_mcp.demo.server"),), {}, "/", transport="stdio")
     views = {"v": ViewConfig(Grants(allow=(("*", "*"),), resources=("*",), prompts=("*",)))}
-    hub = Hub(Config({"d": Server("d", demo)}, views=views), Memory(folder.name, folder.name))
-    return Door(SimpleNamespace(hub=hub, folder=folder), UnixListener(f"{folder.name}/mcp"), "v", needs_token=False)
+    hub = Hub(Config({"d": Server("d", demo)}, views=views), DiskCache(folder.name, folder.name))
+    return Endpoint(SimpleNamespace(hub=hub, folder=folder), UnixListener(f"{folder.name}/mcp"), "v", needs_token=False)
 
 
 def session(version, data):
     """After a start that leaves fids 0 to 3 in use, the input is frames: a type, a length and a body. Or, if its
     first byte is 0, it is sent as it is."""
-    is_linux, served = version == codec.LINUX, door()
+    is_linux, served = version == codec.LINUX, endpoint()
     requests = [
         codec.Tversion.encode(0, (512, version)),
         codec.Tlattach.encode(1, (0, codec.NOFID, "", "", 0))
@@ -211,7 +211,7 @@ def session(version, data):
             if is_framed and all(request[4] != codec.Tversion.number for request in requests):
                 assert set(due.values()) <= {*_MAY_WAIT, codec.Tflush.number}
         view = served.daemon.hub.views["v"]
-        while served.connections or view.ledger.running:
+        while served.connections or view.store.running:
             gevent.sleep(0.001)
     assert view.fids.used == 0
 

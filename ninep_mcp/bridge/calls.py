@@ -8,7 +8,7 @@ from typing import Any
 from ninep_mcp.bridge.peer import Fault, Peer, Request
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
-from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.calls.call import Call, Key
 from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.context import CANCEL, Question
@@ -17,15 +17,15 @@ from ninep_mcp.runtime.waits import Flag, Interrupted
 
 
 class Calls:
-    def __init__(self, view: View, visitor: Visitor, peer: Peer) -> None:
-        self._view, self._visitor, self._peer = view, visitor, peer
+    def __init__(self, view: View, caller: Caller, peer: Peer) -> None:
+        self._view, self._caller, self._peer = view, caller, peer
         self._followed: dict[Call, tuple[Request, Flag]] = {}  # the flag is set when there is news of the call
         self._paused: dict[str, tuple[Call, Question]] = {}  # by the requestState that will bring the answer
 
     def make(self, request: Request, key: Key, arguments: bytes) -> jsontext.Text:
         """The server's result. Raises Error if there is none."""
         request.check()
-        call = self._view.call(key, arguments, self._visitor)
+        call = self._view.call(key, arguments, self._caller)
         call.takes_questions = self._peer.can_be_asked(request)
         return self._follow(request, call)
 
@@ -43,9 +43,9 @@ class Calls:
     def observe(self, event: str, fields: dict[str, Any], call: Call) -> None:
         if call not in self._followed:
             return
-        request, news = self._followed[call]
+        request, changed = self._followed[call]
         if event in ("ask", "result"):
-            news.set()
+            changed.set()
         elif event == "progress" and "progressToken" in request.meta and "progress" in call.progress:
             told = {key: jsontext.dumps(value) for key, value in call.progress.items()}
             self._peer.notify("notifications/progress", {"progressToken": request.meta["progressToken"], **told})
@@ -63,9 +63,9 @@ class Calls:
                     return self._pause(call, call.question)
                 for question in [each for each in call.questions if each not in asked]:
                     asked[question] = self._peer.ask("elicitation/create", question.params, partial(_answer, question))
-                news = Flag()
-                self._followed[call] = request, news
-                request.wait(news)
+                changed = Flag()
+                self._followed[call] = request, changed
+                request.wait(changed)
         except Interrupted:
             call.cancel()
             raise

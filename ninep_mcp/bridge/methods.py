@@ -8,14 +8,14 @@ from typing import Any
 from ninep_mcp.bridge import lists
 from ninep_mcp.bridge.calls import Calls
 from ninep_mcp.bridge.naming import Naming
-from ninep_mcp.bridge.notifications import News
+from ninep_mcp.bridge.notifications import Notifier
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Fault, Peer, Request
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.formats.jsontext import Raw, Text
 from ninep_mcp.formats.revisions import IDENTITY, META
 from ninep_mcp.hub import contents
-from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.calls.call import Call
 from ninep_mcp.hub.servers.lists import METHODS, PROMPTS, TOOLS
 from ninep_mcp.hub.view import View
@@ -30,11 +30,11 @@ _CACHEABLE = ("server/discover", "resources/read", *METHODS.values())
 
 
 class Methods:
-    def __init__(self, view: View, visitor: Visitor, peer: Peer, *, flat: bool) -> None:
-        self._view, self._visitor, self._peer, self._flat = view, visitor, peer, flat
+    def __init__(self, view: View, caller: Caller, peer: Peer, *, flat: bool) -> None:
+        self._view, self._caller, self._peer, self._flat = view, caller, peer, flat
         self._naming = Naming(view, flat=flat)
-        self._calls = Calls(view, visitor, peer)
-        self.news = News(view, self._naming, peer)
+        self._calls = Calls(view, caller, peer)
+        self.notifier = Notifier(view, self._naming, peer)
         self._table: dict[str, Callable[[Request], Text | None]] = {
             "initialize": self._initialize,
             "server/discover": self._discover,
@@ -42,12 +42,12 @@ class Methods:
             "tools/call": self._call_tool,
             "prompts/get": self._get_prompt,
             "resources/read": self._read,
-            "resources/subscribe": self.news.subscribe,
-            "resources/unsubscribe": self.news.unsubscribe,
-            "subscriptions/listen": self.news.listen,
+            "resources/subscribe": self.notifier.subscribe,
+            "resources/unsubscribe": self.notifier.unsubscribe,
+            "subscriptions/listen": self.notifier.listen,
             **{method: partial(self._list, kind) for kind, method in METHODS.items()},
         }
-        visitor.kind = "bridge"
+        caller.kind = "bridge"
         view.observers.append(self._observe)
 
     def answer(self, request: Request) -> Text:
@@ -57,7 +57,7 @@ class Methods:
             raise Fault(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
         if request.method not in self._table:
             raise Fault(METHOD_NOT_FOUND, f"Method not found: {request.method}")
-        if request.is_modern and self._visitor.kind == "bridge":
+        if request.is_modern and self._caller.kind == "bridge":
             self._introduce(jsontext.loads(request.meta.get(f"{META}clientInfo")))
         try:
             result = self._table[request.method](request) or b"{}"
@@ -72,18 +72,18 @@ class Methods:
     def close(self) -> None:
         self._view.observers.remove(self._observe)
         self._calls.close()
-        self.news.close()
+        self.notifier.close()
 
     def _observe(self, server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
         if call is None:
-            self.news.observe(server, event, fields)
+            self.notifier.observe(server, event, fields)
         else:
             self._calls.observe(event, fields, call)
 
     def _introduce(self, info: object) -> None:
         if isinstance(info, dict):
             words = [str(info[key])[:100] for key in ("name", "version") if key in info]
-            self._visitor.kind = " ".join(["bridge", *words])
+            self._caller.kind = " ".join(["bridge", *words])
 
     def _initialize(self, request: Request) -> bytes:
         self._introduce(request.param("clientInfo"))

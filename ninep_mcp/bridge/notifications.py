@@ -17,7 +17,7 @@ from ninep_mcp.runtime.waits import Flag, Waiter
 MAX_SUBSCRIPTIONS = 256
 
 
-class News:
+class Notifier:
     def __init__(self, view: View, naming: Naming, peer: Peer) -> None:
         self._view, self._naming, self._peer = view, naming, peer
         self._subscribed: dict[str, contextlib.ExitStack] = {}

@@ -8,7 +8,7 @@ from ninep_mcp.bridge.methods import Methods
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Fault, Line, Peer, Request
 from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.formats import jsontext
-from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.inbox import LISTS
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, Capped
@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 
 
 class Session:
-    def __init__(self, view: View, visitor: Visitor, line: Line, *, flat: bool) -> None:
+    def __init__(self, view: View, caller: Caller, line: Line, *, flat: bool) -> None:
         self._view, self._peer = view, Peer(line)
-        self._methods = Methods(view, visitor, self._peer, flat=flat)
+        self._methods = Methods(view, caller, self._peer, flat=flat)
         self._requests: dict[Request, bytes] = {}  # each with its id, in one spelling
 
     def run(self) -> None:
@@ -39,21 +39,21 @@ class Session:
             while True:
                 *ends, rest = self._peer.line.receive_more().split(b"\n")
                 for end in ends:
-                    self._view.held.give(held)
+                    self._view.memory_quota.give(held)
                     held = 0
                     message.add(end)
                     self._take(message)
                     message = self._new_message()
                 message.add(rest)
-                self._view.held.give(held)
+                self._view.memory_quota.give(held)
                 held = 0
                 try:
-                    self._view.held.take(len(message.data))
+                    self._view.memory_quota.take(len(message.data))
                     held = len(message.data)
                 except Error:
                     message.overflowed = True
         finally:
-            self._view.held.give(held)
+            self._view.memory_quota.give(held)
             for request in self._requests:
                 request.interrupt()
             self._methods.close()
@@ -94,7 +94,7 @@ class Session:
         if method == "notifications/initialized":
             self._peer.is_initialized = True
             if is_replay:  # anything may have changed since the last daemon
-                self._methods.news.lists_changed(*LISTS)
+                self._methods.notifier.lists_changed(*LISTS)
         elif method == "notifications/cancelled" and isinstance(params, dict):
             for request, spelt in self._requests.items():
                 if spelt == jsontext.dumps(params.get("requestId")):
@@ -110,7 +110,7 @@ class Session:
         except ValueError:
             raise Fault(INVALID_PARAMS, "params and its _meta must be objects") from None
         try:
-            self._view.held.take(size)
+            self._view.memory_quota.take(size)
         except Error as error:
             raise Fault(INTERNAL_ERROR, f"{error}, so nothing was called") from None
         self._requests[request] = jsontext.dumps(jsontext.loads(request_id))
@@ -130,7 +130,7 @@ class Session:
             outcome, body = "error", Fault(INTERNAL_ERROR, OUR_FAULT).body
         if self._peer.line.is_congested and not request.interrupted:
             try:
-                self._view.held.take(len(body))
+                self._view.memory_quota.take(len(body))
                 size += len(body)
             except Error as error:
                 outcome, body = (
@@ -138,7 +138,7 @@ class Session:
                     Fault(INTERNAL_ERROR, f"{error}, as replies are not being read; the outcome is unknown").body,
                 )
             self._peer.line.wait_for_room()
-        self._view.held.give(size)
+        self._view.memory_quota.give(size)
         del self._requests[request]
         if not is_replay and not request.interrupted:
             self._peer.reply(request.id, outcome, body)

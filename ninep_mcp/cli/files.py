@@ -63,12 +63,12 @@ def read_(words: list[str]) -> None:
 
 
 def write_(words: list[str]) -> None:
-    from ninep_mcp.formats.json_reader import Gatherer
+    from ninep_mcp.formats.json_reader import ObjectReader
 
     options = parse("write", _WRITE + REACH, words)
     client, path = daemon.connect(options, output.complain), split(options["PATH"])
     # 9P has no way to fail a close, so it is for us to notice an object that never ends.
-    check = Gatherer() if path and path[-1] in _TAKE_JSON else None
+    check = ObjectReader() if path and path[-1] in _TAKE_JSON else None
     with _about(client, path), client.open(path, OWRITE) as file:
         while data := sys.stdin.buffer.read(client.iounit):
             file.write(data)

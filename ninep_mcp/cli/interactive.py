@@ -8,7 +8,7 @@ from typing import Any
 
 from ninep_mcp.cli import output
 from ninep_mcp.errors import Error
-from ninep_mcp.formats.terminal import tame
+from ninep_mcp.formats.terminal import escape_controls
 from ninep_mcp.ninep.client import Client, File, Lost
 from ninep_mcp.ninep.codec import ORDWR
 from ninep_mcp.schema import words
@@ -37,7 +37,7 @@ def follow(client: Client, call: File) -> None:
 
 def _progress(status: dict[str, str]) -> str:
     amount = "/".join(status[key].removesuffix(".0") for key in ("progress", "total") if key in status)
-    return tame(f"{amount} {status.get('message', '')}".strip())
+    return escape_controls(f"{amount} {status.get('message', '')}".strip())
 
 
 def _show(line: str, shown: str) -> str:
@@ -67,7 +67,7 @@ def _ask(client: Client, call: File) -> None:
 
 def _interview(question: dict[str, Any]) -> str:
     shape = Shape(question.get("requestedSchema"))
-    print(tame(f"The server asks: {question.get('message', '')}"), file=sys.stderr)
+    print(escape_controls(f"The server asks: {question.get('message', '')}"), file=sys.stderr)
     verb = "Answer it" if shape.properties else "Accept"
     while (choice := _input(f"{verb}? [y/n] ").lower()) not in ("y", "yes", "n", "no"):
         pass
@@ -98,7 +98,7 @@ def _field(name: str, field: Shape, required: bool) -> str | None:
 
 
 def _input(prompt: str) -> str:
-    print(tame(prompt), end="", file=sys.stderr, flush=True)
+    print(escape_controls(prompt), end="", file=sys.stderr, flush=True)
     if not (line := sys.stdin.readline()):
         raise EOFError
     return line.strip()

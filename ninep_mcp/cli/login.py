@@ -12,7 +12,7 @@ from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import Options, UsageError
 from ninep_mcp.config import keychain, load
 from ninep_mcp.config.folder import Folder, read_text
-from ninep_mcp.config.records import Broken, Remote, Sealed
+from ninep_mcp.config.records import Broken, KeychainEntry, Remote
 from ninep_mcp.errors import Error
 from ninep_mcp.login import flow
 from ninep_mcp.login.callback import Callback
@@ -31,7 +31,7 @@ def log_in(folder: Folder, name: str, options: Options, client_secret: str) -> N
     key = read_text(key_file, key_file, limit=1 << 20) if key_file else ""
     if key_file and not key:
         raise UsageError(f"{key_file} is missing or empty")
-    wishes = flow.Wishes(
+    chosen = flow.LoginOptions(
         scopes=scopes,
         client_id=(options["--client-id"] or "").strip(),
         client_secret=client_secret,
@@ -42,7 +42,7 @@ def log_in(folder: Folder, name: str, options: Options, client_secret: str) -> N
         keychain=options["--keyring"],
     )
     browser = None if options["--no-browser"] else _browser()
-    login = flow.log_in(folder, name, _target(folder, name), wishes, lambda callback: _send(callback, browser))
+    login = flow.log_in(folder, name, _target(folder, name), chosen, lambda callback: _send(callback, browser))
     output.complain(f"logged in to {name}" + (f", with the scope {login.granted}" if login.granted else ""))
 
 
@@ -57,7 +57,7 @@ def log_out(folder: Folder, name: str) -> None:
 
 def _target(folder: Folder, name: str) -> Remote:
     target = load.one(folder, name).target
-    if isinstance(target, Sealed):
+    if isinstance(target, KeychainEntry):
         target = target.opened({key: keychain.get(item) for key, item in target.items.items()}).target
     if isinstance(target, Broken):
         raise Error(errno.EINVAL, target.reason)

@@ -5,18 +5,18 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from ninep_mcp.formats.terminal import tame
+from ninep_mcp.formats.terminal import escape_controls
 
 
 def complain(message: str) -> None:
     """One line, on standard error."""
-    print("mcpfs:", tame(re.sub(r"\s*\n\s*", " ", message.strip())), file=sys.stderr)
+    print("mcpfs:", escape_controls(re.sub(r"\s*\n\s*", " ", message.strip())), file=sys.stderr)
 
 
 def emit(chunks: Iterable[bytes]) -> None:
     """To standard output: exactly, unless that is a terminal."""
     if sys.stdout.isatty():
-        chunks = (tame(text).encode() for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"))
+        chunks = (escape_controls(text).encode() for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"))
     sys.stdout.flush()
     for chunk in chunks:
         sys.stdout.buffer.write(chunk)
@@ -24,7 +24,7 @@ def emit(chunks: Iterable[bytes]) -> None:
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:
-    rows = [[tame(cell).replace("\n", " ") for cell in row] for row in rows]
+    rows = [[escape_controls(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     emit(f"{line}\n".encode() for line in lines)

@@ -11,7 +11,7 @@ from ninep_mcp.cli.commands import COMMANDS
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, UsageError, parse
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import Error
-from ninep_mcp.formats.terminal import tame
+from ninep_mcp.formats.terminal import escape_controls
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema.search import search
 
@@ -45,7 +45,7 @@ def tools_(words: list[str]) -> int:
     if options["--json"]:
         output.as_json(found)
     else:
-        output.emit(tame(f"{it['path']}\t{it['signature']}\t{it['summary']}\n").encode() for it in found)
+        output.emit(escape_controls(f"{it['path']}\t{it['signature']}\t{it['summary']}\n").encode() for it in found)
     for server, problem in index["failures"].items():
         output.complain(f"{server}: {problem}")
     return int(not found and bool(options["QUERY"]))

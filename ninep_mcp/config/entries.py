@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from ninep_mcp.config import places, secrets
 from ninep_mcp.config.expand import REFERENCE, Expander
-from ninep_mcp.config.records import CHOICES, Broken, Login, Program, Remote, Sealed, Server, Settings, place_of
+from ninep_mcp.config.records import CHOICES, Broken, KeychainEntry, Login, Program, Remote, Server, Settings, place_of
 from ninep_mcp.config.store import Kept
 from ninep_mcp.config.values import Number, Table
 from ninep_mcp.errors import Error
@@ -63,9 +63,9 @@ def server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str],
     is_judged = "${auth." not in ascii([entry.get(key) for key in ("command", "proxy", *URL_KEYS)])
     if not items or (is_judged and isinstance(found.target, Broken)):
         return found
-    sealed = Sealed(found.identity, items, lambda kept: _server(name, entry, defaults, {**auth, **kept}, login))
+    stored = KeychainEntry(found.identity, items, lambda kept: _server(name, entry, defaults, {**auth, **kept}, login))
     unmasked = found.secrets - set(items.values())
-    return dataclasses.replace(found, target=sealed, login=found.login if is_judged else login, secrets=unmasked)
+    return dataclasses.replace(found, target=stored, login=found.login if is_judged else login, secrets=unmasked)
 
 
 def without_authorization(entry: Table) -> Table:

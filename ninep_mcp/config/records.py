@@ -72,7 +72,7 @@ class Broken:
 
 
 @dataclass(frozen=True)
-class Sealed:
+class KeychainEntry:
     """An entry with secrets in the keychain. They are fetched for each connection, as that may take a prompt."""
 
     identity: str
@@ -131,7 +131,7 @@ def place_of(url: str) -> str:
 @dataclass(frozen=True)
 class Server:
     name: str
-    target: Program | Remote | Sealed | Broken
+    target: Program | Remote | KeychainEntry | Broken
     settings: Settings = Settings()
     secrets: frozenset[str] = frozenset()
     shown: object = None  # the entry as written, its secrets masked

@@ -12,7 +12,7 @@ from ninep_mcp.bridge.session import Session
 from ninep_mcp.daemon.sockets import Listener
 from ninep_mcp.errors import Error
 from ninep_mcp.fs.root import Daemon, Root
-from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.channel import Channel
 from ninep_mcp.ninep.node import Node, Tree
@@ -23,7 +23,7 @@ ATTACH_SECONDS = 10.0
 MAX_UNATTACHED = 64
 
 
-class Door:
+class Endpoint:
     def __init__(self, daemon: Daemon, listener: Listener, view: str, *, needs_token: bool) -> None:
         self.daemon, self.listener, self.view = daemon, listener, view
         self.needs_token = needs_token
@@ -53,11 +53,11 @@ class Door:
 
 
 class _Connection(Tree):
-    def __init__(self, door: Door, view: View) -> None:
-        super().__init__(view.fids, view.held)
+    def __init__(self, endpoint: Endpoint, view: View) -> None:
+        super().__init__(view.fids, view.memory_quota)
         self.view = view
-        self._door = door
-        self._visitor: Visitor | None = None
+        self._endpoint = endpoint
+        self._caller: Caller | None = None
 
     @property
     def epoch(self) -> int:
@@ -70,31 +70,31 @@ class _Connection(Tree):
         raise NotImplementedError
 
     def attach(self, name: str, dialect: str) -> Node:
-        assert self._visitor is not None
-        self._visitor.kind = dialect
-        return Root(self._door.daemon, self.view, self._visitor)
+        assert self._caller is not None
+        self._caller.kind = dialect
+        return Root(self._endpoint.daemon, self.view, self._caller)
 
     def switch(self, protocol: str) -> Callable[[Channel], None]:
-        visitor = self._visitor
-        if visitor is None:
+        caller = self._caller
+        if caller is None:
             raise Error(errno.EACCES, "attach first")
         if protocol not in ("mcp", "mcp flat"):
             return super().switch(protocol)
-        return lambda channel: Session(self.view, visitor, channel, flat=protocol != "mcp").run()
+        return lambda channel: Session(self.view, caller, channel, flat=protocol != "mcp").run()
 
     def close(self) -> None:
-        self._door.connections.discard(self)
-        if self._visitor is not None:
-            self.view.visitors.leave(self._visitor)
+        self._endpoint.connections.discard(self)
+        if self._caller is not None:
+            self.view.callers.leave(self._caller)
 
     def _enter(self, peer: str) -> None:
-        self._visitor = self.view.visitors.enter(peer, lambda: self.hang_up())
-        self._door.connections.add(self)
+        self._caller = self.view.callers.enter(peer, lambda: self.hang_up())
+        self._endpoint.connections.add(self)
 
 
 class _UnixConnection(_Connection):
-    def __init__(self, door: Door, view: View, sock: socket.SocketType) -> None:
-        super().__init__(door, view)
+    def __init__(self, endpoint: Endpoint, view: View, sock: socket.SocketType) -> None:
+        super().__init__(endpoint, view)
         self._peer = peer_of(sock)
         if not self.is_welcome():
             raise Error(errno.EACCES, "this socket is for the daemon's user and root")
@@ -107,18 +107,18 @@ class _UnixConnection(_Connection):
 class _TcpConnection(_Connection):
     """Until it has attached it counts against no view, so a stranger cannot use up a view's connections."""
 
-    def __init__(self, door: Door, view: View, sock: socket.SocketType) -> None:
-        super().__init__(door, view)
+    def __init__(self, endpoint: Endpoint, view: View, sock: socket.SocketType) -> None:
+        super().__init__(endpoint, view)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._peer = "tcp!{}!{}".format(*sock.getpeername())
         self._token = ""
         self._timer = gevent.spawn_later(ATTACH_SECONDS, lambda: self.hang_up())
-        if len(door.unattached) >= MAX_UNATTACHED:  # the oldest goes, so that idlers cannot keep the door shut
-            oldest = next(iter(door.unattached))
-            del door.unattached[oldest]
+        if len(endpoint.unattached) >= MAX_UNATTACHED:  # the oldest goes, so that idlers cannot keep the door shut
+            oldest = next(iter(endpoint.unattached))
+            del endpoint.unattached[oldest]
             oldest.hang_up()
-        door.unattached[self] = None
+        endpoint.unattached[self] = None
 
     def is_welcome(self) -> bool:
         return self._accepts(self._token)
@@ -126,9 +126,9 @@ class _TcpConnection(_Connection):
     def attach(self, name: str, dialect: str) -> Node:
         """The name is TOKEN, or TOKEN/UID to have the files shown as that user's, for a mount on another machine."""
         token, _, uid = name.partition("/")
-        if not self._accepts(token) or self.view is not self._door.daemon.hub.views.get(self._door.view):
+        if not self._accepts(token) or self.view is not self._endpoint.daemon.hub.views.get(self._endpoint.view):
             raise Error(errno.EACCES, "a wrong or missing token; give the view's as the attach name")
-        if self._visitor is None:
+        if self._caller is None:
             self._token = token
             self._enter(self._peer)
             self._stop_waiting()
@@ -140,10 +140,10 @@ class _TcpConnection(_Connection):
         super().close()
 
     def _accepts(self, token: str) -> bool:
-        right = self._door.daemon.hub.config.tokens.get(self._door.view, "")
+        right = self._endpoint.daemon.hub.config.tokens.get(self._endpoint.view, "")
         same = hmac.compare_digest(token.encode(errors="replace"), right.encode(errors="replace"))
-        return not self._door.needs_token or (same and bool(right))
+        return not self._endpoint.needs_token or (same and bool(right))
 
     def _stop_waiting(self) -> None:
         self._timer.kill(block=False)
-        self._door.unattached.pop(self, None)
+        self._endpoint.unattached.pop(self, None)

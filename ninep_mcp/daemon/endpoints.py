@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ninep_mcp.config import places
 from ninep_mcp.config.records import OWNER
 from ninep_mcp.daemon import sockets
-from ninep_mcp.daemon.endpoint import Door
+from ninep_mcp.daemon.endpoint import Endpoint
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import address
 from ninep_mcp.formats.address import Address
@@ -19,18 +19,18 @@ from ninep_mcp.fs.root import Daemon
 log = logging.getLogger(__name__)
 
 
-class Doors:
+class Endpoints:
     def __init__(self, daemon: Daemon, listen: Sequence[str], *, no_auth: bool) -> None:
         self.owner_socket = places.owner_socket()
         self._daemon, self._no_auth = daemon, no_auth
         self._asked = [(OWNER, Address(self.owner_socket)), *map(_parse_listen, listen)]
-        self._fixed: dict[Address, Door] = {}  # for as long as the daemon runs
-        self._configured: dict[Address, Door] = {}
+        self._fixed: dict[Address, Endpoint] = {}  # for as long as the daemon runs
+        self._configured: dict[Address, Endpoint] = {}
 
     def addresses(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {name: [] for name in self._daemon.hub.views}
-        for door in [*self._fixed.values(), *self._configured.values()]:
-            found.get(door.view, []).append(str(door.listener.address))
+        for endpoint in [*self._fixed.values(), *self._configured.values()]:
+            found.get(endpoint.view, []).append(str(endpoint.listener.address))
         return found
 
     def open(self) -> None:
@@ -40,7 +40,7 @@ class Doors:
         for name, listener in sockets.activated():
             unnamed = name in ("", "unknown") or name.endswith(".socket")
             view = self._known(_named_view("" if unnamed else name, listener.address))
-            self._fixed[listener.address] = self._door(view, listener)
+            self._fixed[listener.address] = self._endpoint(view, listener)
         for view, where in self._asked:
             if where not in self._fixed:
                 self._fixed[where] = self._listen(self._known(view), where)
@@ -63,8 +63,8 @@ class Doors:
                 claims.setdefault(where, []).append(name)
         wanted = {where: names[0] for where, names in claims.items() if len(names) == 1}
         clashes = [f"the views {' and '.join(names)} both want {where}" for where, names in claims.items() if names[1:]]
-        for where, door in list(self._configured.items()):
-            if wanted.get(where) != door.view:
+        for where, endpoint in list(self._configured.items()):
+            if wanted.get(where) != endpoint.view:
                 self._configured.pop(where).close(hang_up=True)
         problem = "; ".join(clashes)
         for where, name in wanted.items():
@@ -75,23 +75,23 @@ class Doors:
                     self._configured[where] = self._listen(name, where)
             except Error as error:
                 problem = f"the view {name} is not served: {error}"
-        for door in [*self._fixed.values(), *self._configured.values()]:
-            door.review()
+        for endpoint in [*self._fixed.values(), *self._configured.values()]:
+            endpoint.review()
         return problem
 
     def close(self) -> None:
-        for door in [*self._fixed.values(), *self._configured.values()]:
-            door.close(hang_up=False)
+        for endpoint in [*self._fixed.values(), *self._configured.values()]:
+            endpoint.close(hang_up=False)
 
     def _known(self, view: str) -> str:
         if view not in self._daemon.hub.views:
             raise Error(errno.ENOENT, f"there is no view named {view}")
         return view
 
-    def _listen(self, view: str, where: Address) -> Door:
+    def _listen(self, view: str, where: Address) -> Endpoint:
         if not where.path:
             self._check_no_auth(where)  # before anything listens there
-            return self._door(view, sockets.tcp_listener(where))
+            return self._endpoint(view, sockets.tcp_listener(where))
         is_new = not os.path.isdir(folder := os.path.dirname(where.path))
         places.make_socket_folder(where.path)
         if (
@@ -99,11 +99,11 @@ class Doors:
         ):  # so that any uid can use a bind mount of it; the socket's own mode decides who may
             with contextlib.suppress(OSError):
                 os.chmod(folder, 0o755)
-        return self._door(view, sockets.UnixListener(where.path))
+        return self._endpoint(view, sockets.UnixListener(where.path))
 
-    def _door(self, view: str, listener: sockets.Listener) -> Door:
+    def _endpoint(self, view: str, listener: sockets.Listener) -> Endpoint:
         self._check_no_auth(listener.address)
-        return Door(self._daemon, listener, view, needs_token=not self._no_auth)
+        return Endpoint(self._daemon, listener, view, needs_token=not self._no_auth)
 
     def _check_no_auth(self, where: Address) -> None:
         if self._no_auth and not where.path and not address.is_loopback(where.host):

@@ -19,11 +19,11 @@ from ninep_mcp import __version__
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.load import load
-from ninep_mcp.daemon.endpoints import Doors
+from ninep_mcp.daemon.endpoints import Endpoints
 from ninep_mcp.daemon.sockets import tell_systemd
 from ninep_mcp.daemon.watch import Watch
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.disk_cache import Memory
+from ninep_mcp.hub.disk_cache import DiskCache
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.mcp.transport import process
 from ninep_mcp.runtime.waits import Flag, Waiter
@@ -41,10 +41,10 @@ class Daemon:
         self._named_config = places.named_config(config)
         self._automatic = automatic
         self._stopping = Flag()
-        self._doors = Doors(self, listen, no_auth=no_auth)
+        self._endpoints = Endpoints(self, listen, no_auth=no_auth)
         self._folder = _claim(places.config_folder(self._named_config))
         self._watch = Watch(lambda: self._folder, self._reload_quietly)
-        self.hub = Hub(load(self._folder), Memory(self._folder.path, cache))
+        self.hub = Hub(load(self._folder), DiskCache(self._folder.path, cache))
 
     def run(self, on_ready: Callable[[dict[str, list[str]]], None]) -> None:
         os.chdir("/")
@@ -56,17 +56,17 @@ class Daemon:
             gevent.signal_handler(number, self.stop)
         gevent.signal_handler(signal.SIGHUP, self._reload_quietly)
         try:
-            self._doors.open()
+            self._endpoints.open()
             self._follow_views()
             self._sign()
             gc.freeze()  # so that no collection has to go through the modules again
-            on_ready(self._doors.addresses())
+            on_ready(self._endpoints.addresses())
             tell_systemd("READY=1")
             Waiter().wait(self._stopping)
         finally:
             self._stopping.set()
             tell_systemd("STOPPING=1")
-            self._doors.close()
+            self._endpoints.close()
             self.hub.close()
             process.end_descendants()
             self._folder.remove(places.DAEMON_FILE)
@@ -77,8 +77,8 @@ class Daemon:
             "version": __version__,
             "pid": os.getpid(),
             "config": self._folder.path,
-            "socket": self._doors.owner_socket,
-            "views": self._doors.addresses(),
+            "socket": self._endpoints.owner_socket,
+            "views": self._endpoints.addresses(),
             "automatic": self._automatic,
             "stopping": self._stopping.is_set,
             "shutdown_timeout": self.hub.config.shutdown_timeout,
@@ -131,14 +131,14 @@ class Daemon:
             log.warning("%s", error)
 
     def _follow_views(self) -> None:
-        if problem := self._doors.follow_config():
+        if problem := self._endpoints.follow_config():
             self.hub.config_error = problem
             log.warning("%s", problem)
 
     def _sign(self) -> None:
         """Tell commands where we listen, whatever their environment. The folder may be read-only."""
         with contextlib.suppress(Error):
-            self._folder.write(places.DAEMON_FILE, f"{os.getpid()}\n{self._doors.owner_socket}\n")
+            self._folder.write(places.DAEMON_FILE, f"{os.getpid()}\n{self._endpoints.owner_socket}\n")
 
     def _follow_folder(self) -> None:
         """Move to ~/.config/mcpfs once it exists, as the commands do."""

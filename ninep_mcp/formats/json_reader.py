@@ -41,7 +41,7 @@ _END = "nothing after the object"
 _CLOSERS = {"{": "}", "[": "]"}
 
 
-class Gatherer:
+class ObjectReader:
     def __init__(self) -> None:
         self._decoder: codecs.IncrementalDecoder | None = None
         self._sniffed = b""

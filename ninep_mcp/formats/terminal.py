@@ -5,6 +5,6 @@ import re
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"  # compiled only if it is used
 
 
-def tame(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Control characters, but for tab and newline, as escapes."""
     return re.sub(_CONTROL, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

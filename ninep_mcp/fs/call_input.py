@@ -21,7 +21,7 @@ class _Starting(Handle):
     """An open that is closed with nothing written changes nothing: QEMU makes one to truncate the file."""
 
     def __init__(self, place: Directory, call: Call) -> None:
-        self._view, self._caller, self._call = place.view, place.visitor, call
+        self._view, self._caller, self._call = place.view, place.caller, call
         self._check_reserved()
         call.writers += 1
 
@@ -32,11 +32,11 @@ class _Starting(Handle):
         return b""
 
     def _give_up(self, error: Error) -> None:
-        if self._view.ledger.is_reserved(self._call):
+        if self._view.store.is_reserved(self._call):
             self._call.fail(error)
 
     def _check_reserved(self) -> None:
-        if not self._view.ledger.is_reserved(self._call):
+        if not self._view.store.is_reserved(self._call):
             state = "its reservation has run out" if self._call.state == "new" else f"it is {self._call.state}"
             raise Error(errno.EINVAL, f"call {self._call.number} takes no arguments now: {state}")
 
@@ -49,7 +49,7 @@ class WithJson(_Starting):
         self._intake = Intake(place.view)
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
-        if not self._intake.gatherer.complete:
+        if not self._intake.reader.complete:
             self._check_reserved()
         try:
             arguments = self._intake.feed(data)
@@ -60,7 +60,7 @@ class WithJson(_Starting):
             self._view.start(self._call, arguments, self._caller)
 
     def close(self) -> None:
-        if self._intake.gatherer.begun:
+        if self._intake.reader.begun:
             self._give_up(Error(errno.EINVAL, UNFINISHED))
         self._intake.close()
         super().close()
@@ -78,7 +78,7 @@ class WithWords(_Starting):
         self._check_reserved()
         try:
             self._view.check_arguments(len(self._data) + len(data))
-            self._view.held.take(len(data))
+            self._view.memory_quota.take(len(data))
         except Error as error:
             self._give_up(error)
             raise
@@ -89,8 +89,8 @@ class WithWords(_Starting):
             self._give_up(Error(errno.ECANCELED, "the caller went away while it wrote the arguments"))
 
     def close(self) -> None:
-        self._view.held.give(len(self._data))
-        is_reserved = self._view.ledger.is_reserved(self._call)
+        self._view.memory_quota.give(len(self._data))
+        is_reserved = self._view.store.is_reserved(self._call)
         super().close()
         if not is_reserved or not self._data:
             return

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
-from ninep_mcp.formats.terminal import tame
+from ninep_mcp.formats.terminal import escape_controls
 from ninep_mcp.fs import call_input
 from ninep_mcp.fs.files import READ, READ_WRITE, Content, Control, Directory, Link, Maker, Snapshot, key_lines, piece
 from ninep_mcp.hub.calls.call import Call, Key
@@ -33,7 +33,7 @@ class Outcome(Node):
     ) -> None:
         super().__init__(parent, name, READ_WRITE if to_write else READ)
         self._find, self._part, self._on_read, self._to_write = find, part, on_read, to_write
-        self._held = parent.view.held
+        self._held = parent.view.memory_quota
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:
         call = self._find()
@@ -66,7 +66,7 @@ class Reserving(Handle):
         self._tool, self._key, self._number = tool, key, b""
 
     def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
-        self._number = self._number or b"%d\n" % self._tool.view.reserve(self._key, self._tool.visitor).number
+        self._number = self._number or b"%d\n" % self._tool.view.reserve(self._key, self._tool.caller).number
         return piece(self._number, offset, count)
 
 
@@ -84,7 +84,7 @@ class CallsDirectory(Directory):
 
     def calls(self) -> Mapping[int, Call]:
         self.check()
-        return self.view.ledger.calls(self.key)
+        return self.view.store.calls(self.key)
 
 
 def _text(call: Call) -> Data:
@@ -99,11 +99,11 @@ def _out(call: Call) -> Data:
     return call.json if call.wants_json else b"" if call.error else _text(call)
 
 
-def _tamed(part: Part) -> Part:
-    return lambda call: tame(str(part(call), errors="backslashreplace")).encode()
+def _escaped(part: Part) -> Part:
+    return lambda call: escape_controls(str(part(call), errors="backslashreplace")).encode()
 
 
-_FOR_TERMINALS = {"out.tty": _tamed(_out), "error.tty": _tamed(_error)}
+_FOR_TERMINALS = {"out.tty": _escaped(_out), "error.tty": _escaped(_error)}
 
 
 class _CallDirectory(Directory):
@@ -132,7 +132,7 @@ class _CallDirectory(Directory):
         return Outcome(self, name, self.call, lambda call: call.result.attachments[name] if call.result else b"")
 
     def _part(self, name: str, part: Part) -> Node:
-        return Outcome(self, name, self.call, part, self.view.ledger.mark_read)
+        return Outcome(self, name, self.call, part, self.view.store.mark_read)
 
     def _input(self, name: str, part: Part, to_write: Callable[[Waiter], Handle]) -> Node:
         return Outcome(self, name, self.call, part, to_write=to_write)
@@ -145,7 +145,7 @@ class _CallDirectory(Directory):
         try:
             entry = self.view.entry(call.key, waiter)
         except Error as error:
-            if self.view.ledger.is_reserved(call):
+            if self.view.store.is_reserved(call):
                 call.fail(error)
             raise
         return call_input.WithWords(self, call, entry, lambda: self._calls.help(entry))

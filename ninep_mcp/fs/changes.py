@@ -25,15 +25,15 @@ class Changes(Handle):
         self._view = view
         self._lines: dict[str, None] = {}
         self._unsent = b""
-        self._news = Flag()
+        self._changed = Flag()
         view.observers.append(self._observe)
 
     def read(self, offset: int, count: int, waiter: Waiter) -> bytes:
         while not self._unsent:
-            waiter.wait(self._news)
+            waiter.wait(self._changed)
             self._unsent += "".join(self._lines).encode()
-            if self._news.is_set:
-                self._lines, self._news = {}, Flag()
+            if self._changed.is_set:
+                self._lines, self._changed = {}, Flag()
         data, self._unsent = self._unsent[:count], self._unsent[count:]
         return data
 
@@ -49,4 +49,4 @@ class Changes(Handle):
             self._lines[f"tree {'/'.join(names.server_path(server)) if server else ''}\n"] = None
         else:
             return
-        self._news.set()
+        self._changed.set()

@@ -3,7 +3,7 @@
 import errno
 
 from ninep_mcp.errors import Error
-from ninep_mcp.formats.json_reader import Gatherer
+from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.fs.files import Directory, piece
 from ninep_mcp.hub.calls.call import Call, Key
 from ninep_mcp.hub.view import View
@@ -17,18 +17,18 @@ class Intake:
     """One JSON object on its way in, within the view's limits."""
 
     def __init__(self, view: View) -> None:
-        self.gatherer = Gatherer()
+        self.reader = ObjectReader()
         self._view = view
         self._size = 0
 
     def feed(self, data: bytes) -> bytes | None:
         """The object, from the write that completes it."""
         try:
-            if not self.gatherer.complete:
+            if not self.reader.complete:
                 self._view.check_arguments(self._size + len(data.rstrip()))
-                self._view.held.take(len(data))
+                self._view.memory_quota.take(len(data))
                 self._size += len(data)
-            whole = self.gatherer.feed(data)
+            whole = self.reader.feed(data)
         except Error:
             self.close()
             raise
@@ -37,11 +37,11 @@ class Intake:
         return whole
 
     def close(self) -> None:
-        self.gatherer = Gatherer()
+        self.reader = ObjectReader()
         self._release()
 
     def _release(self) -> None:
-        self._view.held.give(self._size)
+        self._view.memory_quota.give(self._size)
         self._size = 0
 
 
@@ -50,7 +50,7 @@ class _Clone(Handle):
         """siblings are the opens, this among them, that came by the same lookup."""
         self._siblings = siblings
         siblings.add(self)
-        self._view, self._caller = tool.view, tool.visitor
+        self._view, self._caller = tool.view, tool.caller
         self._key = key
         self._as_json = as_json
         self._intake = Intake(tool.view)
@@ -118,7 +118,7 @@ class _WriteOnly(_Clone):
     def close(self) -> None:
         # QEMU truncates a file that a guest has open by opening it again. That is no attempt to call.
         others = [each for each in self._siblings if each is not self and isinstance(each, _WriteOnly)]
-        if self._call is None and self._failure is None and (self._intake.gatherer.begun or not others):
+        if self._call is None and self._failure is None and (self._intake.reader.begun or not others):
             self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
         super().close()
 
@@ -139,7 +139,7 @@ class _ReadWrite(_Clone):
         if self._call is None:
             if self._failure is not None:
                 raise self._failure.again()
-            if self._intake.gatherer.begun:
+            if self._intake.reader.begun:
                 raise Error(errno.EINVAL, "not a JSON object: only part of one has been written")
             return b""
         base = self._base = offset if self._base is None else self._base
@@ -149,7 +149,7 @@ class _ReadWrite(_Clone):
         return piece(reply, offset - base, count)
 
     def close(self) -> None:
-        if self._call is None and self._intake.gatherer.begun:
+        if self._call is None and self._intake.reader.begun:
             self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
         super().close()
 

@@ -10,7 +10,7 @@ from stat import S_IFDIR, S_IFLNK
 from typing import Any, ClassVar
 
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.runtime.waits import Waiter
@@ -33,7 +33,7 @@ class Directory(Node):
     def __init__(self, parent: "Directory", name: str) -> None:
         super().__init__(parent, name, SEARCH)
         self.view: View = parent.view
-        self.visitor: Visitor = parent.visitor
+        self.caller: Caller = parent.caller
 
     def walk(self, name: str, waiter: Waiter) -> Node:
         self.check()
@@ -100,8 +100,8 @@ class Content(Node):
         data = self._make(waiter)
         # Small files are bounded by the limit on fids, and .status must open however full the view is.
         cost = len(data) if len(data) > 4096 else 0
-        self._view.held.take(cost)
-        return Snapshot(data, lambda: self._view.held.give(cost))
+        self._view.memory_quota.take(cost)
+        return Snapshot(data, lambda: self._view.memory_quota.give(cost))
 
 
 class Control(Node):

@@ -11,7 +11,7 @@ from ninep_mcp.fs import index, status
 from ninep_mcp.fs.changes import Changes
 from ninep_mcp.fs.files import READ, SEARCH, Active, Content, Control, Directory, Maker
 from ninep_mcp.fs.server import ServerDirectory
-from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle, Node
@@ -80,9 +80,9 @@ def _layout(servers: tuple[str, ...]) -> dict[str, dict[str, str | None]]:
 
 
 class Root(_Scope):
-    def __init__(self, daemon: Daemon, view: View, visitor: Visitor) -> None:
+    def __init__(self, daemon: Daemon, view: View, caller: Caller) -> None:
         Node.__init__(self, None, "/", SEARCH)
-        self.daemon, self.view, self.visitor = daemon, view, visitor
+        self.daemon, self.view, self.caller = daemon, view, caller
 
     def has(self, name: str) -> bool:
         return self.view.is_owner or name not in (".ctl", ".config")
@@ -91,7 +91,7 @@ class Root(_Scope):
         return name != ".changes"  # it blocks
 
     def _changes(self, reading: bool, writing: bool) -> Handle:
-        self.visitor.kind = "notifier"
+        self.caller.kind = "notifier"
         return Changes(self.view)
 
     def _report(self) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from ninep_mcp.runtime.waits import Waiter
 def describe(view: View, server: str) -> dict[str, object]:
     """A server's state, as far as it is known without asking it."""
     backend = view.backend(server)
-    state, client, tools = backend.state, backend.link.client, backend.held()
-    login, command = credentials.state(backend.config, backend.link.credentials)
+    state, client, tools = backend.state, backend.supervisor.client, backend.cached_list()
+    login, command = credentials.state(backend.config, backend.supervisor.credentials)
     return {
         "status": state,
         "error": view.problem(backend) if state == "error" else None,
@@ -29,7 +29,7 @@ def describe(view: View, server: str) -> dict[str, object]:
         and " ".join(str(client.info[key])[:100] for key in ("name", "version") if client.info.get(key)),
         "protocol": client and client.revision,
         "tools": tools and len(view.visible(server, tools).entries),
-        "running": sum(call.key.server == server for call in view.ledger.running.values()),
+        "running": sum(call.key.server == server for call in view.store.running.values()),
         "login": login,
         "run": command if view.is_owner else None,
     }
@@ -48,13 +48,13 @@ class ServerDirectory(Callables):
         return self.view.shows(self.server, kind) if kind else self.view.is_owner or name not in (".ctl", ".log")
 
     def _disconnect(self, waiter: Waiter) -> None:
-        link = self._backend.link
-        link.park()
-        link.wait_stopped(waiter)
+        supervisor = self._backend.supervisor
+        supervisor.park()
+        supervisor.wait_stopped(waiter)
 
     def _restart(self, waiter: Waiter) -> None:
         self._disconnect(waiter)
-        self._backend.link.forget_revision()
+        self._backend.supervisor.forget_revision()
         self._backend.connect(waiter)
 
     def _control(self, name: str) -> Node:

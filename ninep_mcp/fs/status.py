@@ -15,7 +15,7 @@ def report(hub: Hub, view: View) -> dict[str, Any]:
         "view": view.name,
         "config_error": (view.is_owner and hub.config_error) or None,
         "fids": view.fids.used,
-        "held": view.held.used,
+        "held": view.memory_quota.used,
         "servers": [
             {"name": name, "path": "/".join(names.server_path(name)), **describe(view, name)} for name in view.backends
         ],
@@ -29,7 +29,7 @@ def report(hub: Hub, view: View) -> dict[str, Any]:
         "clients": [
             {"number": each.number, "view": other.name, "kind": each.kind, "peer": each.peer}
             for other in views
-            for each in other.visitors
+            for each in other.callers
         ],
     }
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, names
-from ninep_mcp.formats.terminal import tame
+from ninep_mcp.formats.terminal import escape_controls
 from ninep_mcp.fs.calls import CallsDirectory, Outcome, Part, Reserving
 from ninep_mcp.fs.clone import open_clone
 from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Content, Directory, Link, Maker
@@ -45,7 +45,7 @@ class Callables(Directory):
     def _name_of(self, name: str, waiter: Waiter) -> str | None:
         """The way to a call's files stays open while its server restarts, is down, or no longer lists the tool."""
         view, server, kind = self.view, self.server, self._kind
-        if view.backend(server).held(kind) is None and (found := names.find(name, view.lingering(server, kind))):
+        if view.backend(server).cached_list(kind) is None and (found := names.find(name, view.lingering(server, kind))):
             return found
         try:
             entries = view.catalogue(server, kind, waiter).entries
@@ -74,7 +74,7 @@ class _ToolDirectory(Directory):
     def _help(self, entry: Entry) -> bytes:
         refusal = entry.bare_refusal(self.view.backend(self.key.server).config.settings.bare_read)
         try:
-            return tame(help_text(self.path[1:], entry.fields(), runs_when_read=refusal is None)).encode()
+            return escape_controls(help_text(self.path[1:], entry.fields(), runs_when_read=refusal is None)).encode()
         except RecursionError:
             raise Error(errno.EIO, "the schema is nested too deeply to describe") from None
 
@@ -86,7 +86,7 @@ class _ToolDirectory(Directory):
 
     def _latest(self) -> Call | None:
         self.check()
-        return self.view.ledger.latest(self.key)
+        return self.view.store.latest(self.key)
 
     table: ClassVar[Mapping[str, Maker]] = {
         "help": lambda self, name: Content(self, name, lambda waiter: self._help(self.view.entry(self.key, waiter))),

@@ -11,30 +11,30 @@ _numbers = itertools.count(1)
 
 
 @dataclass(eq=False)
-class Visitor:
+class Caller:
     number: int
     peer: str
     hang_up: Callable[[], None]
     kind: str = "connecting"
 
 
-class Visitors:
+class Callers:
     def __init__(self) -> None:
         self.limit = 0
-        self._present: dict[int, Visitor] = {}
+        self._present: dict[int, Caller] = {}
 
-    def __iter__(self) -> Iterator[Visitor]:
+    def __iter__(self) -> Iterator[Caller]:
         return iter(list(self._present.values()))
 
     def __len__(self) -> int:
         return len(self._present)
 
-    def enter(self, peer: str, hang_up: Callable[[], None]) -> Visitor:
+    def enter(self, peer: str, hang_up: Callable[[], None]) -> Caller:
         if len(self._present) >= self.limit:
             raise Error(errno.EAGAIN, f"past the limit on connections ({self.limit})")
-        visitor = Visitor(next(_numbers), peer, hang_up)
-        self._present[visitor.number] = visitor
-        return visitor
+        caller = Caller(next(_numbers), peer, hang_up)
+        self._present[caller.number] = caller
+        return caller
 
-    def leave(self, visitor: Visitor) -> None:
-        del self._present[visitor.number]
+    def leave(self, caller: Caller) -> None:
+        del self._present[caller.number]

@@ -19,7 +19,7 @@ from ninep_mcp.formats import jsontext, names
 _BLOCK = 1000
 
 
-class Memory:
+class DiskCache:
     def __init__(self, config_folder: str, cache: str | None = None) -> None:
         name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
         self._view = ""
@@ -27,7 +27,7 @@ class Memory:
         with contextlib.suppress(Error):
             self._folder = Folder(os.path.join(cache or places.cache_folder(), name))
 
-    def of_view(self, view: str) -> "Memory":
+    def of_view(self, view: str) -> "DiskCache":
         """A view's own servers may have other tools than the owner's."""
         theirs = copy.copy(self)
         theirs._view = view

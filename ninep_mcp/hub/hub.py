@@ -8,20 +8,20 @@ import gevent
 from ninep_mcp.config.records import OWNER, Config, ViewConfig
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.calls.call import Call
-from ninep_mcp.hub.disk_cache import Memory
+from ninep_mcp.hub.disk_cache import DiskCache
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.view import View
-from ninep_mcp.mcp.context import Delivery
+from ninep_mcp.mcp.context import RequestContext
 from ninep_mcp.runtime.libc import give_back_memory
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 
 class Hub:
-    def __init__(self, config: Config, memory: Memory) -> None:
+    def __init__(self, config: Config, cache: DiskCache) -> None:
         self.config = config
         self.config_error = ""  # why the files on disk are not the config in force
         self.views: dict[str, View] = {}
-        self._memory = memory
+        self._cache = cache
         self._audit = Audit()
         self._pool: dict[tuple[str, str], Backend] = {}  # by the view that it runs for, and its name
         self._leaving: set[Backend] = set()
@@ -40,20 +40,20 @@ class Hub:
             view = self.views.get(name) or self._add_view(name)
             view.configure(view_config, partial(self._backend, view, old), sorted(config.servers))
         for backend in old.values():
-            backend.link.close()
+            backend.supervisor.close()
             self._leaving.add(backend)
             gevent.spawn(self._see_off, backend)
 
     def running(self) -> list[tuple[View, Call]]:
-        return [(view, call) for view in self.views.values() for call in view.ledger.running.values()]
+        return [(view, call) for view in self.views.values() for call in view.store.running.values()]
 
     def client_count(self) -> int:
-        return sum(len(view.visitors) for view in self.views.values())
+        return sum(len(view.callers) for view in self.views.values())
 
     def settle(self, waiter: Waiter) -> None:
         """Wait until every server that was told to stop has gone."""
         for backend in [*self._leaving, *self._pool.values()]:
-            backend.link.wait_stopped(waiter)
+            backend.supervisor.wait_stopped(waiter)
 
     def close(self) -> None:
         """Take no more calls, give those running some time to finish and be fetched, then stop every server."""
@@ -63,14 +63,14 @@ class Hub:
         for view, call in self.running():
             waiter.wait(call.done, deadline.left)
             fetching = deadline.within(5)
-            while fetching.left and call.pins and view.ledger.is_wanted(call):
+            while fetching.left and call.pins and view.store.is_wanted(call):
                 waiter.wait(Flag(), 0.02)
         for backend in self._pool.values():
-            backend.link.close()
+            backend.supervisor.close()
         self.settle(waiter)
 
     def _see_off(self, backend: Backend) -> None:
-        backend.link.wait_stopped(Waiter())
+        backend.supervisor.wait_stopped(Waiter())
         self._leaving.discard(backend)
         give_back_memory()
 
@@ -80,13 +80,15 @@ class Hub:
                 # Behind the reply, so that it is written while the caller wakes, and before any other request is read.
                 gevent.get_hub().loop.run_callback(self._audit.record, name, call)
 
-        view = self.views[name] = View(name, self._memory)
+        view = self.views[name] = View(name, self._cache)
         view.observers.append(audit)
         return view
 
-    def _announce(self, view: View, server: str, event: str, fields: dict[str, Any], delivery: Delivery | None) -> None:
+    def _announce(
+        self, view: View, server: str, event: str, fields: dict[str, Any], context: RequestContext | None
+    ) -> None:
         """Those that share a server learn that a list has changed, as they could by looking, and nothing else."""
-        view.announce(server, event, fields, delivery)
+        view.announce(server, event, fields, context)
         if event == "status" and fields["status"] == "disconnected":
             give_back_memory()
         if view.is_owner and event in ("list_changed", "learnt", "servers_changed"):
@@ -103,6 +105,6 @@ class Hub:
             self._pool[key].reconfigure(config, limit)
         else:
             self._pool[key] = Backend(
-                config, limit, self._memory.of_view(view.name), partial(self._announce, view, server)
+                config, limit, self._cache.of_view(view.name), partial(self._announce, view, server)
             )
         return self._pool[key]

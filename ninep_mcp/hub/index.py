@@ -36,8 +36,8 @@ _asked: WeakKeyDictionary[Backend, _Asking] = WeakKeyDictionary()
 def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
     waits = []
     for backend in [backend for name, backend in view.backends.items() if view.shows(name, kind)]:
-        is_stale = backend.link.client is not None and backend.held(kind) is None
-        if backend.known(kind) is not None and not is_stale:
+        is_stale = backend.supervisor.client is not None and backend.cached_list(kind) is None
+        if backend.last_list(kind) is not None and not is_stale:
             continue
         asking = _asked.get(backend)
         if asking is None or asking.identity != backend.config.identity:
@@ -56,7 +56,7 @@ def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
 def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
     """What is known now. A server that has never been asked has no section."""
     for name, backend in view.backends.items():
-        tools = backend.known(kind) if view.shows(name, kind) else Catalogue()
+        tools = backend.last_list(kind) if view.shows(name, kind) else Catalogue()
         if tools is not None:
             yield Section(name, view.visible(name, tools), "")
         elif backend in _asked:

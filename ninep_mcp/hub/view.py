@@ -11,18 +11,18 @@ from typing import Any
 
 from ninep_mcp.config.records import Grants, Limits, ViewConfig
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.callers import Visitor, Visitors
+from ninep_mcp.hub.callers import Caller, Callers
 from ninep_mcp.hub.calls import spill
 from ninep_mcp.hub.calls.call import Call, Key
-from ninep_mcp.hub.calls.store import Ledger
-from ninep_mcp.hub.disk_cache import Memory
-from ninep_mcp.hub.policy.grants import shows_entry, shows_kind, shows_name, veiled
+from ninep_mcp.hub.calls.store import CallStore
+from ninep_mcp.hub.disk_cache import DiskCache
+from ninep_mcp.hub.policy.grants import redacted, shows_entry, shows_kind, shows_name
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.follower import Follower
 from ninep_mcp.hub.servers.lists import RESOURCES, TOOLS, Catalogue, Entry
 from ninep_mcp.hub.servers.resources import Resources, Snapshot
 from ninep_mcp.hub.stream import Stream
-from ninep_mcp.mcp.context import Delivery
+from ninep_mcp.mcp.context import RequestContext
 from ninep_mcp.mcp.inbox import LISTS
 from ninep_mcp.runtime.quota import Quota
 from ninep_mcp.runtime.waits import Waiter
@@ -35,24 +35,24 @@ Observer = Callable[[str, str, dict[str, Any], Call | None], None]
 
 
 class View:
-    def __init__(self, name: str, memory: Memory) -> None:
+    def __init__(self, name: str, cache: DiskCache) -> None:
         """It shows nothing until it is configured."""
         self.name = name
         self.config = ViewConfig(Grants())
         self.epoch = 0  # moves when anything may have been withdrawn
         self.is_closing = False
         self.backends: dict[str, Backend] = {}
-        self.visitors = Visitors()
+        self.callers = Callers()
         self.observers: list[Observer] = []
         self.fids = Quota("fids", 0, errno.EAGAIN)
-        self.held = Quota("bytes held", 0, errno.EFBIG)
-        self.ledger = Ledger(self, partial(memory.call_numbers, name))
-        self._memory = memory
+        self.memory_quota = Quota("bytes held", 0, errno.EFBIG)
+        self.store = CallStore(self, partial(cache.call_numbers, name))
+        self._cache = cache
         self._fetches = Quota("resources being read", 0, errno.EAGAIN)
-        self._resources = Resources(self.held, self._fetches)
+        self._resources = Resources(self.memory_quota, self._fetches)
         self._streams: dict[str, Stream] = {}
         self._followers: dict[Backend, Follower] = {}
-        self.held.reclaim = lambda: self._resources.drop_one() or self.ledger.drop_oldest()
+        self.memory_quota.reclaim = lambda: self._resources.drop_one() or self.store.drop_oldest()
 
     @property
     def limits(self) -> Limits:
@@ -66,25 +66,25 @@ class View:
         """What is no longer granted goes at once: its calls are cancelled, and its open files fail."""
         old_grants, self.config = self.config.grants, config
         self.epoch += 1
-        self.fids.limit, self.held.limit = self.limits.fids, self.limits.held
-        self.ledger.max_calls = self._fetches.limit = self.limits.calls
-        self.visitors.limit = self.limits.connections
+        self.fids.limit, self.memory_quota.limit = self.limits.fids, self.limits.held
+        self.store.max_calls = self._fetches.limit = self.limits.calls
+        self.callers.limit = self.limits.connections
         shown = [name for name in servers if any(self.shows(name, kind) for kind in LISTS)]
         old, self.backends = self.backends, {name: backend(name) for name in shown}
-        for call in list(self.ledger.running.values()):
+        for call in list(self.store.running.values()):
             if not self._has(call.key) or self.backends[call.key.server] is not old.get(call.key.server):
                 call.cancel()
         for name in old.keys() - self.backends.keys():
             self._streams.pop(name, None)
-            self.ledger.forget_server(name)
+            self.store.forget_server(name)
         self._followers = {each: self._followers[each] for each in self.backends.values() if each in self._followers}
         if old != self.backends or old_grants != config.grants:
             self._tell("", "servers_changed", {}, None)
 
     def close(self) -> None:
         self.configure(ViewConfig(Grants()), self.backend, [])
-        for visitor in self.visitors:
-            visitor.hang_up()
+        for caller in self.callers:
+            caller.hang_up()
 
     def shows(self, server: str, kind: str) -> bool:
         return self.config.grants is None or shows_kind(self.config.grants, server, kind)
@@ -104,11 +104,11 @@ class View:
         if size > (limit := self.limits.arguments):
             raise Error(errno.EFBIG, f"past the limit on arguments ({limit} bytes)")
 
-    def veil(self, error: Error) -> Error:
-        return error if self.is_owner else veiled(error)
+    def redact(self, error: Error) -> Error:
+        return error if self.is_owner else redacted(error)
 
     def problem(self, backend: Backend) -> str:
-        return backend.problem and self.veil(Error(errno.ENOTCONN, backend.problem)).message
+        return backend.problem and self.redact(Error(errno.ENOTCONN, backend.problem)).message
 
     def visible(self, server: str, catalogue: Catalogue) -> Catalogue:
         grants = self.config.grants
@@ -124,9 +124,9 @@ class View:
         backend = self.backend(server)
         if not self.shows(server, kind):
             return Catalogue()
-        if (held := backend.held(kind)) is not None:
+        if (held := backend.cached_list(kind)) is not None:
             return self.visible(server, held)
-        with self._veiling():
+        with self._redacting():
             return self.visible(server, backend.catalogue(kind, waiter))
 
     def entry(self, key: Key, waiter: Waiter) -> Entry:
@@ -134,7 +134,7 @@ class View:
         return self.catalogue(key.server, key.kind, waiter).entry(key.name)
 
     def called(self, server: str, kind: str) -> list[Key]:
-        return [key for key in self.ledger.keys(server, kind) if self._has(key)]
+        return [key for key in self.store.keys(server, kind) if self._has(key)]
 
     def lingering(self, server: str, kind: str) -> list[str]:
         """Tools whose calls someone may still be after, whatever the server now lists, or if it is down."""
@@ -142,23 +142,23 @@ class View:
         return [
             key.name
             for key in self.called(server, kind)
-            if self.ledger.is_awaited(key)
-            or ((last := self.ledger.latest(key)) and last.created < changed < last.changed + _SECOND)
+            if self.store.is_awaited(key)
+            or ((last := self.store.latest(key)) and last.created < changed < last.changed + _SECOND)
         ]
 
     def bare_refusal(self, key: Key, waiter: Waiter) -> Error | None:
         return self.entry(key, waiter).bare_refusal(self.backend(key.server).config.settings.bare_read)
 
-    def reserve(self, key: Key, caller: Visitor) -> Call:
+    def reserve(self, key: Key, caller: Caller) -> Call:
         self.check(key)
-        return self.ledger.reserve(key, caller)
+        return self.store.reserve(key, caller)
 
-    def call(self, key: Key, arguments: bytes, caller: Visitor, *, bare: bool = False) -> Call:
-        call = self.ledger.new(key, caller)
+    def call(self, key: Key, arguments: bytes, caller: Caller, *, bare: bool = False) -> Call:
+        call = self.store.new(key, caller)
         self.start(call, arguments, caller, bare=bare)
         return call
 
-    def start(self, call: Call, arguments: bytes, caller: Visitor, *, bare: bool = False) -> None:
+    def start(self, call: Call, arguments: bytes, caller: Caller, *, bare: bool = False) -> None:
         """Never blocks or raises: a call that cannot start has failed."""
         call.caller = caller
         try:
@@ -166,17 +166,17 @@ class View:
             if self.is_closing:
                 raise Error(errno.ENOTCONN, "the daemon is stopping")
             self.check_arguments(len(arguments))
-            self.ledger.start(call, self.backends[call.key.server], arguments, bare=bare)
+            self.store.start(call, self.backends[call.key.server], arguments, bare=bare)
         except Error as error:
             call.fail(error)
 
-    def record_failure(self, key: Key, error: Error, caller: Visitor) -> None:
+    def record_failure(self, key: Key, error: Error, caller: Caller) -> None:
         """For what never became a call, so that an old result does not pass for its answer."""
         if self._has(key):
-            self.ledger.new(key, caller).fail(error)
+            self.store.new(key, caller).fail(error)
 
     def resource(self, server: str, uri: str, waiter: Waiter, *, whole: bool = False) -> Snapshot:
-        with self._veiling():
+        with self._redacting():
             snapshot = self._resources.snapshot(self.backend(server, RESOURCES), uri, whole, waiter)
         if len(snapshot.data) > self.limits.result:
             raise Error(errno.EFBIG, f"past the limit on result ({self.limits.result} bytes)")
@@ -196,7 +196,7 @@ class View:
         backend = self.backend(server)
         follower = self._follower(backend)
         subscribing = resources and self.config.isolate and self.shows(server, RESOURCES)
-        with backend.link.held(), follower.joined() if subscribing else contextlib.nullcontext():
+        with backend.supervisor.in_use(), follower.joined() if subscribing else contextlib.nullcontext():
             yield
 
     @contextlib.contextmanager
@@ -206,32 +206,32 @@ class View:
         if not self.config.isolate:
             raise Error(errno.EPERM, "a view that shares the owner's servers does not hear of their updates")
         with self.following(server, resources=True), follower.insisting(uri):
-            with self._veiling():
+            with self._redacting():
                 follower.catch_up(waiter)
             yield
 
-    def announce(self, server: str, event: str, fields: dict[str, Any], delivery: Delivery | None) -> None:
+    def announce(self, server: str, event: str, fields: dict[str, Any], context: RequestContext | None) -> None:
         """News from a server that runs for this view. What is about a call goes to the view that made it."""
-        if isinstance(delivery, Call):
-            delivery.keeper.on_call_event(delivery, event, fields)
+        if isinstance(context, Call):
+            context.keeper.on_call_event(context, event, fields)
             return
         kind = RESOURCES if event == "resource_updated" else fields.get("list")
         if kind is None or self.shows(server, kind):
-            masked = {"error": self.veil(Error(errno.ENOTCONN, fields["error"])).message} if "error" in fields else {}
+            masked = {"error": self.redact(Error(errno.ENOTCONN, fields["error"])).message} if "error" in fields else {}
             self._tell(server, event, {**fields, **masked}, None)
 
     def on_call_event(self, call: Call, event: str, fields: dict[str, Any]) -> None:
         about = {"tool" if call.key.kind == TOOLS else "prompt": call.key.name, "call": call.number}
         self._tell(call.key.server, event, {**about, **fields}, call)
         if event == "result" and call.result is not None:
-            spill.later(call.result, self._memory.nameless_file)
+            spill.later(call.result, self._cache.nameless_file)
 
     def _has(self, key: Key, entry: Entry | None = None) -> bool:
         grants = self.config.grants
         if key.server not in self.backends or grants is None:
             return key.server in self.backends
         if entry is None and grants.read_only and key.kind == TOOLS:
-            entry = (self.backends[key.server].known() or Catalogue()).entries.get(key.name)
+            entry = (self.backends[key.server].last_list() or Catalogue()).entries.get(key.name)
         if entry is not None:
             return shows_entry(grants, key.server, entry)
         return shows_name(grants, key.server, key.kind, key.name)
@@ -246,8 +246,8 @@ class View:
             observer(server, event, fields, call)
 
     @contextlib.contextmanager
-    def _veiling(self) -> Iterator[None]:
+    def _redacting(self) -> Iterator[None]:
         try:
             yield
         except Error as error:
-            raise self.veil(error) from None
+            raise self.redact(error) from None

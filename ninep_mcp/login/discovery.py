@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
 from ninep_mcp.formats.revisions import IDENTITY, META
-from ninep_mcp.login.http import Answer, Site
+from ninep_mcp.login.http import Answer, LoginHttp
 from ninep_mcp.mcp import challenge
 from ninep_mcp.mcp.challenge import Challenge
 from ninep_mcp.mcp.transport import web
@@ -40,27 +40,27 @@ class Authority(NamedTuple):
         return isinstance(values, list) and value in values
 
 
-def discover(site: Site, transport: str, preferred: str = "") -> Authority:
+def discover(http: LoginHttp, transport: str, preferred: str = "") -> Authority:
     """Of several authorization servers, the preferred one is taken, or else the first."""
-    refusal = _probe(site, transport)
-    found = _resource_metadata(site, refusal.resource_metadata if refusal else "")
-    parts = urlsplit(site.url)
-    origin = f"{parts.scheme}://{web.host(site.url).lower()}"
+    refusal = _probe(http, transport)
+    found = _resource_metadata(http, refusal.resource_metadata if refusal else "")
+    parts = urlsplit(http.url)
+    origin = f"{parts.scheme}://{web.host(http.url).lower()}"
     if found is None:
         if refusal is None:
             raise Error(errno.EINVAL, "the server does not ask for a login")
         # Revision 2025-03-26 has no such document: the server's origin is the issuer.
-        return Authority(origin + parts.path.rstrip("/"), refusal.scopes, _server_metadata(site, origin))
+        return Authority(origin + parts.path.rstrip("/"), refusal.scopes, _server_metadata(http, origin))
     resource, issuers = found.text("resource"), found.fields.get("authorization_servers")
-    if not _covers(resource, site.url):
+    if not _covers(resource, http.url):
         raise Error(errno.EPROTO, f"the server asks for a token that is meant for another: {resource[:200]!a}")
     issuers = issuers if isinstance(issuers, list) and issuers else [None]
-    issuer = site.checked(preferred if preferred in issuers else issuers[0], "authorization server")
+    issuer = http.checked(preferred if preferred in issuers else issuers[0], "authorization server")
     scopes = (refusal and refusal.scopes) or challenge.scopes(found.fields.get("scopes_supported"))
-    return Authority(resource, scopes, _server_metadata(site, issuer))
+    return Authority(resource, scopes, _server_metadata(http, issuer))
 
 
-def _probe(site: Site, transport: str) -> Challenge | None:
+def _probe(http: LoginHttp, transport: str) -> Challenge | None:
     """How the server refuses a stranger; None if it does not."""
     session: dict[str, str] = {}
     for revision, method, params in _PROBES if transport == "http" else ():
@@ -68,12 +68,12 @@ def _probe(site: Site, transport: str) -> Challenge | None:
         headers |= {"MCP-Protocol-Version": revision} if revision else {}
         headers |= {"Mcp-Method": method} if revision == revisions.MODERN else session
         message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        with site.request("POST", site.url, headers, message.encode()) as response:
+        with http.request("POST", http.url, headers, message.encode()) as response:
             if refusal := _refusal(response):
                 return refusal
             if "Mcp-Session-Id" in response.headers:
                 session = {"Mcp-Session-Id": response.headers["Mcp-Session-Id"]}
-    with site.request("GET", site.url, {"Accept": "text/event-stream"}) as response:
+    with http.request("GET", http.url, {"Accept": "text/event-stream"}) as response:
         return _refusal(response)
 
 
@@ -84,10 +84,10 @@ def _refusal(response: web.Response) -> Challenge | None:
     return found if response.status_code == 403 else None
 
 
-def _resource_metadata(site: Site, named: str) -> Answer | None:
-    root, path = _well_known(site.url, "oauth-protected-resource")
-    for url in dict.fromkeys([*([site.checked(named, "resource metadata")] if named else []), root + path, root]):
-        answer = site.document(url)
+def _resource_metadata(http: LoginHttp, named: str) -> Answer | None:
+    root, path = _well_known(http.url, "oauth-protected-resource")
+    for url in dict.fromkeys([*([http.checked(named, "resource metadata")] if named else []), root + path, root]):
+        answer = http.document(url)
         if answer.status == 200 and answer.text("resource"):
             return answer
         if answer.status >= 500:
@@ -95,10 +95,10 @@ def _resource_metadata(site: Site, named: str) -> Answer | None:
     return None
 
 
-def _server_metadata(site: Site, issuer: str) -> Answer:
+def _server_metadata(http: LoginHttp, issuer: str) -> Answer:
     inserted = ["".join(_well_known(issuer, name)) for name in ("oauth-authorization-server", "openid-configuration")]
     for url in dict.fromkeys([*inserted, f"{issuer.rstrip('/')}/.well-known/openid-configuration"]):
-        answer = site.document(url)
+        answer = http.document(url)
         if answer.status == 200 and answer.text("token_endpoint"):
             # With no path, a final slash changes neither the URL nor where its document is.
             bare = issuer.removesuffix("/")

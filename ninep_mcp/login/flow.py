@@ -14,10 +14,10 @@ from ninep_mcp.errors import Error
 from ninep_mcp.login import discovery, oauth, tokens
 from ninep_mcp.login.callback import Callback
 from ninep_mcp.login.discovery import Authority
-from ninep_mcp.login.http import Site
+from ninep_mcp.login.http import LoginHttp
 
 
-class Wishes(NamedTuple):
+class LoginOptions(NamedTuple):
     """What is left empty is as it was at the last login."""
 
     scopes: tuple[str, ...] = ()
@@ -30,21 +30,23 @@ class Wishes(NamedTuple):
     keychain: bool = False
 
 
-def log_in(folder: Folder, server: str, target: Remote, wishes: Wishes, browse: Callable[[Callback], None]) -> Login:
+def log_in(
+    folder: Folder, server: str, target: Remote, options: LoginOptions, browse: Callable[[Callback], None]
+) -> Login:
     """browse sends a person on their way. The old login stays until the new one is whole."""
-    site, old = Site(target.url, target.headers, target.network), _stored(folder, server)
-    item = keychain.new_item(server, "login") if wishes.keychain or (old and old.keychain) else ""
+    http, old = LoginHttp(target.url, target.headers, target.network), _stored(folder, server)
+    item = keychain.new_item(server, "login") if options.keychain or (old and old.keychain) else ""
     if item:
         keychain.remove(item)  # so that a locked one fails now, and not after the browser
     old = old if old and old.place == place_of(target.url) else None
-    authority = discovery.discover(site, target.transport, old.issuer if old else "")
-    login = _draft(authority, target, _remembering(wishes, old, authority), old, item)
+    authority = discovery.discover(http, target.transport, old.issuer if old else "")
+    login = _draft(authority, target, _remembering(options, old, authority), old, item)
     if login.grant == MACHINE:
-        login = tokens.fetch(site, login)
+        login = tokens.fetch(http, login)
     else:
-        oauth.endpoint(site, authority)
-        site.checked(login.token_endpoint, "token endpoint")
-        login = _with_browser(site, authority, login, browse)
+        oauth.endpoint(http, authority)
+        http.checked(login.token_endpoint, "token endpoint")
+        login = _with_browser(http, authority, login, browse)
     tokens.usable(login)
     with logins.locked(folder, server), logins.saving(folder, server) as save:
         replaced = _stored(folder, server)
@@ -80,7 +82,7 @@ def _retire(login: Login, target: Remote | None, *, revoking: bool) -> str:
         target = Remote(login.resource, {}, transport="http")
     try:
         if revoking:
-            tokens.revoke(Site(target.url, target.headers, target.network), whole)
+            tokens.revoke(LoginHttp(target.url, target.headers, target.network), whole)
     except Error as error:
         return error.message
     return ""
@@ -93,46 +95,48 @@ def _stored(folder: Folder, server: str) -> Login | None:
     return None
 
 
-def _remembering(wishes: Wishes, old: Login | None, authority: Authority) -> Wishes:
+def _remembering(options: LoginOptions, old: Login | None, authority: Authority) -> LoginOptions:
     """A client that the user named is kept, but never shown to another issuer."""
-    if old is None or wishes.client_id:
-        return wishes
-    wishes = wishes._replace(
-        client_metadata=wishes.client_metadata or old.client_metadata,
-        redirect_uri=wishes.redirect_uri or old.redirect_uri,
+    if old is None or options.client_id:
+        return options
+    options = options._replace(
+        client_metadata=options.client_metadata or old.client_metadata,
+        redirect_uri=options.redirect_uri or old.redirect_uri,
     )
-    if old.client_origin != "given" or wishes.client_metadata != old.client_metadata:
-        return wishes
+    if old.client_origin != "given" or options.client_metadata != old.client_metadata:
+        return options
     if old.issuer != authority.issuer:
         raise Error(
             errno.EACCES,
             f"the client {old.client_id} belongs to {old.issuer}, but the server now uses {authority.issuer}; "
             "give --client-id again if you trust that, or --logout first",
         )
-    wishes = wishes._replace(client_id=old.client_id, machine=wishes.machine or old.grant == MACHINE)
-    if wishes.client_secret or wishes.client_key or old.client_method == oauth.PUBLIC:
-        return wishes
+    options = options._replace(client_id=old.client_id, machine=options.machine or old.grant == MACHINE)
+    if options.client_secret or options.client_key or old.client_method == oauth.PUBLIC:
+        return options
     secret = logins.with_secrets(old).client_secret
     return (
-        wishes._replace(client_key=secret) if old.client_method == oauth.JWT else wishes._replace(client_secret=secret)
+        options._replace(client_key=secret)
+        if old.client_method == oauth.JWT
+        else options._replace(client_secret=secret)
     )
 
 
-def _draft(authority: Authority, target: Remote, wishes: Wishes, old: Login | None, item: str) -> Login:
+def _draft(authority: Authority, target: Remote, options: LoginOptions, old: Login | None, item: str) -> Login:
     """A login with no tokens yet, and with no client if one must be registered."""
-    proof = wishes.client_key or wishes.client_secret
-    has_document = wishes.client_metadata and authority.metadata.fields.get("client_id_metadata_document_supported")
-    client_id = wishes.client_id or (wishes.client_metadata if has_document else "")
-    if (proof or wishes.machine) and not (client_id and proof):
+    proof = options.client_key or options.client_secret
+    has_document = options.client_metadata and authority.metadata.fields.get("client_id_metadata_document_supported")
+    client_id = options.client_id or (options.client_metadata if has_document else "")
+    if (proof or options.machine) and not (client_id and proof):
         raise Error(errno.EINVAL, "this needs --client-id, and --client-secret or --client-key")
     if not client_id and not authority.metadata.text("registration_endpoint"):
         raise Error(
             errno.EACCES, f"{authority.issuer} registers no client by itself; make one there, and give --client-id"
         )
     earlier = old.scope.split() if old and old.issuer == authority.issuer else []
-    scopes = [*earlier, *wishes.scopes] or [*authority.scopes]
+    scopes = [*earlier, *options.scopes] or [*authority.scopes]
     # Alone, it would take the place of the scopes that the issuer gives by default.
-    if scopes and not wishes.machine and authority.lists("scopes", "offline_access"):
+    if scopes and not options.machine and authority.lists("scopes", "offline_access"):
         scopes.append("offline_access")
     return Login(
         id=os.urandom(8).hex(),
@@ -141,28 +145,32 @@ def _draft(authority: Authority, target: Remote, wishes: Wishes, old: Login | No
         issuer=authority.issuer,
         token_endpoint=authority.metadata.text("token_endpoint"),
         revocation_endpoint=authority.metadata.text("revocation_endpoint"),
-        grant=MACHINE if wishes.machine else PERSON,
+        grant=MACHINE if options.machine else PERSON,
         scope=" ".join(dict.fromkeys(scopes)),
         client_id=client_id,
-        client_origin="given" if wishes.client_id else "document" if client_id else "registered",
-        client_method=oauth.JWT if wishes.client_key else oauth.method_for_secret(authority) if proof else oauth.PUBLIC,
+        client_origin="given" if options.client_id else "document" if client_id else "registered",
+        client_method=oauth.JWT
+        if options.client_key
+        else oauth.method_for_secret(authority)
+        if proof
+        else oauth.PUBLIC,
         client_secret=proof,
-        client_metadata=wishes.client_metadata,
-        redirect_uri=wishes.redirect_uri,
+        client_metadata=options.client_metadata,
+        redirect_uri=options.redirect_uri,
         keychain=item,
     )
 
 
-def _with_browser(site: Site, authority: Authority, login: Login, browse: Callable[[Callback], None]) -> Login:
+def _with_browser(http: LoginHttp, authority: Authority, login: Login, browse: Callable[[Callback], None]) -> Login:
     callback = Callback(login.redirect_uri)
     client = oauth.Client(login.client_id, login.client_method, login.client_secret)
     if not client.id:
         # Anew each time: an issuer that has forgotten a client says so only to the browser.
-        client = oauth.register(site, authority, callback.redirect_uri, login.scope)
+        client = oauth.register(http, authority, callback.redirect_uri, login.scope)
         login = dataclasses.replace(
             login, client_id=client.id, client_method=client.method, client_secret=client.secret
         )
-    authorization = oauth.Authorization(site, authority, client, callback.redirect_uri, login.scope)
+    authorization = oauth.Authorization(http, authority, client, callback.redirect_uri, login.scope)
     callback.open(authorization)
     browse(callback)
-    return tokens.fetch(site, login, authorization.grant(callback.wait()))
+    return tokens.fetch(http, login, authorization.grant(callback.wait()))

@@ -29,12 +29,15 @@ def _secrets(order: dict[str, Any]) -> dict[str, str]:
 
 def _renew(order: dict[str, Any]) -> dict[str, Any]:
     from ninep_mcp.login import tokens
-    from ninep_mcp.login.http import Site
+    from ninep_mcp.login.http import LoginHttp
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    site, folder = Site(order["url"], order["headers"], order["network"]), Folder(order["folder"], order["descriptor"])
-    login = tokens.renew(site, folder, order["server"], order["login"], order["spent"])
+    http, folder = (
+        LoginHttp(order["url"], order["headers"], order["network"]),
+        Folder(order["folder"], order["descriptor"]),
+    )
+    login = tokens.renew(http, folder, order["server"], order["login"], order["spent"])
     return dataclasses.asdict(dataclasses.replace(login, refresh_token="", client_secret=""))
 
 

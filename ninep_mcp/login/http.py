@@ -34,7 +34,7 @@ class Answer(NamedTuple):
         return ": ".join(filter(None, [self.text("error"), self.text("error_description")])) or f"HTTP {self.status}"
 
 
-class Site:
+class LoginHttp:
     def __init__(self, url: str, headers: Mapping[str, str], network: Mapping[str, Any]) -> None:
         """url is the server's. Its headers and its ca_file alone count at its origin, and no header goes elsewhere."""
         self.url = url

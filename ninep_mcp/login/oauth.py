@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from ninep_mcp import __version__
 from ninep_mcp.errors import Error
 from ninep_mcp.login.discovery import Authority
-from ninep_mcp.login.http import Site
+from ninep_mcp.login.http import LoginHttp
 from ninep_mcp.mcp import challenge
 
 PUBLIC, BASIC, POST, JWT = "none", "client_secret_basic", "client_secret_post", "private_key_jwt"
@@ -55,7 +55,7 @@ def method_for_secret(authority: Authority) -> str:
     return POST if only_post and not authority.lists("token_endpoint_auth_methods", BASIC) else BASIC
 
 
-def register(site: Site, authority: Authority, redirect_uri: str, scope: str) -> Client:
+def register(http: LoginHttp, authority: Authority, redirect_uri: str, scope: str) -> Client:
     """RFC 7591, as a public client where that is allowed."""
     methods = authority.metadata.fields.get("token_endpoint_auth_methods_supported")
     is_public = not methods or authority.lists("token_endpoint_auth_methods", PUBLIC)
@@ -69,8 +69,8 @@ def register(site: Site, authority: Authority, redirect_uri: str, scope: str) ->
         "token_endpoint_auth_method": PUBLIC if is_public else method_for_secret(authority),
         **({"scope": scope} if scope else {}),
     }
-    url = site.checked(authority.metadata.fields.get("registration_endpoint"), "registration endpoint")
-    answer = site.post(url, {"Content-Type": "application/json"}, json.dumps(wanted))
+    url = http.checked(authority.metadata.fields.get("registration_endpoint"), "registration endpoint")
+    answer = http.post(url, {"Content-Type": "application/json"}, json.dumps(wanted))
     if answer.status >= 300 or not answer.text("client_id"):
         raise Denied(f"{authority.issuer} would not register mcpfs as a client: {answer.problem}")
     secret, method = answer.text("client_secret"), answer.text("token_endpoint_auth_method")
@@ -82,11 +82,11 @@ def register(site: Site, authority: Authority, redirect_uri: str, scope: str) ->
 class Authorization:
     """One visit of a browser: where to send it, and what it may bring back."""
 
-    def __init__(self, site: Site, authority: Authority, client: Client, redirect_uri: str, scope: str) -> None:
+    def __init__(self, http: LoginHttp, authority: Authority, client: Client, redirect_uri: str, scope: str) -> None:
         self._authority, self._state = authority, secrets.token_urlsafe(24)
         self._proof = {"redirect_uri": redirect_uri, "code_verifier": secrets.token_urlsafe(64)}
         self.url: str = prepare_grant_uri(
-            endpoint(site, authority),
+            endpoint(http, authority),
             client.id,
             "code",
             redirect_uri,
@@ -113,17 +113,17 @@ class Authorization:
         return {"grant_type": "authorization_code", "code": fields["code"][0], **self._proof}
 
 
-def endpoint(site: Site, authority: Authority) -> str:
+def endpoint(http: LoginHttp, authority: Authority) -> str:
     """Where a browser may be sent."""
-    url = site.checked(authority.metadata.fields.get("authorization_endpoint"), "authorization endpoint")
+    url = http.checked(authority.metadata.fields.get("authorization_endpoint"), "authorization endpoint")
     if not authority.lists("code_challenge_methods", "S256"):
         raise Error(errno.EPROTO, f"{authority.issuer} does not offer PKCE with S256, without which no login is safe")
     return url
 
 
-def fetch(site: Site, url: str, issuer: str, client: Client, grant: dict[str, str]) -> Tokens:
+def fetch(http: LoginHttp, url: str, issuer: str, client: Client, grant: dict[str, str]) -> Tokens:
     form = prepare_token_request(**grant)
-    answer = site.post(site.checked(url, "token endpoint"), *_proven(client, issuer, form), _TOKEN_SECONDS)
+    answer = http.post(http.checked(url, "token endpoint"), *_proven(client, issuer, form), _TOKEN_SECONDS)
     access, refresh = answer.text("access_token"), answer.text("refresh_token")
     if answer.status >= 300 or not (access or refresh):
         if answer.status in (400, 401, 403) or (answer.status == 200 and answer.text("error")):
@@ -134,12 +134,12 @@ def fetch(site: Site, url: str, issuer: str, client: Client, grant: dict[str, st
     return Tokens(access if is_usable else "", refresh, _seconds(answer.fields.get("expires_in")), scope)
 
 
-def revoke(site: Site, url: str, issuer: str, client: Client, token: str, kind: str) -> None:
+def revoke(http: LoginHttp, url: str, issuer: str, client: Client, token: str, kind: str) -> None:
     """RFC 7009."""
     headers, form = _proven(client, issuer, urlencode({"token": token, "token_type_hint": kind}))
-    answer = site.post(site.checked(url, "revocation endpoint"), headers, form)
+    answer = http.post(http.checked(url, "revocation endpoint"), headers, form)
     if answer.status == 400 and client.method in (PUBLIC, BASIC):  # the Python SDK wants this field from every client
-        answer = site.post(url, headers, f"{form}&{urlencode({'client_secret': client.secret})}")
+        answer = http.post(url, headers, f"{form}&{urlencode({'client_secret': client.secret})}")
     if answer.status >= 300:
         raise Error(errno.EIO, answer.problem)
 

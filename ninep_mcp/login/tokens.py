@@ -11,13 +11,13 @@ from ninep_mcp.config.records import MACHINE, Login
 from ninep_mcp.config.secrets import Masker
 from ninep_mcp.errors import Error
 from ninep_mcp.login import oauth
-from ninep_mcp.login.http import Site
+from ninep_mcp.login.http import LoginHttp
 
 _HOLD_SECONDS = 86400
 _EARLY_SECONDS = 60.0  # a token is renewed this long before its end, or at nine tenths of a shorter life
 
 
-def fetch(site: Site, login: Login, grant: dict[str, str] | None = None) -> Login:
+def fetch(http: LoginHttp, login: Login, grant: dict[str, str] | None = None) -> Login:
     """The login with new tokens; by default, by its own means of renewal."""
     if grant is None and login.grant == MACHINE:
         grant = {"grant_type": MACHINE, "scope": login.scope}
@@ -25,7 +25,7 @@ def fetch(site: Site, login: Login, grant: dict[str, str] | None = None) -> Logi
     asked = time.time()
     try:
         new = oauth.fetch(
-            site, login.token_endpoint, login.issuer, _client(login), grant | {"resource": login.resource}
+            http, login.token_endpoint, login.issuer, _client(login), grant | {"resource": login.resource}
         )
     except Error as error:
         error.message = Masker([*login.secrets, grant.get("code", "")])(error.message)[:1000]
@@ -44,7 +44,7 @@ def fetch(site: Site, login: Login, grant: dict[str, str] | None = None) -> Logi
     )
 
 
-def renew(site: Site, folder: Folder, server: str, login_id: str, spent: str) -> Login:
+def renew(http: LoginHttp, folder: Folder, server: str, login_id: str, spent: str) -> Login:
     """The login, with another access token than the spent one. Whoever comes second finds the first one's."""
     with logins.locked(folder, server):
         login = logins.read(folder, server)
@@ -60,7 +60,7 @@ def renew(site: Site, folder: Folder, server: str, login_id: str, spent: str) ->
             return login
         with logins.saving(folder, server) as save:
             try:
-                login = fetch(site, login)
+                login = fetch(http, login)
             except oauth.Denied as denial:
                 if login.grant == MACHINE or not denial.for_good:  # asking again may yet work
                     raise
@@ -87,11 +87,11 @@ def usable(login: Login) -> Login:
     return login
 
 
-def revoke(site: Site, login: Login) -> None:
+def revoke(http: LoginHttp, login: Login) -> None:
     for kind, token in (("refresh_token", login.refresh_token), ("access_token", login.access_token)):
         if token and login.revocation_endpoint:
             try:
-                oauth.revoke(site, login.revocation_endpoint, login.issuer, _client(login), token, kind)
+                oauth.revoke(http, login.revocation_endpoint, login.issuer, _client(login), token, kind)
             except Error as error:
                 if kind == "refresh_token" or not login.refresh_token:  # many servers revoke only those
                     raise Error(error.errno, Masker(login.secrets)(error.message)[:1000]) from None

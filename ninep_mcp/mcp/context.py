@@ -26,7 +26,7 @@ class Question:
         self.done.set()
 
 
-class Delivery:
+class RequestContext:
     """None of these may block."""
 
     sent = False  # False only while the server provably has not acted on it

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
-from ninep_mcp.mcp.rpc import UNSUPPORTED_VERSION, Refusal, Rejected
+from ninep_mcp.mcp.rpc import UNSUPPORTED_VERSION, RpcError, ServerError
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime.waits import Deadline, Waiter
 
@@ -20,7 +20,7 @@ _PROBE_SECONDS = 10.0
 _NOT_THIS_TRANSPORT = (400, 404, 405)
 
 
-class Way(NamedTuple):
+class TransportChoice(NamedTuple):
     """How to talk to a server. An empty revision is yet to be found."""
 
     transport: str
@@ -28,7 +28,11 @@ class Way(NamedTuple):
 
 
 def connect(
-    dial: Callable[[str], Client], wanted: Way, remembered: Way | None, waiter: Waiter, deadline: Deadline
+    dial: Callable[[str], Client],
+    wanted: TransportChoice,
+    remembered: TransportChoice | None,
+    waiter: Waiter,
+    deadline: Deadline,
 ) -> Client:
     """A client whose handshake is done. Of those that it dials, the caller closes any other that is still open."""
     if remembered is not None and not wanted.revision:
@@ -43,7 +47,7 @@ def connect(
         return _stdio(dial, wanted.revision, waiter, deadline)
     try:
         return _http(dial(wanted.transport), wanted.revision, waiter, deadline)
-    except Rejected as error:
+    except ServerError as error:
         if wanted.transport != "http" or error.status not in _NOT_THIS_TRANSPORT or wanted.revision == revisions.MODERN:
             raise
         try:
@@ -52,7 +56,7 @@ def connect(
             raise (second if second.errno == errno.EACCES else error) from None
 
 
-def _died(client: Client, remembered: Way) -> bool:
+def _died(client: Client, remembered: TransportChoice) -> bool:
     """Whether it failed by itself. One that has become an old server may instead have died of our question."""
     return not client.connection.alive and remembered.revision != revisions.MODERN
 
@@ -75,7 +79,7 @@ def _stdio(dial: Callable[[str], Client], forced: str, waiter: Waiter, deadline:
         return _speak(client, forced, waiter, deadline, exactly=True)
     try:
         client.initialize(revisions.LEGACY[0], waiter, deadline)
-    except Refusal:
+    except RpcError:
         with contextlib.suppress(Error):
             client.discover(waiter, deadline.within(_PROBE_SECONDS))
             return client
@@ -86,7 +90,7 @@ def _stdio(dial: Callable[[str], Client], forced: str, waiter: Waiter, deadline:
     client = dial("stdio")
     try:
         client.discover(waiter, deadline)
-    except Refusal:
+    except RpcError:
         client.initialize(revisions.LEGACY[0], waiter, deadline)
     return client
 
@@ -99,7 +103,7 @@ def _http(client: Client, forced: str, waiter: Waiter, deadline: Deadline) -> Cl
             client.discover(waiter, deadline.within(_PROBE_SECONDS))
             return client
         except Error as error:
-            modern_only = isinstance(error, Refusal) and error.code == UNSUPPORTED_VERSION and not error.offers_legacy
+            modern_only = isinstance(error, RpcError) and error.code == UNSUPPORTED_VERSION and not error.offers_legacy
             if modern_only or error.errno == errno.EAGAIN or not client.connection.alive:
                 raise
     client.initialize(revisions.LEGACY[0], waiter, deadline)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.jsontext import Raw
-from ninep_mcp.mcp.context import CANCEL, Delivery, Question
+from ninep_mcp.mcp.context import CANCEL, Question, RequestContext
 from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, Connection, Exchange
 from ninep_mcp.runtime.waits import Deadline, Flag
 
@@ -23,7 +23,7 @@ class Owner(Protocol):
     """What a client tells whoever keeps it. None of these may block."""
 
     def on_output(self, data: bytes) -> None: ...
-    def on_log(self, fields: dict[str, Any], delivery: Delivery | None) -> None: ...
+    def on_log(self, fields: dict[str, Any], context: RequestContext | None) -> None: ...
     def on_list_changed(self, which: str) -> None: ...
     def on_resource_updated(self, uri: str) -> None: ...
     def on_end(self, error: Error | None) -> None: ...
@@ -36,8 +36,8 @@ class _Doubt(NamedTuple):
     for_the_same: Deadline
     for_others: Deadline
 
-    def bars(self, delivery: Delivery) -> bool:
-        return (self.for_the_same if delivery.audience is self.audience else self.for_others).left != 0
+    def bars(self, context: RequestContext) -> bool:
+        return (self.for_the_same if context.audience is self.audience else self.for_others).left != 0
 
 
 class Inbox:
@@ -48,13 +48,13 @@ class Inbox:
         self.acknowledged = Flag()  # the newest subscriptions/listen has been accepted
         self.on_output, self.on_end = owner.on_output, owner.on_end
         self._owner = owner
-        self._calls: dict[int, tuple[Delivery, dict[bytes, Question]]] = {}
+        self._calls: dict[int, tuple[RequestContext, dict[bytes, Question]]] = {}
         self._given_up: dict[int, _Doubt] = {}
 
     @contextlib.contextmanager
-    def tracking(self, exchange: Exchange, delivery: Delivery, timeout: float | None) -> Iterator[None]:
+    def tracking(self, exchange: Exchange, context: RequestContext, timeout: float | None) -> Iterator[None]:
         questions: dict[bytes, Question] = {}
-        self._calls[exchange.id] = delivery, questions
+        self._calls[exchange.id] = context, questions
         try:
             yield
         finally:
@@ -63,7 +63,7 @@ class Inbox:
                 # One that was waiting for our answer now gets it, and ends. Any other may run on for a whole time-out.
                 long = Deadline(timeout and max(timeout, _MIN_DOUBT))
                 was_asking = any(not question.done.is_set for question in questions.values())
-                self._given_up[exchange.id] = _Doubt(delivery.audience, Deadline(1.0) if was_asking else long, long)
+                self._given_up[exchange.id] = _Doubt(context.audience, Deadline(1.0) if was_asking else long, long)
                 if len(self._given_up) > _MAX_GIVEN_UP:
                     del self._given_up[next(iter(self._given_up))]
             for question in questions.values():
@@ -116,12 +116,12 @@ class Inbox:
             (only,) = self._calls.values()
             call = None if any(doubt.bars(only[0]) for doubt in self._given_up.values()) else only
         if call is not None:
-            delivery, questions = call
+            context, questions = call
             for done in [old for old, each in questions.items() if each.done.is_set]:
                 del questions[done]
             if len(questions) < _MAX_QUESTIONS:
                 questions[key] = question
-                delivery.on_question(question)
+                context.on_question(question)
                 return
         self.on_output(b"mcpfs: dismissed a question of the server's, as it cannot be told which call it is about\n")
         question.answer(CANCEL)

@@ -45,7 +45,7 @@ class _PlainReply(msgspec.Struct, forbid_unknown_fields=True):
 _PLAIN_REPLY = msgspec.json.Decoder(_PlainReply)
 
 
-class Rejected(Error):
+class ServerError(Error):
     """The server answered, but not with a result."""
 
     def __init__(self, errno: int, message: str, status: int = 0) -> None:
@@ -53,7 +53,7 @@ class Rejected(Error):
         self.status = status  # over HTTP
 
 
-class Refusal(Rejected):
+class RpcError(ServerError):
     """The server answered with a JSON-RPC error."""
 
     def __init__(self, error: Any) -> None:
@@ -284,7 +284,7 @@ class Connection:
     def _settle(self, exchange: Exchange, reply: dict[str, Raw]) -> None:
         error = jsontext.loads(reply.get("error"))
         if error is not None:
-            self.fail(exchange, Refusal(error))
+            self.fail(exchange, RpcError(error))
         elif "result" not in reply:
             self.fail(exchange, Error(errno.EIO, "the server's reply has neither result nor error"))
         elif self._pending.pop(exchange.id, None):

@@ -10,9 +10,9 @@ from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.formats.revisions import IDENTITY, META
 from ninep_mcp.mcp import headers
-from ninep_mcp.mcp.context import Delivery, Question
+from ninep_mcp.mcp.context import Question, RequestContext
 from ninep_mcp.mcp.inbox import Inbox, Owner
-from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, UNSUPPORTED_VERSION, Connection, Exchange, Listener, Refusal
+from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, UNSUPPORTED_VERSION, Connection, Exchange, Listener, RpcError
 from ninep_mcp.mcp.subscriptions import Subscriptions
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
@@ -64,13 +64,13 @@ class Client:
         self.connection.revision = revisions.MODERN
         try:
             result = self.ask("server/discover", {}, waiter, deadline)
-        except Refusal as refusal:
+        except RpcError as refusal:
             if refusal.code != UNSUPPORTED_VERSION or revisions.MODERN not in refusal.supported:
                 raise
             result = self.ask("server/discover", {}, waiter, deadline)
         reply = jsontext.loads(result)
         if not _lists_modern(reply):
-            raise Refusal({"code": METHOD_NOT_FOUND, "message": f"the server does not offer {revisions.MODERN}"})
+            raise RpcError({"code": METHOD_NOT_FOUND, "message": f"the server does not offer {revisions.MODERN}"})
         meta = reply["_meta"] if isinstance(reply.get("_meta"), dict) else {}
         self._opened(meta.get(f"{META}serverInfo") or reply.get("serverInfo"), reply.get("capabilities"))
 
@@ -84,7 +84,7 @@ class Client:
         finally:
             for exchange in (probe, ping):
                 self.connection.fail(exchange, Error(errno.ETIMEDOUT))
-        if isinstance(probe.error, Refusal):
+        if isinstance(probe.error, RpcError):
             return probe.error.code == UNSUPPORTED_VERSION or revisions.MODERN in probe.error.message
         return probe.error is None and _lists_modern(jsontext.loads(probe.result))
 
@@ -110,7 +110,7 @@ class Client:
                 cursor = jsontext.loads(page.get("nextCursor"))
             except ValueError:
                 raise Error(errno.EIO, f"the server's answer to {method} has no list of {key}") from None
-            except Refusal as refusal:
+            except RpcError as refusal:
                 # An empty cursor is a cursor, but some servers mean "no more" by it.
                 if refusal.code == METHOD_NOT_FOUND or cursors[-1:] == [""] or not self.offers(method.split("/")[0]):
                     return entries
@@ -129,7 +129,7 @@ class Client:
         name: str,
         arguments: bytes | None,
         mirrors: headers.Mirrors,
-        delivery: Delivery,
+        context: RequestContext,
         waiter: Waiter,
         deadline: Deadline,
     ) -> Raw:
@@ -147,13 +147,13 @@ class Client:
                 meta[f"{META}logLevel"] = "info"
             exchange = self.request(method, {**members, **follow_up}, meta, headers=mirrored)
             try:
-                with self.inbox.tracking(exchange, delivery, deadline.seconds):
+                with self.inbox.tracking(exchange, context, deadline.seconds):
                     result = self.connection.wait(exchange, waiter, deadline)
             finally:
-                delivery.sent = delivery.sent or exchange.sent
+                context.sent = context.sent or exchange.sent
             if not self.is_modern or not (wanted := _input_required(result)):
                 return result
-            follow_up = self._fulfil(wanted, delivery, waiter, deadline)
+            follow_up = self._fulfil(wanted, context, waiter, deadline)
             if "inputResponses" not in follow_up:  # it only wants to be asked again
                 waiter.wait(Flag(), deadline.within(min(0.05 * round_number, 1)).left)
             waiter.check()
@@ -161,7 +161,7 @@ class Client:
                 raise deadline.error(f"with no final answer to {method}")
         raise Error(errno.EIO, f"the server still wanted input after {MAX_ROUNDS} rounds")
 
-    def _fulfil(self, wanted: dict[str, Raw], delivery: Delivery, waiter: Waiter, deadline: Deadline) -> Members:
+    def _fulfil(self, wanted: dict[str, Raw], context: RequestContext, waiter: Waiter, deadline: Deadline) -> Members:
         answers: dict[str, bytes] = {}
         try:
             requests = jsontext.members(wanted["inputRequests"]) if jsontext.loads(wanted.get("inputRequests")) else {}
@@ -175,7 +175,7 @@ class Client:
             elif method == "elicitation/create":
                 question = Question(bytes(request.get("params", b"{}")), partial(answers.__setitem__, key))
                 try:
-                    delivery.on_question(question)
+                    context.on_question(question)
                     if not waiter.wait(question.done, deadline.left):
                         raise deadline.error("with the server's question unanswered")
                 finally:

@@ -9,7 +9,7 @@ import gevent
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.mcp.inbox import LISTS, Inbox
-from ninep_mcp.mcp.rpc import Backoff, Connection, Exchange, Refusal
+from ninep_mcp.mcp.rpc import Backoff, Connection, Exchange, RpcError
 from ninep_mcp.runtime.waits import Deadline, Flag, Interrupted, Waiter
 
 _PATIENCE = 5.0
@@ -84,7 +84,7 @@ class Subscriptions:
                     client.inbox.on_gap()
                 try:
                     client.connection.wait(exchange, waiter, Deadline(None))
-                except Refusal:
+                except RpcError:
                     return
                 except Error:
                     pass  # it broke, or the server ended it; either way it is opened again

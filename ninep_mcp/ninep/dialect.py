@@ -156,7 +156,7 @@ class Dialect:
             raise Error(errno.EBADF, "file already open for I/O")
         if writing or truncating:
             self.check_writable(node)
-        handle = Listing(self.tree.held) if node.kind == S_IFDIR else node.open(reading, writing, request)
+        handle = Listing(self.tree.memory_quota) if node.kind == S_IFDIR else node.open(reading, writing, request)
         if self._fids.get(number) is not fid or fid.handle is not None:
             handle.close()
             raise Error(errno.EBADF)

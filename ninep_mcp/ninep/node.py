@@ -91,7 +91,7 @@ class Tree:
     def __init__(self, fids: Quota, held: Quota) -> None:
         """Fids and open listings count against quotas, which connections may share."""
         self.fids = fids
-        self.held = held
+        self.memory_quota = held
         self.uid = os.getuid()
         self.gid = os.getgid()
         self.hang_up: Callable[[], None] = lambda: None  # the session puts its own here

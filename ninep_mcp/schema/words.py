@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 from ninep_mcp.errors import Error, suggestion
-from ninep_mcp.formats.json_reader import Gatherer
+from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.schema.shape import Shape
 
 _NUMBER = re.compile(r"([-+]?)0*([0-9]+)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -55,7 +55,7 @@ def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes]) ->
 
 
 def json_object(data: bytes) -> bytes:
-    return Gatherer().feed(data) or _refuse("not a JSON object: it ends too early")
+    return ObjectReader().feed(data) or _refuse("not a JSON object: it ends too early")
 
 
 def _pair(word: str, rest: list[str], shape: Shape, read: Callable[[str], bytes]) -> tuple[str, str]:

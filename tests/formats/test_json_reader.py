@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rig import fails
 
 from ninep_mcp.errors import Error
-from ninep_mcp.formats.json_reader import Gatherer
+from ninep_mcp.formats.json_reader import ObjectReader
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
@@ -28,7 +28,7 @@ def pieces(data, draw):
 
 
 def gather(parts):
-    gatherer = Gatherer()
+    gatherer = ObjectReader()
     return [whole for part in parts if (whole := gatherer.feed(part)) is not None]
 
 
@@ -77,13 +77,13 @@ def test_damaged_text_is_judged_as_the_json_module_judges_it(text, data):
     ],
 )
 def test_the_very_byte_that_spoils_it_is_refused(text):
-    gatherer = Gatherer()
+    gatherer = ObjectReader()
     for byte in text[:-1]:
         gatherer.feed(bytes([byte]))
     with fails(errno.EINVAL, "not a JSON object"):
         gatherer.feed(text[-1:])
     with fails(errno.EINVAL, "not a JSON object"):
-        Gatherer().feed(text)
+        ObjectReader().feed(text)
 
 
 def test_the_error_says_where():

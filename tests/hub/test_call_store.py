@@ -6,7 +6,7 @@ from ninep_mcp.config.records import ViewConfig
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.calls import store
 from ninep_mcp.hub.calls.call import Key
-from ninep_mcp.hub.disk_cache import Memory
+from ninep_mcp.hub.disk_cache import DiskCache
 from ninep_mcp.hub.view import View
 
 KEY = Key("s", "t")
@@ -27,30 +27,30 @@ def clock(monkeypatch):
 @pytest.fixture
 def view(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    view = View("v", Memory(str(tmp_path)))
+    view = View("v", DiskCache(str(tmp_path)))
     view.configure(ViewConfig(None), None, [])
     return view
 
 
 def test_a_reservation_lasts_a_minute_unless_it_is_being_written(clock, view):
-    idle, written = (view.ledger.reserve(KEY, None) for _ in range(2))
+    idle, written = (view.store.reserve(KEY, None) for _ in range(2))
     written.writers = 1
     clock.now = 59
-    assert view.ledger.is_reserved(idle)
+    assert view.store.is_reserved(idle)
     clock.now = 61
-    assert list(view.ledger.calls(KEY)) == [written.number]
+    assert list(view.store.calls(KEY)) == [written.number]
 
 
 def test_an_unread_result_is_kept_for_ten_minutes(clock, view):
     def bury():
         for _ in range(store.KEPT_PER_TOOL + 1):
-            view.ledger.new(KEY, None).fail(Error(1))
-        return unread.number in view.ledger.calls(KEY)
+            view.store.new(KEY, None).fail(Error(1))
+        return unread.number in view.store.calls(KEY)
 
-    unread = view.ledger.reserve(KEY, None)
+    unread = view.store.reserve(KEY, None)
     unread.fail(Error(1))
     clock.now = 599
     assert bury()
     clock.now = 601
-    view.ledger.calls(KEY)
+    view.store.calls(KEY)
     assert not bury()

@@ -17,7 +17,7 @@ from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Remote
 from ninep_mcp.errors import Error
 from ninep_mcp.login import tokens
-from ninep_mcp.login.http import Site
+from ninep_mcp.login.http import LoginHttp
 
 _SESSION = """
 printf secret | gnome-keyring-daemon --foreground --unlock --components=secrets >/dev/null &
@@ -103,7 +103,7 @@ def test_a_refresh_token_is_held_until_the_keychain_takes_it(rig, monkeypatch):
         file.write_text(json.dumps(login))
         monkeypatch.setattr(keychain, "get", kept.get)
         monkeypatch.setattr(keychain, "put", put)
-        site = Site(guard.url, {}, Remote("", {}, transport="http").network)
+        site = LoginHttp(guard.url, {}, Remote("", {}, transport="http").network)
         renewed = tokens.renew(site, Folder(str(rig.config)), "g", login["id"], "")
     assert json.loads(kept["item"])["refresh_token"] == renewed.refresh_token != "old"
 

@@ -19,7 +19,7 @@ from guarded import BROWSER, Guard, sdk_guarded, set_rules
 from remote import free_port
 from rig import eventually, fails
 
-from ninep_mcp.login.http import Site
+from ninep_mcp.login.http import LoginHttp
 from ninep_mcp.mcp import challenge
 
 VIEW = "views: {box: {allow: ['g/*']}}"
@@ -194,7 +194,7 @@ def test_bad_metadata_is_refused_before_any_browser(rig, document, key, value, s
     ],
 )
 def test_urls_that_a_remote_server_may_not_name(url):
-    site = Site("https://mcp.invalid/", {}, dict.fromkeys(("ca_file", "client_cert", "client_key", "proxy"), ""))
+    site = LoginHttp("https://mcp.invalid/", {}, dict.fromkeys(("ca_file", "client_cert", "client_key", "proxy"), ""))
     assert site.checked("https://a.invalid:8443/x?y=%20", "x")
     with fails(errno.EPROTO):
         site.checked(url, "x")  # which sends nothing

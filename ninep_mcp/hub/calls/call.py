@@ -11,13 +11,13 @@ from ninep_mcp.config.records import Limits
 from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, OUR_FAULT, TOOL_FAILED, UNKNOWN, Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import contents
-from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.calls import spill
 from ninep_mcp.hub.calls.result import Data, Result
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.lists import TOOLS, Entry
-from ninep_mcp.mcp.context import DECLINE, Delivery, Question
-from ninep_mcp.mcp.rpc import HEADER_MISMATCH, Refusal
+from ninep_mcp.mcp.context import DECLINE, Question, RequestContext
+from ninep_mcp.mcp.rpc import HEADER_MISMATCH, RpcError
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime import workers
 from ninep_mcp.runtime.quota import Quota
@@ -38,20 +38,18 @@ class Key(NamedTuple):
 class Keeper(Protocol):
     """The view that a call belongs to."""
 
-    held: Quota
+    memory_quota: Quota
     backends: dict[str, Backend]
 
     @property
     def limits(self) -> Limits: ...
     def check(self, key: Key, entry: Entry | None = None) -> None: ...
-    def veil(self, error: Error) -> Error: ...
+    def redact(self, error: Error) -> Error: ...
     def on_call_event(self, call: "Call", event: str, fields: dict[str, Any]) -> None: ...
 
 
-class Call(Delivery):
-    def __init__(
-        self, number: int, key: Key, keeper: Keeper, on_end: Callable[["Call"], None], caller: Visitor
-    ) -> None:
+class Call(RequestContext):
+    def __init__(self, number: int, key: Key, keeper: Keeper, on_end: Callable[["Call"], None], caller: Caller) -> None:
         self.number = number
         self.key = key
         self.keeper = keeper
@@ -119,13 +117,13 @@ class Call(Delivery):
     def unpin(self) -> None:
         self.pins -= 1
         if not self.pins:
-            self.keeper.held.give(self._size)
+            self.keeper.memory_quota.give(self._size)
             self._size = 0
         elif self.pins == 1 and self.result is not None:
             spill.let_go(self.result)
 
     def start(self, backend: Backend, arguments: bytes, *, bare: bool) -> None:
-        self.keeper.held.take(len(arguments))
+        self.keeper.memory_quota.take(len(arguments))
         self._size += len(arguments)
         self.arguments, self._backend = arguments, backend
         self.started = self.changed = time.time_ns()
@@ -148,12 +146,12 @@ class Call(Delivery):
         elif not self.sent:
             status = NEVER_SENT
         else:
-            status = TOOL_FAILED if isinstance(error, Refusal) else UNKNOWN
+            status = TOOL_FAILED if isinstance(error, RpcError) else UNKNOWN
         self._finish(status, error)
 
     def explain(self, help: bytes) -> None:
         """End without calling anything."""
-        self.keeper.held.force(len(help))
+        self.keeper.memory_quota.force(len(help))
         self._size += len(help)
         self.help = help
         self._finish(DONE, None)
@@ -173,19 +171,19 @@ class Call(Delivery):
 
     def _run(self, backend: Backend, bare: bool) -> None:
         try:
-            raw = backend.link.perform(self._waiter, partial(self._send, backend, bare), self)
+            raw = backend.supervisor.perform(self._waiter, partial(self._send, backend, bare), self)
             if len(raw) > (limit := self.keeper.limits.result):  # a shared server has the owner's limit
                 raise Error(errno.EFBIG, f"the server's reply is past the limit on result ({limit} bytes)")
             whole = contents.line(raw)
             del raw  # and with it the message that it was part of
             result = Result(whole, f".calls/{self.number}")
-            self.keeper.held.take(result.size)
+            self.keeper.memory_quota.take(result.size)
         except Interrupted:
             when = "while the server had it; the outcome is unknown" if self.sent else "before it was sent"
             self.fail(Error(errno.ECANCELED, f"cancelled {when}"))
         except Error as error:
-            unknown = "; the outcome is unknown" if self.sent and not isinstance(error, Refusal) else ""
-            shown = self.keeper.veil(error)
+            unknown = "; the outcome is unknown" if self.sent and not isinstance(error, RpcError) else ""
+            shown = self.keeper.redact(error)
             shown.message = shown.message[:_MAX_MESSAGE] + unknown
             self.fail(shown)
         except Exception:
@@ -194,7 +192,7 @@ class Call(Delivery):
         else:
             self.result = result
             self._size += result.size
-            backend.link.forgive()
+            backend.supervisor.reset_backoff()
             if result.is_error:
                 message = backend.log.mask(str(result.text[: 16 * _MAX_MESSAGE], errors="replace"))
                 message = message[:_MAX_MESSAGE].rstrip("\n")
@@ -204,7 +202,7 @@ class Call(Delivery):
 
     def _send(self, backend: Backend, bare: bool, client: Client, last_try: bool = False) -> jsontext.Raw:
         kind, settings = self.key.kind, backend.config.settings
-        entry = backend.fresh(kind, self._waiter, client).entry(self.key.name)
+        entry = backend.live_list(kind, self._waiter, client).entry(self.key.name)
         self._waiter.check()
         # The list that allowed the call, or a bare read, may be older than this connection.
         self.keeper.check(self.key, entry)
@@ -213,7 +211,7 @@ class Call(Delivery):
         method, deadline = "tools/call" if kind == TOOLS else "prompts/get", Deadline(settings.timeout)
         try:
             return client.invoke(method, entry.name, self.arguments, entry.mirrors, self, self._waiter, deadline)
-        except Refusal as error:
+        except RpcError as error:
             if error.code != HEADER_MISMATCH or self.sent or last_try:
                 raise
         finally:
@@ -226,7 +224,7 @@ class Call(Delivery):
         self._questions, self._backend = [], None
         cost = OVERHEAD + (len(error.message) if error else 0)
         self._size += cost
-        self.keeper.held.force(cost)
+        self.keeper.memory_quota.force(cost)
         self.done.set()
         self._on_end(self)
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.callers import Visitor
+from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.calls.call import OVERHEAD, Call, Keeper, Key
 from ninep_mcp.hub.servers.backend import Backend
 
@@ -19,7 +19,7 @@ RESERVATION_SECONDS = 60
 UNREAD_SECONDS = 600
 
 
-class Ledger:
+class CallStore:
     def __init__(self, keeper: Keeper, numbers: Callable[[int], range]) -> None:
         """numbers gives the next block of call numbers after a given one."""
         self._keeper = keeper
@@ -59,18 +59,18 @@ class Ledger:
         self._expire()
         return call.number in self._reserved
 
-    def reserve(self, key: Key, caller: Visitor) -> Call:
+    def reserve(self, key: Key, caller: Caller) -> Call:
         self._expire()
         if len(self._reserved) >= self.max_calls:
             raise Error(errno.EAGAIN, f"past the limit on reserved calls ({self.max_calls})")
-        self._keeper.held.take(OVERHEAD)  # there must be room for its outcome, which cannot be refused later
-        self._keeper.held.give(OVERHEAD)
+        self._keeper.memory_quota.take(OVERHEAD)  # there must be room for its outcome, which cannot be refused later
+        self._keeper.memory_quota.give(OVERHEAD)
         call = self.new(key, caller)
         call.takes_questions = True
         self._reserved[call.number] = call, time.monotonic() + RESERVATION_SECONDS
         return call
 
-    def new(self, key: Key, caller: Visitor) -> Call:
+    def new(self, key: Key, caller: Caller) -> Call:
         """The caller must start or fail it at once."""
         if key not in self._by_tool:
             self._keys.setdefault((key.server, key.kind), []).append(key)

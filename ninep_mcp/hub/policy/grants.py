@@ -7,7 +7,7 @@ from ninep_mcp.config.records import Grants
 from ninep_mcp.errors import Error
 from ninep_mcp.formats.names import short_name
 from ninep_mcp.hub.servers.lists import PROMPTS, TOOLS, Entry
-from ninep_mcp.mcp.rpc import Refusal
+from ninep_mcp.mcp.rpc import RpcError
 
 _TELLS_NOTHING = (errno.EINVAL, errno.EPERM, errno.ENOENT, errno.EFBIG, errno.ECANCELED)
 _IN_GENERAL = {
@@ -47,10 +47,10 @@ def shows_entry(grants: Grants, server: str, entry: Entry) -> bool:
     return shows_name(grants, server, entry.kind, entry.name) and (entry.read_only or not grants.read_only)
 
 
-def veiled(error: Error) -> Error:
+def redacted(error: Error) -> Error:
     """For a view that is not the owner's: without the command, URL or stderr that the message may hold."""
     if (
-        isinstance(error, Refusal)
+        isinstance(error, RpcError)
         or error.errno in _TELLS_NOTHING
         or error.message.startswith(("timed out", "past the"))
     ):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from ninep_mcp.config.records import Broken, Login, Program, Remote, Sealed, Server
+from ninep_mcp.config.records import Broken, KeychainEntry, Login, Program, Remote, Server
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.servers import auth_helper
 from ninep_mcp.hub.servers.log import Log
@@ -32,16 +32,16 @@ def state(config: Server, credentials: "Credentials | None") -> tuple[str | None
     return "active" if config.login else None, None
 
 
-def unseal(sealed: Sealed, log: Log, waiter: Waiter, deadline: Deadline) -> Program | Remote:
-    job = Job(lambda _: auth_helper.run("secrets", {"items": sealed.items}))
+def fetch_secrets(stored: KeychainEntry, log: Log, waiter: Waiter, deadline: Deadline) -> Program | Remote:
+    job = Job(lambda _: auth_helper.run("secrets", {"items": stored.items}))
     if not waiter.wait(job.done, deadline.left):
         raise Error(errno.EACCES, str(deadline.error("with no answer from the keychain; it may be locked")))
-    server = sealed.opened(job.result(waiter))
+    server = stored.opened(job.result(waiter))
     waiter.check()
     log.learn(server.secrets)
     if isinstance(server.target, Broken):
         raise Error(errno.ENOTCONN, server.target.reason)
-    assert not isinstance(server.target, Sealed)
+    assert not isinstance(server.target, KeychainEntry)
     return server.target
 
 

@@ -52,7 +52,7 @@ class Follower:
             self._asked_for.remove(uri)
 
     def catch_up(self, waiter: Waiter) -> None:
-        self._backend.link.perform(waiter, partial(self._subscribe, waiter))
+        self._backend.supervisor.perform(waiter, partial(self._subscribe, waiter))
 
     def note(self, uri: str) -> None:
         if uri not in self._recent:
@@ -62,38 +62,38 @@ class Follower:
             self._backend.stir()
 
     def _run(self, waiter: Waiter) -> None:
-        link = self._backend.link
-        with link.held(), contextlib.suppress(Interrupted):
+        supervisor = self._backend.supervisor
+        with supervisor.in_use(), contextlib.suppress(Interrupted):
             waiter.wait(Flag(), 0.1)  # grep -r opens the stream only for a moment
             backoff, since = Backoff(0.5), time.monotonic()
-            while not link.closed:
+            while not supervisor.closed:
                 stirred = self._backend.stirred
                 try:
-                    if not link.parked:
+                    if not supervisor.parked:
                         self.catch_up(waiter)
                     waiter.wait(stirred)
-                    is_well = link.client is not None or link.parked
+                    is_well = supervisor.client is not None or supervisor.parked
                 except Error:
                     is_well = False
                 waiter.wait(Flag(), 0.05)
                 if not is_well:
                     self._pause(waiter, Deadline(backoff.next(lasted=time.monotonic() - since)))
                     since = time.monotonic()
-        if link.client is not None:
-            link.client.subscriptions.watch((), Waiter())
+        if supervisor.client is not None:
+            supervisor.client.subscriptions.watch((), Waiter())
         self._waiter = None
-        if self._count and not link.closed:  # someone came while we were leaving
+        if self._count and not supervisor.closed:  # someone came while we were leaving
             self._start()
 
     def _pause(self, waiter: Waiter, deadline: Deadline) -> None:
         """Only a connection that someone else has made cuts it short."""
-        known = self._backend.link.client
-        while deadline.left and self._backend.link.client in (None, known):
+        known = self._backend.supervisor.client
+        while deadline.left and self._backend.supervisor.client in (None, known):
             waiter.wait(self._backend.stirred, deadline.left)
 
     def _subscribe(self, waiter: Waiter, client: Client) -> None:
         if client.offers("resources", "subscribe"):
-            listed = self._backend.fresh(RESOURCES, waiter, client).entries
+            listed = self._backend.live_list(RESOURCES, waiter, client).entries
             client.subscriptions.watch(
                 [*itertools.islice(listed, MAX_SUBSCRIBED), *self._recent, *self._asked_for], waiter
             )

@@ -10,8 +10,8 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.servers.backend import Backend
-from ninep_mcp.mcp.context import Delivery
-from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Refusal
+from ninep_mcp.mcp.context import RequestContext
+from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime.job import Job
 from ninep_mcp.runtime.quota import Quota
@@ -86,13 +86,13 @@ class Resources:
         def read(client: Client) -> jsontext.Raw:
             fetch.epoch = backend.epoch
             deadline = Deadline(backend.config.settings.timeout)
-            return client.invoke("resources/read", uri, None, {}, Delivery(), waiter, deadline)
+            return client.invoke("resources/read", uri, None, {}, RequestContext(), waiter, deadline)
 
         try:
-            raw = backend.link.perform(waiter, read)
+            raw = backend.supervisor.perform(waiter, read)
             fetch.snapshot = Snapshot(contents.line(raw) if whole else _content(raw), self._held)
             return fetch.snapshot
-        except Refusal as refusal:
+        except RpcError as refusal:
             missing = refusal.code in _NOT_FOUND or _SAYS_NOT_FOUND.search(refusal.message)
             raise Error(errno.ENOENT if missing else errno.EIO, refusal.message) from None
         finally:

@@ -9,16 +9,16 @@ from typing import Any, Protocol, TypeVar
 
 import gevent
 
-from ninep_mcp.config.records import Broken, Program, Remote, Sealed, Server
+from ninep_mcp.config.records import Broken, KeychainEntry, Program, Remote, Server
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
-from ninep_mcp.hub.disk_cache import Memory
-from ninep_mcp.hub.servers.credentials import Credentials, unseal
+from ninep_mcp.hub.disk_cache import DiskCache
+from ninep_mcp.hub.servers.credentials import Credentials, fetch_secrets
 from ninep_mcp.hub.servers.dial import dial
 from ninep_mcp.hub.servers.log import Log
 from ninep_mcp.mcp import handshake
-from ninep_mcp.mcp.context import Delivery
-from ninep_mcp.mcp.handshake import Way
+from ninep_mcp.mcp.context import RequestContext
+from ninep_mcp.mcp.handshake import TransportChoice
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime.job import Job
 from ninep_mcp.runtime.waits import Deadline, Waiter
@@ -34,13 +34,13 @@ class User(Protocol):
     """Whoever keeps the link. None of these may block."""
 
     def on_state(self) -> None: ...
-    def on_log(self, fields: dict[str, Any], delivery: Delivery | None) -> None: ...
+    def on_log(self, fields: dict[str, Any], context: RequestContext | None) -> None: ...
     def on_list_changed(self, which: str) -> None: ...
     def on_resource_updated(self, uri: str) -> None: ...
 
 
-class Link:
-    def __init__(self, config: Server, max_result: int, memory: Memory, user: User) -> None:
+class Supervisor:
+    def __init__(self, config: Server, max_result: int, cache: DiskCache, user: User) -> None:
         self.config = config
         self.max_result = max_result
         self.log = Log()
@@ -49,9 +49,9 @@ class Link:
         self.parked = False  # stopped by hand, so only a use starts it again
         self.user = user
         self.credentials: Credentials | None = None  # of a remote server, once it has been tried
-        self._memory = memory
+        self._cache = cache
         self._client: Client | None = None
-        self._way: Way | None = None
+        self._choice: TransportChoice | None = None
         self._connecting: Job[Client] | None = None
         self._clients: dict[Client, int] = {}  # those not yet ended, and how many requests are using each
         self._holders = 0
@@ -78,9 +78,9 @@ class Link:
         target, ending = self.config.target, self._client and self._client.connection.problem
         return self.log.mask(target.reason if isinstance(target, Broken) else str(ending or self._error or ""))
 
-    def perform(self, waiter: Waiter, work: Callable[[Client], T], delivery: Delivery | None = None) -> T:
+    def perform(self, waiter: Waiter, work: Callable[[Client], T], context: RequestContext | None = None) -> T:
         """Do work on a live connection; if that dies and the work provably had no effect, once more on a new one."""
-        self._holders += 1  # as held() does, without the cost of a generator on every call
+        self._holders += 1  # as in_use() does, without the cost of a generator on every call
         try:
             for last_try in (False, True):
                 client = self._ready(waiter)
@@ -90,7 +90,7 @@ class Link:
                     return work(client)
                 except Error as error:
                     died = error.errno == errno.ENOTCONN and not client.connection.alive
-                    if last_try or not died or (delivery is not None and delivery.sent):
+                    if last_try or not died or (context is not None and context.sent):
                         error.message = self.log.mask(error.message)
                         raise
                 finally:
@@ -101,7 +101,7 @@ class Link:
         raise AssertionError("unreachable")
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         """Until the block ends, the server is not idle."""
         self._holders += 1
         try:
@@ -110,13 +110,13 @@ class Link:
             self._holders -= 1
             self._touch()
 
-    def forgive(self) -> None:
+    def reset_backoff(self) -> None:
         """Forget the failures: the server did some work, or someone asks for a new try."""
         self._failures, self._retry_at = 0, 0.0
 
     def forget_revision(self) -> None:
-        self._way = None
-        self._memory.forget(self.config, "way")
+        self._choice = None
+        self._cache.forget(self.config, "way")
 
     def disconnect(self) -> None:
         """Begin to stop the server. Calls that it is running fail."""
@@ -146,8 +146,8 @@ class Link:
             if config.target != old.target and not users:
                 client.connection.close()
         if config.target != old.target:
-            self._way = self.credentials = None
-            self.forgive()
+            self._choice = self.credentials = None
+            self.reset_backoff()
             self._detach()
         if config.settings != old.settings:
             self._stop_timer()
@@ -201,9 +201,11 @@ class Link:
                 self._touch()
                 self.user.on_state()
 
-    def _open(self, entry: Program | Remote | Sealed, dialled: list[Client], waiter: Waiter) -> Client:
+    def _open(self, entry: Program | Remote | KeychainEntry, dialled: list[Client], waiter: Waiter) -> Client:
         def dial_one(transport: str) -> Client:
-            client = Client(partial(dial, way_in, transport, self.max_result), partial(_Ear, self), target.roots)
+            client = Client(
+                partial(dial, access, transport, self.max_result), partial(_ClientListener, self), target.roots
+            )
             self._clients[client] = 0
             dialled.append(client)
             waiter.check()
@@ -211,9 +213,9 @@ class Link:
 
         try:
             deadline = Deadline(self.config.settings.connect_timeout)
-            target = unseal(entry, self.log, waiter, deadline) if isinstance(entry, Sealed) else entry
-            way_in = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
-            wanted, remembered = Way(target.transport, target.protocol), self._recall(target.transport)
+            target = fetch_secrets(entry, self.log, waiter, deadline) if isinstance(entry, KeychainEntry) else entry
+            access = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
+            wanted, remembered = TransportChoice(target.transport, target.protocol), self._recall(target.transport)
             client = handshake.connect(dial_one, wanted, remembered, waiter, deadline)
             client.subscriptions.start(waiter)
             waiter.check()
@@ -222,13 +224,13 @@ class Link:
         except Error as error:
             waiter.check()
             raise self._failed(error) from None
-        self._way = Way(client.connection.name, client.revision)
+        self._choice = TransportChoice(client.connection.name, client.revision)
         if self.credentials is not None:
             self.credentials.is_refused = False
         if client.is_modern:  # an old server is asked again by each daemon, as it may have been upgraded
-            self._memory.keep(self.config, "way", b"modern")
+            self._cache.keep(self.config, "way", b"modern")
         else:
-            self._memory.forget(self.config, "way")
+            self._cache.forget(self.config, "way")
         return client
 
     def _credentials(self, target: Remote, waiter: Waiter, deadline: Deadline) -> Credentials:
@@ -239,10 +241,10 @@ class Link:
         credentials.token(waiter, deadline=deadline)
         return credentials
 
-    def _recall(self, transport: str) -> Way | None:
-        if self._way is None and self._memory.recall(self.config, "way"):
-            return Way(transport, revisions.MODERN)
-        return self._way
+    def _recall(self, transport: str) -> TransportChoice | None:
+        if self._choice is None and self._cache.recall(self.config, "way"):
+            return TransportChoice(transport, revisions.MODERN)
+        return self._choice
 
     def _failed(self, error: Error) -> Error:
         words = self.log.last_words() if self.credentials is None else ""
@@ -290,24 +292,24 @@ class Link:
             self._idle_timer = None
 
 
-class _Ear:
+class _ClientListener:
     """What one connection reports, passed on to the link and its user."""
 
-    def __init__(self, link: Link, client: Client) -> None:
-        self._link, self._client = link, client
+    def __init__(self, supervisor: Supervisor, client: Client) -> None:
+        self._supervisor, self._client = supervisor, client
 
     def on_output(self, data: bytes) -> None:
-        self._link.log.add(data)
+        self._supervisor.log.add(data)
 
-    def on_log(self, fields: dict[str, Any], delivery: Delivery | None) -> None:
-        self._link.user.on_log(fields, delivery)
+    def on_log(self, fields: dict[str, Any], context: RequestContext | None) -> None:
+        self._supervisor.user.on_log(fields, context)
 
     def on_list_changed(self, which: str) -> None:
-        if self._client is self._link.client:
-            self._link.user.on_list_changed(which)
+        if self._client is self._supervisor.client:
+            self._supervisor.user.on_list_changed(which)
 
     def on_resource_updated(self, uri: str) -> None:
-        self._link.user.on_resource_updated(uri)
+        self._supervisor.user.on_resource_updated(uri)
 
     def on_end(self, error: Error | None) -> None:
-        self._link.on_end(self._client, error)
+        self._supervisor.on_end(self._client, error)

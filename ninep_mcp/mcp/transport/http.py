@@ -14,7 +14,7 @@ import gevent
 from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.mcp import challenge
-from ninep_mcp.mcp.rpc import Connection, Exchange, Listener, Refusal, Rejected
+from ninep_mcp.mcp.rpc import Connection, Exchange, Listener, RpcError, ServerError
 from ninep_mcp.mcp.transport import web
 from ninep_mcp.mcp.transport.web import Response, Unreachable, Web
 from ninep_mcp.runtime.waits import Flag, Waiter
@@ -140,7 +140,7 @@ class Http(Connection):
         except Error as error:
             if error.errno == errno.ENOTCONN and exchange.sent:
                 error.errno = errno.EIO
-            elif isinstance(error, Unreachable) or (isinstance(error, Rejected) and error.status == 401):
+            elif isinstance(error, Unreachable) or (isinstance(error, ServerError) and error.status == 401):
                 self._give_up(error)
             self.fail(exchange, error)
         except Exception:
@@ -203,8 +203,8 @@ class Http(Connection):
             said += f"; retry after {wait[:40]}"
         if status in (401, 403):
             advice = self._credentials.advice(status, _challenge(response))
-            return Rejected(errno.EACCES, f"the server refused the credentials: {said}{advice}", status)
-        return Rejected(errno.EAGAIN if status == 429 else errno.EIO, f"the server answered {said}", status)
+            return ServerError(errno.EACCES, f"the server refused the credentials: {said}{advice}", status)
+        return ServerError(errno.EAGAIN if status == 429 else errno.EIO, f"the server answered {said}", status)
 
 
 def body_start(response: Response, size: int = 65536) -> bytes:
@@ -236,12 +236,12 @@ def _challenge(response: Response) -> challenge.Challenge | None:
     return challenge.parse(response.headers.get("WWW-Authenticate", ""))
 
 
-def _refusal_in(body: bytes) -> Refusal | None:
+def _refusal_in(body: bytes) -> RpcError | None:
     try:
         error = jsontext.loads(jsontext.members(body).get("error"))
     except ValueError:
         return None
-    return Refusal(error) if isinstance(error, dict) and isinstance(error.get("code"), int) else None
+    return RpcError(error) if isinstance(error, dict) and isinstance(error.get("code"), int) else None
 
 
 def _words(data: bytes) -> str:

@@ -24,11 +24,11 @@ _spared: set[int] = set()
 class Process:
     def __init__(self, commands: Sequence[Sequence[str]], env: Mapping[str, str], cwd: str) -> None:
         """Start the first of the commands that exists. Our ends of its pipes do not block."""
-        mark = _undertaker.mark + os.urandom(8).hex()
+        mark = _watchdog.mark + os.urandom(8).hex()
         ours: list[int] = []
         theirs: list[int] = []
         try:
-            _undertaker.expect()
+            _watchdog.expect()
             for our_end in (1, 0, 0):
                 pipe = os.pipe()
                 ours.append(pipe[our_end])
@@ -36,7 +36,7 @@ class Process:
                 os.set_blocking(pipe[our_end], False)
             self._child = _start(commands, {**env, process_tree.MARK: mark}, cwd, theirs)
         except OSError as error:
-            _undertaker.forget(0)
+            _watchdog.forget(0)
             _close(ours)
             in_folder = error.filename == cwd
             what = f"enter the server's folder {cwd}" if in_folder else f"run {error.filename or 'the server'}"
@@ -48,8 +48,8 @@ class Process:
         self.pid: int = self._child.pid
         self.exited = Flag()
         gevent.spawn(self._child.wait).rawlink(lambda _: self.exited.set())
-        self._family = process_tree.Family(mark, {self.pid}, process_tree.birth())
-        _undertaker.name(self.pid)
+        self._tree = process_tree.ProcessTree(mark, {self.pid}, process_tree.birth())
+        _watchdog.name(self.pid)
 
     def how_it_ended(self) -> str:
         status = self._child.returncode
@@ -57,16 +57,16 @@ class Process:
             return f"was killed by signal {-status}"
         return f"exited with status {status}"
 
-    def look_for_family(self) -> None:
+    def find_descendants(self) -> None:
         """While the child still runs, as its end may cut the trail to its descendants."""
-        self._family.members()
+        self._tree.members()
 
-    def end_family(self) -> None:
-        process_tree.end(self._family.members, gevent.sleep)
-        _undertaker.forget(self.pid)
+    def end_tree(self) -> None:
+        process_tree.end(self._tree.members, gevent.sleep)
+        _watchdog.forget(self.pid)
 
 
-class _Undertaker:
+class _Watchdog:
     """For as long as any server runs, a shell waits for the end of a pipe from us, and then runs process_tree.py.
 
     Each line on the pipe names the sessions to end. An empty one says that there is nothing to do.
@@ -123,7 +123,7 @@ def _spare_until_end(child: "subprocess.Popen[bytes]") -> None:
         child.wait()
 
 
-_undertaker = _Undertaker()
+_watchdog = _Watchdog()
 
 
 def adopt_orphans() -> None:

@@ -21,7 +21,7 @@ _POLL = 0.02
 Facts = tuple[int, int, int]  # of a process: its parent, session and start time
 
 
-class Family:
+class ProcessTree:
     def __init__(self, mark: str, sessions: set[int], since: int) -> None:
         """mark may be only the start of one. No process that began before since belongs."""
         self._mark, self._sessions, self._since = f"{MARK}={mark}".encode(), sessions, since
@@ -102,4 +102,4 @@ def _facts(process: str) -> Facts | None:
 
 
 if __name__ == "__main__":
-    end(Family(sys.argv[1], set(map(int, sys.argv[3:])) - {0}, int(sys.argv[2])).members, time.sleep)
+    end(ProcessTree(sys.argv[1], set(map(int, sys.argv[3:])) - {0}, int(sys.argv[2])).members, time.sleep)

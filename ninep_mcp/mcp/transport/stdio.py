@@ -77,11 +77,11 @@ class Stdio(Connection):
         process, waiter = self._process, Waiter()
         waiter.wait(self._ending)
         self._outbox.close()
-        process.look_for_family()
+        process.find_descendants()
         if self._asked:
             os.close(process.stdin)
         exited = waiter.wait(process.exited, _EXIT_GRACE)
-        process.end_family()
+        process.end_tree()
         draining = Deadline(_EXIT_GRACE)
         for pump in self._pumps:
             waiter.wait(pump.dry, draining.left)

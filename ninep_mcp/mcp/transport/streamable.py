@@ -12,7 +12,7 @@ import gevent
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, revisions
-from ninep_mcp.mcp.rpc import HEADER_MISMATCH, UNSUPPORTED_VERSION, Backoff, Capped, Exchange, Refusal
+from ninep_mcp.mcp.rpc import HEADER_MISMATCH, UNSUPPORTED_VERSION, Backoff, Capped, Exchange, RpcError
 from ninep_mcp.mcp.transport import sse, web
 from ninep_mcp.mcp.transport.http import EVENT_STREAM, PING, Http, at_most, body_start, was_prompt
 from ninep_mcp.mcp.transport.web import Response, Unreachable
@@ -76,7 +76,7 @@ class Streamable(Http):
     def _turned_away(self, response: Response, exchange: Exchange) -> Error:
         is_prompt = was_prompt(exchange)
         status, error = response.status_code, self._rejection(response, exchange)
-        code = error.code if isinstance(error, Refusal) and self.revision == revisions.MODERN else None
+        code = error.code if isinstance(error, RpcError) and self.revision == revisions.MODERN else None
         if status == 400 and code in (HEADER_MISMATCH, UNSUPPORTED_VERSION):
             exchange.sent = False
         elif status in (400, 404) and self._session_is_gone():
@@ -107,7 +107,7 @@ class Streamable(Http):
             # This is the only answer that it will get, so an error counts whatever its id.
             with contextlib.suppress(ValueError):
                 if error := jsontext.loads(jsontext.members(body.data).get("error")):
-                    raise Refusal(error)
+                    raise RpcError(error)
             raise Error(errno.EIO, f"the server answered HTTP {response.status_code} with no reply to the request")
 
     def _follow(self, response: Response, exchange: Exchange) -> None:
