@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ninep_mcp.clientlib import daemon
-from ninep_mcp.errors import BAD_ARGUMENTS, NEVER_SENT, UNKNOWN, Error
+from ninep_mcp.clientlib.call import Call, explain
+from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
 from ninep_mcp.ninep import client as ninep
 
@@ -109,34 +110,38 @@ class Client:
             return _parsed(link.read([*names.server_path(server), *path]))
 
     def _call(self, label: str, path: list[str], arguments: Arguments) -> Result:
-        status = NEVER_SENT
+        call = None
         try:
-            with about(label), self.connection() as link:
+            with about(label), contextlib.ExitStack() as stack:
                 data = _encoded(arguments)
-                path = [*path, ".calls", link.read([*path, ".new"]).decode().strip()]
-                with link.walk(path) as call:
-                    link.write(["ctl"], b"decline", call)
-                    status = UNKNOWN
-                    status = self._run(link, call, path, data)
-                    whole = _parsed(link.read(["json"], call))
-                    if status:
-                        number = whole["error"]["errno"] if "isError" not in whole else errno.EIO
-                        raise Error(number, link.read(["error"], call).decode().removesuffix("\n"))
-                    return Result(link.read(["text"], call).decode(errors="replace"), whole)
+                try:
+                    call = Call(stack.enter_context(self.connection()), path)
+                except ninep.Lost:  # a kept connection to a daemon that was just ending; nothing has been sent
+                    self.close()
+                    call = Call(stack.enter_context(self.connection()), path)
+                result = _run(stack.enter_context(call), data)
         except Error as error:
-            is_wrong = status == NEVER_SENT and error.errno in (errno.EINVAL, errno.ENOENT)
-            raise CallError(error.errno, error.message, BAD_ARGUMENTS if is_wrong else status or UNKNOWN) from None
+            status, message = explain(error, call)
+            raise CallError(error.errno, message, int(status)) from None
+        if isinstance(result, Error):
+            raise CallError(result.errno, f"{label}: {result}", int(call.status))
+        return result
 
-    def _run(self, link: ninep.Client, call: ninep.File, path: list[str], arguments: bytes) -> int:
-        try:
-            daemon.start_call(link, call, "args", arguments)
-            return int(link.read(["wait"], call) or NEVER_SENT)
-        except Error:
-            raise
-        except BaseException:
-            with contextlib.suppress(Error, OSError), link.again() as other:
-                other.write([*path, "ctl"], b"cancel")
-            raise
+
+def _run(call: Call, arguments: bytes) -> Result | Error:
+    """Return the outcome of a call. An exception that is not ours, such as KeyboardInterrupt, cancels it."""
+    try:
+        call.send("args", arguments)
+        call.wait()
+    except Error:
+        raise
+    except BaseException:
+        if call.may_have_run:
+            with contextlib.suppress(Error, OSError):
+                call.cancel()
+            call.client.close()
+        raise
+    return call.error or Result(b"".join(call.output()).decode(errors="replace"), _parsed(b"".join(call.json())))
 
 
 def connect(
@@ -150,13 +155,13 @@ def connect(
 
 @contextlib.contextmanager
 def about(what: str) -> Iterator[None]:
+    """Put what an error is about in front of its message."""
     try:
         yield
+    except ninep.NoSuchName:
+        raise Error(errno.ENOENT, f"{what}: there is no such server, tool or prompt") from None
     except Error as error:
-        cause = (
-            "there is no such server, tool or prompt" if error.message == os.strerror(errno.ENOENT) else error.message
-        )
-        raise Error(error.errno, f"{what}: {cause}") from None
+        raise Error(error.errno, f"{what}: {error}") from None
 
 
 def _encoded(arguments: Arguments) -> bytes:

@@ -1,33 +1,59 @@
-"""The one error type: an errno, and a message that puts the cause first."""
+"""The one error type, and the exit statuses of a call."""
 
 import os
+from collections.abc import Iterable
+from enum import IntEnum
+from errno import EINVAL, ENOENT
 
-DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN = range(5)  # the exit statuses of a call
 OUR_FAULT = "internal error; see the daemon's log"
+_MAX_MISSPELT = 256  # characters; comparing a longer name is slow, and it is no slip of the hand
+
+
+class ExitStatus(IntEnum):
+    DONE = 0
+    TOOL_FAILED = 1
+    BAD_ARGUMENTS = 2
+    NEVER_SENT = 3
+    UNKNOWN = 4
+
+
+DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN = ExitStatus
 
 
 class Error(Exception):
-    def __init__(self, errno: int, message: str = "") -> None:
+    """An errno, and a message that puts the cause first.
+
+    Only a public message is shown in a view other than the owner's. Any other may hold a command, a URL or a server's
+    standard error, so such a view gets a general one in its place.
+    """
+
+    def __init__(self, errno: int, message: str = "", *, public: bool = False) -> None:
         self.errno = errno
         self.message = message or os.strerror(errno)
+        self.public = public or not message
         super().__init__(self.message)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that it can cross from a worker process, whatever a subclass's __init__ takes."""
+        """Pickle without calling __init__, whose arguments differ between subclasses."""
         return Exception.__new__, (type(self), self.message), {**self.__dict__, "args": self.args}
 
     def again(self) -> "Error":
-        """A copy to raise. A stored error that is itself raised keeps every frame it passes through."""
-        return Error(self.errno, self.message)
+        """Return a copy to raise. Raising a stored error would keep alive every frame that it passes through."""
+        return Error(self.errno, self.message, public=self.public)
+
+
+def status_if_unsent(error: Error) -> ExitStatus:
+    """Return the exit status of a call that this error kept from being sent."""
+    return BAD_ARGUMENTS if error.errno in (EINVAL, ENOENT) else NEVER_SENT
 
 
 def from_os(error: OSError, doing: str) -> Error:
     return Error(error.errno or 5, f"{doing}: {error.strerror or error}")
 
 
-def suggestion(wrong: str, known: list[str]) -> str:
-    """The tail of a message about a misspelt name; empty if no known name is near."""
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """Return "; did you mean NAME?" for a misspelt name, or nothing if no known name is near."""
     import difflib
 
-    near = difflib.get_close_matches(wrong, known, n=1)
+    near = difflib.get_close_matches(wrong, known, n=1) if len(wrong) <= _MAX_MISSPELT else []
     return f"; did you mean {near[0]}?" if near else ""

@@ -9,9 +9,12 @@ from measures.kit import Missing
 from measures.latency import latency
 from measures.query import query
 from measures.scale import catalogue, crowd, idle, large
+from measures.stalls import stalls
 from measures.transfer import load, read
 
-MEASURES = {each.__name__: each for each in (load, read, latency, shell, command, crowd, large, catalogue, idle, query)}
+MEASURES = {
+    each.__name__: each for each in (load, read, latency, shell, command, crowd, large, catalogue, stalls, idle, query)
+}
 
 
 def holds(name: str) -> bool:

@@ -1,21 +1,24 @@
-"""The servers' lists as one. A client refuses a whole list for one bad entry, so each is rebuilt from what is sound."""
+"""Merge the servers' lists. One bad entry makes a client refuse them all, so only the valid parts of each are kept."""
 
 import errno
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ninep_mcp.bridge.naming import Naming
+from ninep_mcp.bridge.naming import MAX_ECHO, Naming
+from ninep_mcp.bridge.peer import Request
 from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import index
-from ninep_mcp.hub.servers.lists import PROMPTS, RESOURCES, TOOLS, Entry
+from ninep_mcp.hub.keys import PROMPTS, RESOURCES, TOOLS
+from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.hub.view import View
-from ninep_mcp.runtime.waits import Waiter
-from ninep_mcp.schema.search import search
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.schema.search import rank, words_of
 
 Json = dict[str, Any]
 
+MAX_QUERY = 1000  # characters
 TWO_TOOLS = jsontext.dumps(
     [
         {
@@ -49,32 +52,46 @@ _HINTS = dict.fromkeys(("readOnlyHint", "destructiveHint", "idempotentHint", "op
 _WORDS = {"title": str, "description": str}
 
 
-def native(view: View, naming: Naming, kind: str, waiter: Waiter) -> bytes:
-    return _array([_sound(naming, server, entry) for server, entry in _entries(view, kind, waiter)])
+def native(view: View, naming: Naming, kind: str, request: Request) -> bytes:
+    """Return every server's tools, prompts, resources or templates, as a JSON array."""
+    items = (_valid(naming, server, entry) for server, entry in _entries(view, kind, request))
+    return b"[%b]" % b",".join([_encode_for(request, item) for item in paced(items)])
 
 
-def list_tools(view: View, naming: Naming, query: str, server: str, waiter: Waiter) -> bytes:
+def list_tools(view: View, naming: Naming, query: str, server: str, request: Request) -> bytes:
+    """Return the tools that have every word of the query, as a JSON array. Those with most in their name come first."""
+    if len(query) > MAX_QUERY:
+        raise Error(errno.EINVAL, f"the query is past the limit of {MAX_QUERY} characters")
+    entries: Iterable[tuple[str, Entry]]
     if server:
         name = server if server in view.backends else naming.servers.get(server)
         if name is None:
-            raise Error(errno.ENOENT, f"there is no server {server}{suggestion(server, list(naming.servers))}")
-        entries = [(name, entry) for entry in view.catalogue(name, TOOLS, waiter).entries.values()]
+            raise Error(errno.ENOENT, f"there is no server {server[:MAX_ECHO]}{suggestion(server, naming.servers)}")
+        entries = ((name, entry) for entry in view.catalogue(name, TOOLS, request).entries.values())
     else:
-        entries = list(_entries(view, TOOLS, waiter))
-    tools = [
-        {"name": tool["name"], "description": tool.get("description", ""), "input_schema": tool["inputSchema"]}
-        for tool in (_sound(naming, *each) for each in entries)
-    ]
-    return _array(search(query, tools, name=lambda tool: tool["name"], text=lambda tool: tool["description"]))
+        entries = _entries(view, TOOLS, request)
+    words, found = words_of(query), []
+    for tool in paced(_valid(naming, *each) for each in entries):
+        shown = {"name": tool["name"], "description": tool.get("description", ""), "input_schema": tool["inputSchema"]}
+        if (place := rank(words, shown["name"], shown["description"])) is not None:
+            found.append((place, _encode_for(request, shown)))
+    return b"[%b]" % b",".join([text for _, text in sorted(found, key=lambda each: each[0])])
 
 
-def _entries(view: View, kind: str, waiter: Waiter) -> Iterator[tuple[str, Entry]]:
-    index.ask_unseen(view, waiter, kind)
+def _entries(view: View, kind: str, request: Request) -> Iterator[tuple[str, Entry]]:
+    index.ask_unseen(view, request, kind)
     for server, catalogue, _ in index.sections(view, kind):
         yield from ((server, entry) for entry in (catalogue.entries.values() if catalogue else ()))
 
 
-def _sound(naming: Naming, server: str, entry: Entry) -> Json:
+def _encode_for(request: Request, item: Json) -> bytes:
+    """Encode an item of a reply, and count it against the view. Raises if there is no room, or nobody waits for it."""
+    request.check()
+    request.memory.grow(len(text := _encoded(item)))
+    return text
+
+
+def _valid(naming: Naming, server: str, entry: Entry) -> Json:
     fields = entry.fields()
     own: Json
     if entry.kind == TOOLS:
@@ -95,20 +112,16 @@ def _sound(naming: Naming, server: str, entry: Entry) -> Json:
 def _schema(schema: object) -> Json:
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         return {"type": "object"}
-    sound = {key: value for key, value in schema.items() if key not in ("properties", "required", "$schema")}
+    valid = {key: value for key, value in schema.items() if key not in ("properties", "required", "$schema")}
     if isinstance(schema.get("properties"), dict):
-        sound["properties"] = {name: it if isinstance(it, dict) else {} for name, it in schema["properties"].items()}
+        valid["properties"] = {name: it if isinstance(it, dict) else {} for name, it in schema["properties"].items()}
     if isinstance(schema.get("required"), list):
-        sound["required"] = [name for name in schema["required"] if isinstance(name, str)]
-    return {**_typed(schema, {"$schema": str}), "type": "object", **sound}
+        valid["required"] = [name for name in schema["required"] if isinstance(name, str)]
+    return {**_typed(schema, {"$schema": str}), "type": "object", **valid}
 
 
 def _typed(fields: object, types: Mapping[str, type]) -> Json:
     return {key: fields[key] for key in types if isinstance(fields, dict) and type(fields.get(key)) is types[key]}
-
-
-def _array(items: list[Json]) -> bytes:
-    return b"[%b]" % b",".join(map(_encoded, items))
 
 
 def _encoded(item: Json) -> bytes:

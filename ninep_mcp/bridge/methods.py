@@ -1,25 +1,27 @@
-"""What each request means. A method returns its result as JSON text."""
+"""Answer each method of MCP from the view."""
 
 import errno
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from ninep_mcp.bridge import lists
 from ninep_mcp.bridge.calls import Calls
-from ninep_mcp.bridge.naming import Naming
+from ninep_mcp.bridge.naming import MAX_ECHO, Naming
 from ninep_mcp.bridge.notifications import Notifier
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Fault, Peer, Request
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, revisions
-from ninep_mcp.formats.jsontext import Raw, Text
+from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.formats.revisions import IDENTITY, META
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.callers import Caller
-from ninep_mcp.hub.calls.call import Call
-from ninep_mcp.hub.servers.lists import METHODS, PROMPTS, TOOLS
+from ninep_mcp.hub.calls.result import Result
+from ninep_mcp.hub.keys import PROMPTS, TOOLS
+from ninep_mcp.hub.servers.lists import METHODS
 from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
+from ninep_mcp.runtime.pacing import Pacer, paced
+from ninep_mcp.runtime.span import Data, cut
 
 _CAPABILITIES = {
     "tools": {"listChanged": True},
@@ -35,7 +37,7 @@ class Methods:
         self._naming = Naming(view, flat=flat)
         self._calls = Calls(view, caller, peer)
         self.notifier = Notifier(view, self._naming, peer)
-        self._table: dict[str, Callable[[Request], Text | None]] = {
+        self._table: dict[str, Callable[[Request], Result | bytes | None]] = {
             "initialize": self._initialize,
             "server/discover": self._discover,
             "ping": lambda request: None,
@@ -48,10 +50,9 @@ class Methods:
             **{method: partial(self._list, kind) for kind, method in METHODS.items()},
         }
         caller.kind = "bridge"
-        view.observers.append(self._observe)
 
-    def answer(self, request: Request) -> Text:
-        """Raises Fault, or Interrupted."""
+    def answer(self, request: Request) -> list[Data]:
+        """Return the result of a request, as JSON in parts. Raises Fault, or Interrupted."""
         if request.revision not in (None, *revisions.ALL):
             data = {"supported": revisions.ALL, "requested": str(request.revision)}
             raise Fault(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
@@ -67,18 +68,13 @@ class Methods:
             )
             code = {errno.ENOENT: missing, errno.EINVAL: INVALID_PARAMS}.get(error.errno, INTERNAL_ERROR)
             raise Fault(code, error.message) from None
-        return _completed(result, cacheable=request.method in _CACHEABLE) if request.is_modern else result
+        if request.is_modern:
+            return _completed(result, cacheable=request.method in _CACHEABLE)
+        return [_json(result)]
 
     def close(self) -> None:
-        self._view.observers.remove(self._observe)
         self._calls.close()
         self.notifier.close()
-
-    def _observe(self, server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
-        if call is None:
-            self.notifier.observe(server, event, fields)
-        else:
-            self._calls.observe(event, fields, call)
 
     def _introduce(self, info: object) -> None:
         if isinstance(info, dict):
@@ -102,10 +98,10 @@ class Methods:
             {kind: lists.TWO_TOOLS if is_fixed else lists.native(self._view, self._naming, kind, request)}
         )
 
-    def _call_tool(self, request: Request) -> Text:
+    def _call_tool(self, request: Request) -> Result | bytes:
         name = request.param("name")
         if not self._flat and name not in ("list_tools", "use_tool"):
-            raise Fault(INVALID_PARAMS, f"there is no tool {name}; there are list_tools and use_tool")
+            raise Fault(INVALID_PARAMS, f"there is no tool {str(name)[:MAX_ECHO]}; there are list_tools and use_tool")
         try:
             if self._flat:
                 return self._invoke(request, TOOLS, name, request.params.get("arguments"))
@@ -115,17 +111,20 @@ class Methods:
                     raise Error(errno.EINVAL, f"use_tool takes tool_name and arguments, not {min(unknown)}")
                 return self._invoke(request, TOOLS, jsontext.loads(given.get("tool_name")), given.get("arguments"))
             query, server = (str(jsontext.loads(given.get(key)) or "") for key in ("query", "server"))
-            return _text_result(lists.list_tools(self._view, self._naming, query, server, request).decode())
+            found, pace = lists.list_tools(self._view, self._naming, query, server, request), Pacer()
+            text = found.decode()
+            pace()
+            return _text_result(text)
         except Error as error:
             if self._flat and error.errno in (errno.ENOENT, errno.EINVAL):
                 raise
             # As a result, so that the model sees it.
             return _text_result(error.message, isError=True)
 
-    def _get_prompt(self, request: Request) -> Text:
+    def _get_prompt(self, request: Request) -> Result | bytes:
         return self._invoke(request, PROMPTS, request.param("name"), request.params.get("arguments"))
 
-    def _invoke(self, request: Request, kind: str, name: object, arguments: Raw | None) -> Text:
+    def _invoke(self, request: Request, kind: str, name: object, arguments: Raw | None) -> Result | bytes:
         if request.param("requestState") is not None:
             return self._calls.resume(request)
         if not isinstance(name, str):
@@ -135,13 +134,15 @@ class Methods:
     def _read(self, request: Request) -> bytes:
         server, uri = self._naming.split_uri(request.param("uri"))
         try:
-            result = jsontext.members(self._view.resource(server, uri, request, whole=True).data)
-            contents = [jsontext.members(each) for each in jsontext.elements(result["contents"])]
+            data = self._view.resource(server, uri, request, whole=True).data
+            request.memory.grow(len(data))
+            result = contents.members(data)
+            items = [contents.members(each) for each in paced(contents.elements(result["contents"]))]
         except (KeyError, ValueError):
             raise Error(errno.EIO, "the server's resource is malformed") from None
-        for each in contents:
+        for each in paced(items):
             each["uri"] = Raw(jsontext.dumps(self._naming.uri(server, str(jsontext.loads(each.get("uri")) or uri))))
-        return jsontext.join({**result, "contents": b"[%b]" % b",".join(map(jsontext.join, contents))})
+        return jsontext.join({**result, "contents": b"[%b]" % b",".join(map(jsontext.join, paced(items)))})
 
 
 def _arguments(raw: Raw | None) -> bytes:
@@ -161,11 +162,17 @@ def _text_result(text: str, **more: bool) -> bytes:
     return jsontext.dumps({"content": [{"type": "text", "text": text}], **more})
 
 
-def _completed(result: Text, *, cacheable: bool) -> Text:
-    """With what the new revision requires and an old server does not give."""
-    fields = contents.members(result)
+def _json(result: Result | bytes) -> Data:
+    return cut(result.json, 0, len(result.json) - 1) if isinstance(result, Result) else result  # less its newline
+
+
+def _completed(result: Result | bytes, *, cacheable: bool) -> list[Data]:
+    """Add to a result what the newest revision requires and an older server does not give."""
     required = {"resultType": b'"complete"', **({"ttlMs": b"0", "cacheScope": b'"private"'} if cacheable else {})}
-    lacking = {key: value for key, value in required.items() if key not in fields}
-    if not lacking:
-        return result
-    return b"".join((jsontext.join(lacking)[:-1], b"," if fields else b"", memoryview(result)[1:]))
+    if isinstance(result, Result):  # which may be on disk, so it is not parsed again
+        lacking, is_empty = {} if result.has_result_type else required, result.is_empty
+    else:
+        fields = contents.members(result)
+        lacking, is_empty = {key: value for key, value in required.items() if key not in fields}, not fields
+    text = _json(result)
+    return [jsontext.join(lacking)[:-1] + (b"" if is_empty else b","), cut(text, 1, len(text))] if lacking else [text]

@@ -12,10 +12,12 @@ import re
 from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.hub import index
-from ninep_mcp.hub.calls.call import Key
+from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.view import View
+from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Waiter
 
+MAX_ECHO = 1000  # characters of a wrong name that an error repeats
 _SCHEME = "mcpd://"
 _SAFE = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _HASHED = re.compile(r".*_[0-9a-f]{10}", re.DOTALL)
@@ -26,15 +28,15 @@ class Naming:
         self._view, self._flat = view, flat
         self._epoch = -1
         self._servers: dict[str, str] = {}
+        self._longest = 0  # of their short names
 
     @property
     def servers(self) -> dict[str, str]:
         """By their short names."""
         if self._epoch != self._view.epoch:
-            self._epoch, self._servers = (
-                self._view.epoch,
-                {names.short_name(each): each for each in self._view.backends},
-            )
+            self._epoch = self._view.epoch
+            self._servers = {names.short_name(each): each for each in self._view.backends}
+            self._longest = max(map(len, self._servers), default=0)
         return self._servers
 
     def name(self, server: str, name: str) -> str:
@@ -49,21 +51,21 @@ class Naming:
         return f"{short[: max(16, 51 - len(own))]}__{own}"[:53] + f"_{digest}"
 
     def resolve(self, name: str, kind: str, waiter: Waiter) -> Key:
-        """Exactly that name. A near one is suggested, and never used."""
+        """Return the tool or prompt of exactly that name. A near one is suggested, and never used."""
         found, near = self._split(name), ""
         if found and not (self._flat and _HASHED.fullmatch(name)):
             server, own = found
             entries = self._view.catalogue(server, kind, waiter).entries
             if own in entries and self.name(server, own) == name:
                 return Key(server, own, kind)
-            near = suggestion(name, [self.name(server, each) for each in entries])
+            near = suggestion(name, paced(self.name(server, each) for each in entries))
         if _HASHED.fullmatch(name):
             index.ask_unseen(self._view, waiter, kind)
             for server, catalogue, _ in index.sections(self._view, kind):
-                for own in catalogue.entries if catalogue else ():
+                for own in paced(catalogue.entries if catalogue else ()):
                     if self.name(server, own) == name:
                         return Key(server, own, kind)
-        raise Error(errno.ENOENT, f"there is no {kind.removesuffix('s')} {name}{near}")
+        raise Error(errno.ENOENT, f"there is no {kind.removesuffix('s')} {name[:MAX_ECHO]}{near}")
 
     @staticmethod
     def uri(server: str, uri: str) -> str:
@@ -72,11 +74,14 @@ class Naming:
     def split_uri(self, uri: object) -> tuple[str, str]:
         short, _, own = str(uri).removeprefix(_SCHEME).partition("/")
         if not str(uri).startswith(_SCHEME) or short not in self.servers or not own:
-            raise Error(errno.ENOENT, f"there is no resource {uri}; its URI must be {_SCHEME}SERVER/URI")
+            raise Error(
+                errno.ENOENT, f"there is no resource {str(uri)[:MAX_ECHO]}; its URI must be {_SCHEME}SERVER/URI"
+            )
         return self.servers[short], own
 
     def _split(self, name: str) -> tuple[str, str] | None:
-        at, servers = len(name), self.servers
+        servers = self.servers
+        at = self._longest + 1
         while (at := name.rfind("__", 0, at + 1)) > 0:
             if name[:at] in servers and name[at + 2 :]:
                 return servers[name[:at]], name[at + 2 :]

@@ -1,4 +1,4 @@
-"""Changes that a client is told of: an old one of every list, and a new one of what it listens for."""
+"""Send change notifications. Legacy clients get every list change; newer ones get those they subscribed to."""
 
 import contextlib
 import errno
@@ -9,9 +9,11 @@ from ninep_mcp.bridge.peer import Peer, Request
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.revisions import META
-from ninep_mcp.hub.servers.lists import RESOURCES, TEMPLATES
+from ninep_mcp.hub.events import CallRef, Event, ListChanged, ListLearnt, ResourceUpdated, ServersChanged
+from ninep_mcp.hub.keys import RESOURCES, TEMPLATES
 from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.inbox import LISTS
+from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Flag, Waiter
 
 MAX_SUBSCRIPTIONS = 256
@@ -22,6 +24,8 @@ class Notifier:
         self._view, self._naming, self._peer = view, naming, peer
         self._subscribed: dict[str, contextlib.ExitStack] = {}
         self._listeners: dict[Request, dict[str, Any]] = {}
+        topics = ServersChanged, ListChanged, ListLearnt, ResourceUpdated
+        self._unsubscribe = view.events.subscribe(self._on_event, *topics)
 
     def subscribe(self, request: Request) -> None:
         uri = request.param("uri")
@@ -35,13 +39,13 @@ class Notifier:
         self._subscribed.pop(str(request.param("uri")), contextlib.ExitStack()).close()
 
     def listen(self, request: Request) -> None:
-        """Until it is cancelled."""
+        """Send the notifications that a newer client asks for, until it cancels the request."""
         wanted = request.param("notifications")
         wanted = wanted if isinstance(wanted, dict) else {}
         agreed: dict[str, Any] = {key: True for kind in LISTS if wanted.get(key := f"{kind}ListChanged") is True}
         uris = wanted.get("resourceSubscriptions")
         with contextlib.ExitStack() as following:
-            for count, uri in enumerate(uris if isinstance(uris, list) else []):
+            for count, uri in enumerate(paced(uris[:MAX_SUBSCRIPTIONS]) if isinstance(uris, list) else []):
                 with contextlib.suppress(Error):
                     self._follow(uri, following, request, count)
                     agreed.setdefault("resourceSubscriptions", []).append(uri)
@@ -50,13 +54,13 @@ class Notifier:
             following.callback(self._listeners.pop, request)
             request.wait(Flag())
 
-    def observe(self, server: str, event: str, fields: dict[str, Any]) -> None:
-        if event == "servers_changed":
+    def _on_event(self, server: str, event: Event, call: CallRef | None) -> None:
+        if isinstance(event, ServersChanged):
             self.lists_changed(*LISTS)
-        elif event in ("list_changed", "learnt"):
-            self.lists_changed(RESOURCES if fields["list"] == TEMPLATES else fields["list"])
-        elif event == "resource_updated":
-            uri = self._naming.uri(server, fields["uri"])
+        elif isinstance(event, ListChanged | ListLearnt):
+            self.lists_changed(RESOURCES if event.list == TEMPLATES else event.list)
+        elif isinstance(event, ResourceUpdated):
+            uri = self._naming.uri(server, event.uri)
             told = [each for each, agreed in self._listeners.items() if uri in agreed.get("resourceSubscriptions", ())]
             for listener in [*told, *([None] if uri in self._subscribed else [])]:
                 self._tell(listener, "notifications/resources/updated", {"uri": jsontext.dumps(uri)})
@@ -68,6 +72,7 @@ class Notifier:
                 self._tell(listener, f"notifications/{kind}/list_changed", {})
 
     def close(self) -> None:
+        self._unsubscribe()
         for following in self._subscribed.values():
             following.close()
 

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.formats.revisions import META
+from ninep_mcp.runtime.quota import Share
+from ninep_mcp.runtime.span import Data, load
 from ninep_mcp.runtime.waits import Waiter
 
 PARSE_ERROR, INVALID_REQUEST, INTERNAL_ERROR, RESOURCE_NOT_FOUND = -32700, -32600, -32603, -32002
@@ -14,14 +16,13 @@ _WORTH_COPYING = 1 << 16
 
 
 class Line(Protocol):
-    """The connection. Only receive_more and wait_for_room block."""
+    """The connection. Only receive_more blocks."""
 
     @property
-    def send(self) -> Callable[[bytes | memoryview], None]: ...
+    def send(self) -> Callable[[Data], None]: ...
     @property
     def is_congested(self) -> bool: ...
     def receive_more(self) -> bytes: ...
-    def wait_for_room(self) -> None: ...
 
 
 class Fault(Exception):
@@ -32,8 +33,9 @@ class Fault(Exception):
 
 
 class Request(Waiter):
-    def __init__(self, request_id: bytes, method: str, params: dict[str, Raw]) -> None:
+    def __init__(self, request_id: bytes, method: str, params: dict[str, Raw], memory: Share) -> None:
         super().__init__()
+        self.memory = memory  # for the request and its reply, until that is queued
         self.id, self.method, self.params = request_id, method, params
         self.meta = jsontext.members(params["_meta"]) if jsontext.loads(params.get("_meta")) else {}
         self.revision = jsontext.loads(self.meta.get(f"{META}protocolVersion"))
@@ -50,11 +52,13 @@ class Peer:
         self.is_initialized = False
         self._asked: dict[str, Callable[[bytes | None], None]] = {}
 
-    def reply(self, request_id: bytes, outcome: str, body: jsontext.Text) -> None:
-        """The relay knows a reply by how it begins."""
-        head = b'{"jsonrpc":"2.0","id":%b,"%b":' % (request_id, outcome.encode())
-        parts = head, memoryview(body), b"}\n"
-        for part in parts if len(body) > _WORTH_COPYING else [b"".join(parts)]:
+    def reply(self, request_id: bytes, outcome: str, *body: Data) -> None:
+        """Send a result or an error, given in parts. mcpfs bridge knows a reply by how it begins."""
+        parts: tuple[Data, ...]
+        parts = b'{"jsonrpc":"2.0","id":%b,"%b":' % (request_id, outcome.encode()), *body, b"}\n"
+        if sum(map(len, body)) <= _WORTH_COPYING and not self.line.is_congested:
+            parts = (b"".join(map(load, parts)),)
+        for part in parts:
             self.line.send(part)
 
     def notify(self, method: str, params: Mapping[str, jsontext.Text], *, droppable: bool = True) -> None:

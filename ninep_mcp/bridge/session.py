@@ -13,6 +13,8 @@ from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.inbox import LISTS
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, Capped
 from ninep_mcp.runtime import workers
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.span import Data
 from ninep_mcp.runtime.waits import Interrupted
 
 # After a reconnection the relay repeats what set the session up, behind this mark. Such a request gets no reply.
@@ -20,6 +22,7 @@ REPLAY = b"~"
 _REPLAYED = ("initialize", "resources/subscribe")
 _ENVELOPE = 65536  # allowed on top of the limit on arguments
 _SPARE_REQUESTS = 64  # likewise on calls
+_REQUEST_COST = 8192  # about the memory of the greenlet that serves one
 _ID = rb'"id"\s*:\s*(-?[0-9]+|"[^"\\]*")\s*'
 _ID_AT_AN_END = re.compile(rb'\A\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,)*\s*%b,|,\s*%b\}\s*\Z' % (_ID, _ID))
 
@@ -33,27 +36,24 @@ class Session:
         self._requests: dict[Request, bytes] = {}  # each with its id, in one spelling
 
     def run(self) -> None:
-        """Until the line raises. Then whatever the client was waiting for is cancelled."""
-        message, held = self._new_message(), 0
+        """Serve requests until the line raises. Then whatever the client was waiting for is cancelled."""
+        message, unfinished = self._new_message(), self._view.memory_quota.force()
         try:
             while True:
                 *ends, rest = self._peer.line.receive_more().split(b"\n")
-                for end in ends:
-                    self._view.memory_quota.give(held)
-                    held = 0
+                for end in paced(ends):
+                    unfinished.close()
                     message.add(end)
                     self._take(message)
                     message = self._new_message()
-                message.add(rest)
-                self._view.memory_quota.give(held)
-                held = 0
                 try:
-                    self._view.memory_quota.take(len(message.data))
-                    held = len(message.data)
+                    unfinished.grow(0 if message.overflowed else len(rest))
                 except Error:
                     message.overflowed = True
+                message.add(rest)
+                unfinished.resize(len(message.data))
         finally:
-            self._view.memory_quota.give(held)
+            unfinished.close()
             for request in self._requests:
                 request.interrupt()
             self._methods.close()
@@ -96,49 +96,39 @@ class Session:
             if is_replay:  # anything may have changed since the last daemon
                 self._methods.notifier.lists_changed(*LISTS)
         elif method == "notifications/cancelled" and isinstance(params, dict):
+            cancelled = jsontext.dumps(params.get("requestId"))
             for request, spelt in self._requests.items():
-                if spelt == jsontext.dumps(params.get("requestId")):
+                if spelt == cancelled:
                     request.interrupt()
 
     def _start(self, request_id: bytes, method: str, params: jsontext.Raw | None, size: int, is_replay: bool) -> None:
         if len(self._requests) >= (limit := self._view.limits.calls + _SPARE_REQUESTS):
             raise Fault(INTERNAL_ERROR, f"past the limit on requests at once ({limit}), so nothing was called")
         try:
-            request = Request(
-                request_id, method, {} if params is None or bytes(params)[:4] == b"null" else jsontext.members(params)
-            )
+            members = {} if params is None or params == jsontext.Raw(b"null") else jsontext.members(params)
+            request = Request(request_id, method, members, self._view.memory_quota.take(size + _REQUEST_COST))
         except ValueError:
             raise Fault(INVALID_PARAMS, "params and its _meta must be objects") from None
-        try:
-            self._view.memory_quota.take(size)
         except Error as error:
             raise Fault(INTERNAL_ERROR, f"{error}, so nothing was called") from None
         self._requests[request] = jsontext.dumps(jsontext.loads(request_id))
-        workers.spawn(partial(self._serve, request, size, is_replay))
+        workers.spawn(partial(self._serve, request, is_replay))
 
-    def _serve(self, request: Request, size: int, is_replay: bool) -> None:
+    def _serve(self, request: Request, is_replay: bool) -> None:
+        """Answer a request. A call's result is queued as spans, so a client that does not read costs no memory."""
+        body: list[Data]
         try:
             outcome, body = "result", self._methods.answer(request)
         except Fault as fault:
-            outcome, body = "error", fault.body
+            outcome, body = "error", [fault.body]
         except ValueError:
-            outcome, body = "error", Fault(INVALID_PARAMS, "the params are malformed").body
+            outcome, body = "error", [Fault(INVALID_PARAMS, "the params are malformed").body]
         except Interrupted:
             pass  # a cancelled request gets no reply
         except Exception:
             log.exception("fault in the bridge, at %s", request.method)
-            outcome, body = "error", Fault(INTERNAL_ERROR, OUR_FAULT).body
-        if self._peer.line.is_congested and not request.interrupted:
-            try:
-                self._view.memory_quota.take(len(body))
-                size += len(body)
-            except Error as error:
-                outcome, body = (
-                    "error",
-                    Fault(INTERNAL_ERROR, f"{error}, as replies are not being read; the outcome is unknown").body,
-                )
-            self._peer.line.wait_for_room()
-        self._view.memory_quota.give(size)
+            outcome, body = "error", [Fault(INTERNAL_ERROR, OUR_FAULT).body]
+        request.memory.close()
         del self._requests[request]
         if not is_replay and not request.interrupted:
-            self._peer.reply(request.id, outcome, body)
+            self._peer.reply(request.id, outcome, *body)

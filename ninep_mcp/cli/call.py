@@ -9,7 +9,8 @@ import sys
 from ninep_mcp.cli import files, output
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, REACH, Options, UsageError, parse
 from ninep_mcp.clientlib import daemon
-from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, UNKNOWN, Error, from_os
+from ninep_mcp.clientlib.call import Call, explain
+from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, from_os
 from ninep_mcp.formats import names
 from ninep_mcp.ninep.client import Client, File
 from ninep_mcp.schema import argv
@@ -39,36 +40,27 @@ def call_(words: list[str]) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    call, is_interactive = None, sys.stderr.isatty() and sys.stdout.isatty()
     try:
         client = daemon.connect(options, output.complain)
-        tool = _find(client, options["SERVER/TOOL"])
+        call, tool = _find(client, options["SERVER/TOOL"])
         save = _prepare(options.get("--save") or _take_save(client, tool, rest))
-        framed = _frame(["--json", *rest] if options.get("--json") else rest)
-        path = [*tool, ".calls", client.read([*tool, ".new"]).decode().strip()]
-        call = client.walk(path)
-        attended = sys.stderr.isatty() and sys.stdout.isatty()
-        if not (attended and sys.stdin.isatty()):
-            client.write(["ctl"], b"decline", call)
-    except (Error, KeyboardInterrupt) as error:
-        output.complain(str(error) or "cancelled before it was sent")
-        return BAD_ARGUMENTS if isinstance(error, Error) and error.errno == errno.EINVAL else NEVER_SENT
-    try:
-        try:
-            status = _run(client, call, framed, attended)
-        except KeyboardInterrupt:
-            client.close()  # it is in the middle of a request
-            client = client.again()
-            call = client.walk(path)
-            client.write(["ctl"], b"cancel", call)
-            status = int(client.read(["wait"], call))
-        return _report(client, call, status, save)
-    except (Error, ConnectionRefusedError, FileNotFoundError) as error:
-        output.complain(f"{error}; the outcome is unknown")
-        return UNKNOWN
+        _run(call, _frame(["--json", *rest] if options.get("--json") else rest), is_interactive)
+        with call:
+            return _report(call, save)
+    except KeyboardInterrupt:
+        if call is not None and call.may_have_run:
+            raise
+        output.complain("cancelled before it was sent")
+        return NEVER_SENT
+    except Error as error:
+        status, message = explain(error, call)
+        output.complain(message)
+        return NEVER_SENT if call is None and error.errno != errno.EINVAL else status
 
 
 def _plain(words: list[str]) -> Options | None:
-    """To load the parser takes longer than the call, so it is left for what is abbreviated, repeated or wrong."""
+    """Parse the usual options, or return None. Loading the real parser takes longer than the call."""
     options: Options = {}
     rest = words[::-1]
     while len(rest) > 1 and rest[-1] in ("--json", *_TAKE_VALUES) and rest[-1] not in options:
@@ -78,8 +70,8 @@ def _plain(words: list[str]) -> Options | None:
     return {**options, "SERVER/TOOL": rest[0]} if is_whole else None
 
 
-def _find(client: Client, target: str) -> list[str]:
-    """A tool's path, from that path or from its server's path and its own name."""
+def _find(client: Client, target: str) -> tuple[Call, list[str]]:
+    """Return an unsent call of a tool, and the tool's path. target is that path, or ends in the tool's own name."""
     path = files.split(target)
     depth = 2 if path and path[0].startswith("@") else 1
     depth += path[depth : depth + 1] == [".prompts"]
@@ -88,12 +80,10 @@ def _find(client: Client, target: str) -> list[str]:
     name = "/".join(path[depth:])
     for candidate in dict.fromkeys([*([] if "/" in name or name[0] == "." else [name]), names.escape(name)]):
         try:
-            client.walk([*path[:depth], candidate]).close()
+            return Call(client, [*path[:depth], candidate]), [*path[:depth], candidate]
         except Error as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR):
                 raise Error(errno.ENOTCONN, f"{'/'.join(path[:depth])}: {error}") from None
-        else:
-            return [*path[:depth], candidate]
     raise UsageError(files.missing(client, [*path[:depth], names.escape(name)]))
 
 
@@ -101,7 +91,7 @@ def _take_save(client: Client, tool: list[str], words: list[str]) -> str | None:
     """Take --save out of the tool's words, unless the tool has an argument of that name."""
     alone = argv.stand_alone(words)
     at = next((at for at, word in enumerate(words) if word.partition("=")[0] == "--save" and alone[at]), None)
-    if at is None or b"\n  save: " in client.read([*tool, "help"]):
+    if at is None or "save" in _argument_names(client, tool):
         return None
     _, equals, folder = words.pop(at).partition("=")
     if not equals and at == len(words):
@@ -109,8 +99,17 @@ def _take_save(client: Client, tool: list[str], words: list[str]) -> str | None:
     return folder if equals else words.pop(at)
 
 
+def _argument_names(client: Client, tool: list[str]) -> list[str]:
+    import json
+
+    from ninep_mcp.schema.shape import Shape, prompt_schema
+
+    fields = json.loads(client.read([*tool, ".schema"]).decode(errors="replace"), strict=False)
+    return list(Shape(prompt_schema(fields) if tool[-2] == ".prompts" else fields.get("inputSchema")).properties)
+
+
 def _prepare(folder: str | None) -> str | None:
-    """Before the call, as afterwards would be too late."""
+    """Make the folder for attachments. It is done before the call, so that a failure costs no result."""
     try:
         if folder is not None:
             os.makedirs(folder, exist_ok=True)
@@ -145,33 +144,42 @@ def _read_input(path: str) -> bytes:
     return bytes(data)
 
 
-def _run(client: Client, call: File, framed: bytes, attended: bool) -> int:
-    daemon.start_call(client, call, "argv", framed)
-    if attended:
-        from ninep_mcp.cli import interactive
+def _run(call: Call, words: bytes, is_interactive: bool) -> None:
+    """Send the call, and wait for its end. A signal cancels it."""
+    try:
+        call.send("argv", words, takes_questions=is_interactive and sys.stdin.isatty())
+        if is_interactive:
+            from ninep_mcp.cli import interactive
 
-        interactive.follow(client, call)
-    return int(client.read(["wait"], call) or NEVER_SENT)
-
-
-def _report(client: Client, call: File, status: int, save: str | None) -> int:
-    with client.open(["out"], start=call) as out:
-        if status != DONE:
-            output.complain(client.read(["error"], call).decode())
-        try:
-            if save is not None:
-                _save(client, call, save)
-            output.emit(out.chunks())
-        except BrokenPipeError:
+            interactive.follow(call.client, call.client.walk(call.path))
+        call.wait()
+    except KeyboardInterrupt:
+        if not call.may_have_run:
             raise
+        try:
+            call.cancel()
         except OSError as error:
-            output.complain(str(from_os(error, "the call has ended, but its result cannot be written")))
-            os._exit(status or UNKNOWN)
-    return status
+            raise from_os(error, "cannot reach the daemon") from None
+        call.wait()
+
+
+def _report(call: Call, save: str | None) -> int:
+    if call.error is not None:
+        output.complain(call.error.message)
+    try:
+        if save is not None:
+            _save(call.client, call.client.walk(call.path), save)
+        output.emit(call.output())
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        output.complain(str(from_os(error, "the call has ended, but its result cannot be written")))
+        os._exit(call.status or UNKNOWN)
+    return call.status
 
 
 def _save(client: Client, call: File, folder: str) -> None:
-    """Never over a file that is there."""
+    """Copy the attachments of a call into a folder, never over a file that is there."""
     for entry in client.entries([], call):
         stem, dot, extension = entry.name.partition(".")
         if not stem.isdigit() or not extension.isalnum():

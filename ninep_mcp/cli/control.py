@@ -23,8 +23,8 @@ Options:
 
 def status_(words: list[str]) -> int:
     options = parse("status", _STATUS + REACH, words)
-    client = daemon.remote(options)
-    if client is None and (owner := daemon.running(options["--config"])):
+    client = daemon.remote(options, control=True)
+    if client is None and (owner := daemon.running(options["--config"], control=True)):
         client = daemon.through_view(owner, options)
     if client is None:
         if options["--json"]:
@@ -36,6 +36,8 @@ def status_(words: list[str]) -> int:
     report = {"running": True, **report, "mounts": _mounts(report)}
     if report["config_error"]:
         output.complain(f"the last good config is still in force: {report['config_error']}")
+    if report.get("audit_error"):
+        output.complain(report["audit_error"])
     if options["--json"]:
         output.as_json(report)
         return 0
@@ -62,7 +64,7 @@ def _mounts(report: dict[str, Any]) -> list[str]:
 
 
 def stop_(words: list[str]) -> None:
-    client = daemon.running(parse("stop", _STOP, words)["--config"])
+    client = daemon.running(parse("stop", _STOP, words)["--config"], control=True)
     if client is None:
         output.complain("no daemon is running")
         return

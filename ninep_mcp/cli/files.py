@@ -11,7 +11,7 @@ from ninep_mcp.cli.usage import REACH, parse
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats import names
-from ninep_mcp.ninep.client import Client
+from ninep_mcp.ninep.client import Client, NoSuchName
 from ninep_mcp.ninep.codec import OWRITE
 
 _LS = """Usage: mcpfs ls [options] [PATH]
@@ -98,7 +98,7 @@ def missing(client: Client, path: list[str]) -> str:
 def _about(client: Client, path: list[str], shown: str | None = None) -> Iterator[None]:
     try:
         yield
+    except NoSuchName:
+        raise Error(errno.ENOENT, missing(client, path)) from None
     except Error as error:
-        if error.message == Error(errno.ENOENT).message:
-            raise Error(errno.ENOENT, missing(client, path)) from None
         raise Error(error.errno, f"{shown or '/' + '/'.join(path)}: {error}") from None

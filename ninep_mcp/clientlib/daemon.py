@@ -1,4 +1,8 @@
-"""Finding the daemon, starting it, and waiting for its end."""
+"""Find the daemon, start it, and wait for its end.
+
+Where a function takes control, that asks for a connection for status or stop. It gets in past the owner's limits, and
+gives up within seconds on a daemon that does not answer.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,8 @@ from collections.abc import Callable, Mapping
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os, suggestion
 from ninep_mcp.formats import address
-from ninep_mcp.ninep.client import Client, File, Lost
+from ninep_mcp.ninep.client import Client, Lost
+from ninep_mcp.ninep.codec import CONTROL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,51 +26,53 @@ if TYPE_CHECKING:
 
 BUSY = 75  # the exit status of mcpfs serve --auto when another daemon has the config folder
 _PATIENCE = 60.0
+_CONTROL_PATIENCE = 5.0
 
 
-def of_folder(folder: str) -> Client | None:
-    """The daemon that serves this config folder, wherever it listens."""
+def of_folder(folder: str, *, control: bool = False) -> Client | None:
+    """Connect to the daemon that serves this config folder, wherever it listens."""
     try:
         with open(os.path.join(folder, places.DAEMON_FILE), "rb") as file:
             pid, _, socket = os.fsdecode(file.read(4096)).removesuffix("\n").partition("\n")
     except OSError:
         return None
-    client = at(socket) if socket else None
+    client = at(socket, control=control) if socket else None
     if client is not None and client.peer is not None and client.peer.pid and str(client.peer.pid) != pid:
         client.close()  # the note was left by a daemon that was killed
         return None
     return client
 
 
-def running(config: str | None) -> Client | None:
-    """A socket that was named is the only one tried: it may be a view's, and no other may stand in for that."""
+def running(config: str | None, *, control: bool = False) -> Client | None:
+    """Connect to the daemon if it is running. A named socket is the only one tried, because it may be a view's."""
     is_named = places.named_socket() is not None
-    if not is_named and (client := of_folder(places.config_folder(config))):
+    if not is_named and (client := of_folder(places.config_folder(config), control=control)):
         return client
-    if client := at(places.owner_socket()):
+    if client := at(places.owner_socket(), control=control):
         _check(client, places.named_config(config) if config or not is_named else None, socket_chosen=is_named)
     return client
 
 
 def chosen(options: Mapping[str, Any], name: str) -> str | None:
-    """--view, --address or --token. An empty one is still a choice, and never means the owner."""
+    """Return the --view, --address or --token. An empty one is still a choice, and never means the owner."""
     given: str | None = options.get(f"--{name}")
     return os.environ.get(f"MCPFS_{name.upper()}") if given is None else given
 
 
-def remote(options: Mapping[str, Any]) -> Client | None:
-    """The daemon at the address given, if one was. Nothing is started in its place."""
+def remote(options: Mapping[str, Any], *, control: bool = False) -> Client | None:
+    """Connect to the address given, if one was. Nothing is started in its place."""
     where, view = chosen(options, "address"), chosen(options, "view")
     if where is None:
         return None
-    client = _dial(str(address.parse(where)), (chosen(options, "token") or "").strip())
+    place, token = address.parse(where), (chosen(options, "token") or "").strip()
+    client = _dial(str(place), CONTROL if control and place.path else token, _CONTROL_PATIENCE if control else None)
     if view is not None and (shown := report(client)["view"]) != view:
         raise Error(errno.EACCES, f"{where} shows the view {shown}, not {view}")
     return client
 
 
 def through_view(owner: Client, options: Mapping[str, Any]) -> Client:
-    """The view that was asked for, by a listener of its own; the owner only if none was."""
+    """Connect to the view that was asked for, at its own listener. Only if none was, return the owner."""
     view = chosen(options, "view")
     if view is None:
         return owner
@@ -88,7 +95,7 @@ def through_view(owner: Client, options: Mapping[str, Any]) -> Client:
 
 
 def connect(options: Mapping[str, Any], warn: Callable[[str], None] = lambda problem: None) -> Client:
-    """The tree that the options ask for, the daemon being started if none answers."""
+    """Connect to the tree that the options ask for, and start the daemon if none answers."""
     if client := remote(options):
         return client
     client = running(options.get("--config")) or start(options.get("--config"))[0]
@@ -99,16 +106,6 @@ def connect(options: Mapping[str, Any], warn: Callable[[str], None] = lambda pro
         if error.errno != errno.ENOENT:  # as in a view
             raise
     return through_view(client, options)
-
-
-def start_call(client: Client, call: File, file: str, arguments: bytes) -> None:
-    """Write args or argv. If that is refused, the call has failed, and its own files say why."""
-    try:
-        client.write([file], arguments, call)
-    except Lost:
-        raise
-    except Error:
-        pass
 
 
 def report(client: Client) -> dict[str, Any]:
@@ -148,12 +145,12 @@ def start(config: str | None, *, foreground: bool = False) -> tuple[Client, subp
             try:
                 client = running(config)
             except Error:
-                _call_off(child)
+                _end_redundant(child)
                 raise
             if client:
                 with contextlib.suppress(OSError):
                     if client.peer and client.peer.pid and os.getsid(client.peer.pid) != child.pid:
-                        _call_off(child)
+                        _end_redundant(child)
                 return client, child
             if status == BUSY and (other := of_folder(places.config_folder(config))):
                 other.close()
@@ -166,8 +163,8 @@ def start(config: str | None, *, foreground: bool = False) -> tuple[Client, subp
     raise Error(errno.ETIMEDOUT, f"no daemon answered on {socket} within {_PATIENCE:g} s")
 
 
-def _call_off(child: subprocess.Popen[bytes]) -> None:
-    """Another daemon came first. Ours may be so slow to start that it would come up after that one has been stopped."""
+def _end_redundant(child: subprocess.Popen[bytes]) -> None:
+    """End the daemon that we started, as another came first. Ours might else come up after that one has stopped."""
     child.terminate()
     child.wait()
 
@@ -187,16 +184,16 @@ def ask_to_end(client: Client, word: str) -> None:
         raise Error(errno.ETIMEDOUT, "the daemon has not ended")
 
 
-def _dial(where: str, token: str) -> Client:
+def _dial(where: str, token: str, patience: float | None = None) -> Client:
     try:
-        return Client(where, token)
+        return Client(where, token, patience)
     except (OSError, UnicodeError) as error:
         raise Error(errno.ENOTCONN, f"cannot reach {where}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def at(socket: str) -> Client | None:
+def at(socket: str, *, control: bool = False) -> Client | None:
     try:
-        return Client(socket)
+        return Client(socket, CONTROL, _CONTROL_PATIENCE) if control else Client(socket)
     except (FileNotFoundError, ConnectionRefusedError, Lost):
         return None
     except OSError as error:

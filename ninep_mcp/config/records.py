@@ -33,6 +33,7 @@ class Limits:
     arguments: int = 32 << 20
     result: int = 128 << 20
     held: int = 512 << 20
+    spilled: int = 1 << 30
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""One listener, and who may come in by it. The listener decides the view; nothing that a client claims does."""
+"""Admit the clients of one listener. The listener decides their view; nothing that a client claims does."""
 
 import errno
 import hmac
@@ -15,12 +15,15 @@ from ninep_mcp.fs.root import Daemon, Root
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.channel import Channel
+from ninep_mcp.ninep.codec import CONTROL
 from ninep_mcp.ninep.node import Node, Tree
 from ninep_mcp.ninep.peer import peer_of
 from ninep_mcp.ninep.server import Server
+from ninep_mcp.runtime.quota import Quota
 
 ATTACH_SECONDS = 10.0
 MAX_UNATTACHED = 64
+_CONTROL_CONNECTIONS, _CONTROL_FIDS = 8, 16  # past the owner's limits, for mcpfs status and stop
 
 
 class Endpoint:
@@ -53,8 +56,12 @@ class Endpoint:
 
 
 class _Connection(Tree):
+    """Until it has entered its view it counts against none of the view's limits, so a stranger cannot use them up."""
+
     def __init__(self, endpoint: Endpoint, view: View) -> None:
-        super().__init__(view.fids, view.memory_quota)
+        nothing = Quota("a connection that has not attached", 0, errno.EAGAIN)
+        super().__init__(nothing, nothing)
+        self._timer: gevent.Greenlet[[], None] | None = None
         self.view = view
         self._endpoint = endpoint
         self._caller: Caller | None = None
@@ -83,13 +90,30 @@ class _Connection(Tree):
         return lambda channel: Session(self.view, caller, channel, flat=protocol != "mcp").run()
 
     def close(self) -> None:
+        self._stop_waiting()
         self._endpoint.connections.discard(self)
         if self._caller is not None:
             self.view.callers.leave(self._caller)
 
-    def _enter(self, peer: str) -> None:
-        self._caller = self.view.callers.enter(peer, lambda: self.hang_up())
+    def _enter(self, peer: str, *, spare: int = 0) -> None:
+        self._caller = self.view.callers.enter(peer, lambda: self.hang_up(), spare=spare)
+        self.fids, self.memory_quota = self.view.fids, self.view.memory_quota
         self._endpoint.connections.add(self)
+        self._stop_waiting()
+
+    def _wait_for_attach(self) -> None:
+        unattached = self._endpoint.unattached
+        self._timer = gevent.spawn_later(ATTACH_SECONDS, lambda: self.hang_up())
+        if len(unattached) >= MAX_UNATTACHED:  # the oldest goes, so that idlers cannot keep others out
+            oldest = next(iter(unattached))
+            del unattached[oldest]
+            oldest.hang_up()
+        unattached[self] = None
+
+    def _stop_waiting(self) -> None:
+        if self._timer is not None:
+            self._timer.kill(block=False)
+            self._endpoint.unattached.pop(self, None)
 
 
 class _UnixConnection(_Connection):
@@ -98,27 +122,33 @@ class _UnixConnection(_Connection):
         self._peer = peer_of(sock)
         if not self.is_welcome():
             raise Error(errno.EACCES, "this socket is for the daemon's user and root")
-        self._enter(f"pid {self._peer.pid} uid {self._peer.uid}" if self._peer else "unknown")
+        self._name = f"pid {self._peer.pid} uid {self._peer.uid}" if self._peer else "unknown"
+        if view.is_owner and len(view.callers) >= view.callers.limit:
+            self._wait_for_attach()
+        else:
+            self._enter(self._name)
+
+    def attach(self, name: str, dialect: str) -> Node:
+        """The owner's status and stop attach as CONTROL, and get in even when its view is full."""
+        is_control = name == CONTROL and self.view.is_owner
+        if self._caller is None:
+            self._enter(self._name, spare=_CONTROL_CONNECTIONS if is_control else 0)
+        if is_control and self.fids is self.view.fids:
+            self.fids = Quota("fids", _CONTROL_FIDS, errno.EAGAIN)
+        return super().attach(name, dialect)
 
     def is_welcome(self) -> bool:
         return self.view.config.anyone or self._peer is None or self._peer.uid in (0, os.getuid())
 
 
 class _TcpConnection(_Connection):
-    """Until it has attached it counts against no view, so a stranger cannot use up a view's connections."""
-
     def __init__(self, endpoint: Endpoint, view: View, sock: socket.SocketType) -> None:
         super().__init__(endpoint, view)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._peer = "tcp!{}!{}".format(*sock.getpeername())
         self._token = ""
-        self._timer = gevent.spawn_later(ATTACH_SECONDS, lambda: self.hang_up())
-        if len(endpoint.unattached) >= MAX_UNATTACHED:  # the oldest goes, so that idlers cannot keep the door shut
-            oldest = next(iter(endpoint.unattached))
-            del endpoint.unattached[oldest]
-            oldest.hang_up()
-        endpoint.unattached[self] = None
+        self._wait_for_attach()
 
     def is_welcome(self) -> bool:
         return self._accepts(self._token)
@@ -131,19 +161,10 @@ class _TcpConnection(_Connection):
         if self._caller is None:
             self._token = token
             self._enter(self._peer)
-            self._stop_waiting()
             self.uid = int(uid) if uid.isascii() and uid.isdigit() and len(uid) < 10 else self.uid
         return super().attach(name, dialect)
-
-    def close(self) -> None:
-        self._stop_waiting()
-        super().close()
 
     def _accepts(self, token: str) -> bool:
         right = self._endpoint.daemon.hub.config.tokens.get(self._endpoint.view, "")
         same = hmac.compare_digest(token.encode(errors="replace"), right.encode(errors="replace"))
         return not self._endpoint.needs_token or (same and bool(right))
-
-    def _stop_waiting(self) -> None:
-        self._timer.kill(block=False)
-        self._endpoint.unattached.pop(self, None)

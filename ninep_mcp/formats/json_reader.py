@@ -8,6 +8,7 @@ import codecs
 import errno
 import json
 import re
+from collections.abc import Callable
 from typing import NoReturn
 
 from ninep_mcp.errors import Error
@@ -61,12 +62,18 @@ class ObjectReader:
     def complete(self) -> bool:
         return self._state is _END
 
-    def feed(self, data: bytes) -> bytes | None:
-        """Return the object, once, from the piece that completes it. After an Error, do not call again."""
+    def feed(self, data: bytes, pace: Callable[[], None] = lambda: None) -> bytes | None:
+        """Return the object, once, from the piece that completes it. After an Error, do not call again.
+
+        pace is called between the parts of a large piece, and may pause.
+        """
         if len(data) <= _WINDOW:
             return self._feed(data)
-        objects = [self._feed(data[at : at + _WINDOW]) for at in range(0, len(data), _WINDOW)]
-        return next(filter(None, objects), None)
+        found = None
+        for at in range(0, len(data), _WINDOW):
+            pace()
+            found = self._feed(data[at : at + _WINDOW]) or found
+        return found
 
     def _feed(self, data: bytes) -> bytes | None:
         text = self._carry + self._decode(data)

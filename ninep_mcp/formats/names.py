@@ -7,7 +7,7 @@ bytes is cut and ends in ~HASH.
 import errno
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 
 from ninep_mcp.errors import Error
 
@@ -39,8 +39,8 @@ def cut(escaped: str, limit: int = NAME_MAX) -> str:
     return re.sub(r"%[0-9A-F]?\Z", "", head) + tail
 
 
-def find(file_name: str, names: Collection[str]) -> str | None:
-    """The one of these names that is shown as this file name."""
+def find(file_name: str, names: Collection[str], scan: Callable[[Collection[str]], Iterable[str]] = iter) -> str | None:
+    """Return the name that is shown as this file name. One that was cut is sought among them all, through scan."""
     try:
         name = re.sub(_ESCAPES, _unpercent, file_name) if "%" in file_name else file_name
     except UnicodeDecodeError:
@@ -48,7 +48,7 @@ def find(file_name: str, names: Collection[str]) -> str | None:
     if name in names and escape(name) == file_name:
         return name
     if "~" in file_name:
-        return next((name for name in names if escape(name) == file_name), None)
+        return next((name for name in scan(names) if escape(name) == file_name), None)
     return None
 
 

@@ -1,112 +1,94 @@
-"""Writes to a call's directory: its arguments, and the answers to its questions."""
+"""Take what is written to a call: its arguments, as JSON or as words, and the answers to its questions."""
 
 import errno
 from collections.abc import Callable
 from functools import partial
 
 from ninep_mcp.errors import Error
-from ninep_mcp.formats import jsontext
-from ninep_mcp.fs.clone import UNFINISHED, Intake
-from ninep_mcp.fs.files import Directory, piece
+from ninep_mcp.formats.json_reader import ObjectReader
+from ninep_mcp.fs import outcome
+from ninep_mcp.fs.files import Directory
 from ninep_mcp.hub.calls import answers
-from ninep_mcp.hub.calls.call import Call
+from ninep_mcp.hub.calls.call import Call, State
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
+from ninep_mcp.runtime.pacing import Pacer
+from ninep_mcp.runtime.span import Data, cut
 from ninep_mcp.runtime.waits import Waiter
 from ninep_mcp.schema import argv, words
 
+UNFINISHED = "not a JSON object: closed before the object was complete, so nothing was called"
 
-class _Starting(Handle):
-    """An open that is closed with nothing written changes nothing: QEMU makes one to truncate the file."""
 
-    def __init__(self, place: Directory, call: Call) -> None:
-        self._view, self._caller, self._call = place.view, place.caller, call
-        self._check_reserved()
-        call.writers += 1
+class ObjectInput:
+    """Collects one JSON object from writes, within the view's limits."""
+
+    def __init__(self, view: View) -> None:
+        self.reader = ObjectReader()
+        self._view = view
+        self._share = view.memory_quota.force()
+
+    def feed(self, data: bytes) -> bytes | None:
+        """Return the object, from the write that completes it."""
+        try:
+            if not self.reader.complete:
+                self._view.check_arguments(self._share.amount + len(data.rstrip()))
+                self._share.grow(len(data))
+            whole = self.reader.feed(data, Pacer())
+        except Error:
+            self.close()
+            raise
+        if whole is not None:
+            self._share.close()
+        return whole
 
     def close(self) -> None:
-        self._call.writers -= 1
-
-    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
-        return b""
-
-    def _give_up(self, error: Error) -> None:
-        if self._view.store.is_reserved(self._call):
-            self._call.fail(error)
-
-    def _check_reserved(self) -> None:
-        if not self._view.store.is_reserved(self._call):
-            state = "its reservation has run out" if self._call.state == "new" else f"it is {self._call.state}"
-            raise Error(errno.EINVAL, f"call {self._call.number} takes no arguments now: {state}")
+        self.reader = ObjectReader()
+        self._share.close()
 
 
-class WithJson(_Starting):
-    """args: the write that completes the object starts the call, and returns."""
+class ByteInput:
+    """Collects bytes from writes, within the view's limits."""
 
-    def __init__(self, place: Directory, call: Call) -> None:
-        super().__init__(place, call)
-        self._intake = Intake(place.view)
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._data, self._share = bytearray(), view.memory_quota.force()
 
-    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
-        if not self._intake.reader.complete:
-            self._check_reserved()
-        try:
-            arguments = self._intake.feed(data)
-        except Error as error:
-            self._give_up(error)
-            raise
-        if arguments is not None:
-            self._view.start(self._call, arguments, self._caller)
+    def __len__(self) -> int:
+        return len(self._data)
 
-    def close(self) -> None:
-        if self._intake.reader.begun:
-            self._give_up(Error(errno.EINVAL, UNFINISHED))
-        self._intake.close()
-        super().close()
-
-
-class WithWords(_Starting):
-    """argv: nothing marks the last word, so the close starts the call. The loss of the connection does not."""
-
-    def __init__(self, place: Directory, call: Call, entry: Entry, help: Callable[[], bytes]) -> None:
-        super().__init__(place, call)
-        self._entry, self._help = entry, help
-        self._data = bytearray()
-
-    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
-        self._check_reserved()
-        try:
-            self._view.check_arguments(len(self._data) + len(data))
-            self._view.memory_quota.take(len(data))
-        except Error as error:
-            self._give_up(error)
-            raise
+    def feed(self, data: bytes) -> None:
+        self._view.check_arguments(len(self._data) + len(data))
+        self._share.grow(len(data))
         self._data += data
 
-    def abandon(self) -> None:
-        if self._data:
-            self._give_up(Error(errno.ECANCELED, "the caller went away while it wrote the arguments"))
+    def take(self) -> bytes:
+        """Return all that has come, and forget it."""
+        data = bytes(self._data)
+        self.close()
+        return data
 
     def close(self) -> None:
-        self._view.memory_quota.give(len(self._data))
-        is_reserved = self._view.store.is_reserved(self._call)
-        super().close()
-        if not is_reserved or not self._data:
-            return
-        try:
-            self._view.check(self._call.key)
-            given, files = argv.unpack(bytes(self._data))
-            self._call.wants_json = "--json" in given
-            invocation = words.parse(given, self._entry.fields().get("inputSchema"), partial(_content, files))
-        except Error as error:
-            self._call.fail(error)
-            return
-        self._call.wants_json = invocation.as_json
+        self._data = bytearray()
+        self._share.close()
+
+
+def start_with_words(place: Directory, call: Call, data: bytes, entry: Entry, help: Callable[[Entry], bytes]) -> None:
+    """Start a reserved call from the content of argv; or end it, with the tool's help or with what is wrong."""
+    view = place.view
+    try:
+        view.check(call.key)
+        given, files = argv.unpack(data)
+        call.wants_json = "--json" in given
+        invocation = words.parse(given, entry.fields().get("inputSchema"), partial(_content, files), Pacer())
+        call.wants_json = invocation.as_json
         if invocation.wants_help:
-            self._call.explain(self._help())
+            view.explain(call, help(entry))
         else:
-            self._view.start(self._call, invocation.arguments, self._caller)
+            view.start(call, invocation.arguments, place.caller)
+    except Error as error:
+        view.refuse(call, error)
 
 
 def _content(files: dict[str, bytes], name: str) -> bytes:
@@ -115,18 +97,87 @@ def _content(files: dict[str, bytes], name: str) -> bytes:
     return files[name]
 
 
+class _Arguments(Handle):
+    """An open of args or argv. Closed with nothing written, it changes nothing: QEMU makes one to truncate the file."""
+
+    def __init__(self, place: Directory, call: Call) -> None:
+        self._place, self._view, self._call = place, place.view, call
+        self._check_new()
+        self._lease = place.view.lease(call)
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        return b""
+
+    def _check_new(self) -> None:
+        if self._call.state is not State.NEW:
+            raise Error(errno.EINVAL, f"call {self._call.number} takes no arguments now: it is {self._call.state}")
+
+
+class WithJson(_Arguments):
+    """args: the write that completes the object starts the call, and returns."""
+
+    def __init__(self, place: Directory, call: Call) -> None:
+        super().__init__(place, call)
+        self._input = ObjectInput(place.view)
+
+    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
+        if not self._input.reader.complete:
+            self._check_new()
+        try:
+            arguments = self._input.feed(data)
+        except Error as error:
+            self._view.refuse(self._call, error)
+            raise
+        if arguments is not None:
+            self._check_new()  # again, as reading a large write pauses
+            self._view.start(self._call, arguments, self._place.caller)
+
+    def close(self) -> None:
+        if self._input.reader.begun:
+            self._view.refuse(self._call, Error(errno.EINVAL, UNFINISHED))
+        self._input.close()
+        self._lease.close()
+
+
+class WithWords(_Arguments):
+    """argv: nothing marks the last word, so the close starts the call. The loss of the connection does not."""
+
+    def __init__(self, place: Directory, call: Call, entry: Entry, help: Callable[[Entry], bytes]) -> None:
+        super().__init__(place, call)
+        self._entry, self._help = entry, help
+        self._input = ByteInput(place.view)
+
+    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
+        self._check_new()
+        try:
+            self._input.feed(data)
+        except Error as error:
+            self._view.refuse(self._call, error)
+            raise
+
+    def abandon(self) -> None:
+        if self._input:
+            self._view.refuse(self._call, Error(errno.ECANCELED, "the caller went away while it wrote the arguments"))
+
+    def close(self) -> None:
+        with self._lease as call:
+            if (data := self._input.take()) and call.state is State.NEW:
+                start_with_words(self._place, call, data, self._entry, self._help)
+
+
 class Answering(Handle):
     """ask: an open is about the question that was open at the time, so an answer cannot land on a later one."""
 
     def __init__(self, view: View, call: Call) -> None:
         self._question = call.question
-        self._text = question_text(call)
-        self._intake = Intake(view)
+        self._text = outcome.question(call)
+        self._share = view.memory_quota.force(len(self._text))
+        self._input = ObjectInput(view)
         self._failure: Error | None = None
         self.size = len(self._text)
 
-    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
-        return piece(self._text, offset, count)
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        return cut(self._text, offset, count)
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         if self._failure is not None:
@@ -134,15 +185,12 @@ class Answering(Handle):
         try:
             if self._question is None:
                 raise Error(errno.EINVAL, "the server has asked nothing")
-            if written := self._intake.feed(data):
+            if written := self._input.feed(data):
                 answers.answer(self._question, written)
         except Error as error:
             self._failure = error.again()
             raise
 
     def close(self) -> None:
-        self._intake.close()
-
-
-def question_text(call: Call) -> bytes:
-    return jsontext.line(call.question.params) if call.question else b""
+        self._input.close()
+        self._share.close()

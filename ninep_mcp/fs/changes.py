@@ -1,15 +1,13 @@
-""".changes: a read waits for news of what a program on the far side of a mount should touch. It is never listed."""
-
-from typing import Any
+""".changes: a read waits until a call ends or the tools change. mcpfs mount --notify reads it. It is never listed."""
 
 from ninep_mcp.formats import names
-from ninep_mcp.hub.calls.call import Call, Key
-from ninep_mcp.hub.servers.lists import TOOLS
+from ninep_mcp.hub.events import CallEnded, CallRef, Event, ListChanged, ServersChanged, ServerState, StateChanged
+from ninep_mcp.hub.keys import RESOURCES, TOOLS, Key
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
 from ninep_mcp.runtime.waits import Flag, Waiter
 
-_RESCAN = ("servers_changed", "list_changed", "status")
+_MAX_READ = 8192  # a longer reply may be cut short, and what a read has given is gone
 
 
 def path_of(key: Key) -> str:
@@ -22,11 +20,10 @@ class Changes(Handle):
     """Gives lines "result PATH" and "tree PATH". Those that are the same merge, so a slow reader costs nothing more."""
 
     def __init__(self, view: View) -> None:
-        self._view = view
         self._lines: dict[str, None] = {}
         self._unsent = b""
         self._changed = Flag()
-        view.observers.append(self._observe)
+        self._unsubscribe = view.events.subscribe(self._on_event, CallEnded, ListChanged, ServersChanged, StateChanged)
 
     def read(self, offset: int, count: int, waiter: Waiter) -> bytes:
         while not self._unsent:
@@ -34,19 +31,22 @@ class Changes(Handle):
             self._unsent += "".join(self._lines).encode()
             if self._changed.is_set:
                 self._lines, self._changed = {}, Flag()
+        count = min(count, _MAX_READ)
         data, self._unsent = self._unsent[:count], self._unsent[count:]
         return data
 
     def close(self) -> None:
-        self._view.observers.remove(self._observe)
+        self._unsubscribe()
 
-    def _observe(self, server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
-        if event == "result" and call is not None:
-            self._lines[f"result {path_of(call.key)}\n"] = None
-        elif (
-            event in _RESCAN and fields.get("status", "connected") == "connected" and fields.get("list") != "resources"
-        ):
-            self._lines[f"tree {'/'.join(names.server_path(server)) if server else ''}\n"] = None
-        else:
-            return
+    def _on_event(self, server: str, event: Event, call: CallRef | None) -> None:
+        match event:
+            case CallEnded() if call is not None:
+                line = f"result {path_of(call.key)}\n"
+            case ListChanged(kind) if kind == RESOURCES:
+                return
+            case StateChanged(state) if state is not ServerState.CONNECTED:
+                return
+            case _:
+                line = f"tree {'/'.join(names.server_path(server)) if server else ''}\n"
+        self._lines[line] = None
         self._changed.set()

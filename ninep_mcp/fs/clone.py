@@ -1,51 +1,20 @@
-"""Opens of .call and .call.json. How the file was opened decides how the conversation goes."""
+"""Opens of .call and .call.json. Each open is a conversation of its own, and its mode decides which kind."""
 
 import errno
 
 from ninep_mcp.errors import Error
-from ninep_mcp.formats.json_reader import ObjectReader
-from ninep_mcp.fs.files import Directory, piece
-from ninep_mcp.hub.calls.call import Call, Key
-from ninep_mcp.hub.view import View
+from ninep_mcp.fs.call_input import UNFINISHED, ObjectInput
+from ninep_mcp.fs.files import Directory
+from ninep_mcp.hub.calls.call import Call, Lease, Pickup
+from ninep_mcp.hub.keys import Key
 from ninep_mcp.ninep.node import Handle
+from ninep_mcp.runtime.span import Data, cut
 from ninep_mcp.runtime.waits import Interrupted, Waiter
-
-UNFINISHED = "not a JSON object: closed before the object was complete, so nothing was called"
-
-
-class Intake:
-    """One JSON object on its way in, within the view's limits."""
-
-    def __init__(self, view: View) -> None:
-        self.reader = ObjectReader()
-        self._view = view
-        self._size = 0
-
-    def feed(self, data: bytes) -> bytes | None:
-        """The object, from the write that completes it."""
-        try:
-            if not self.reader.complete:
-                self._view.check_arguments(self._size + len(data.rstrip()))
-                self._view.memory_quota.take(len(data))
-                self._size += len(data)
-            whole = self.reader.feed(data)
-        except Error:
-            self.close()
-            raise
-        if whole is not None:
-            self._release()
-        return whole
-
-    def close(self) -> None:
-        self.reader = ObjectReader()
-        self._release()
-
-    def _release(self) -> None:
-        self._view.memory_quota.give(self._size)
-        self._size = 0
 
 
 class _Clone(Handle):
+    _pickup = Pickup.LEASE
+
     def __init__(self, tool: Directory, key: Key, as_json: bool, siblings: set[Handle]) -> None:
         """siblings are the opens, this among them, that came by the same lookup."""
         self._siblings = siblings
@@ -53,28 +22,31 @@ class _Clone(Handle):
         self._view, self._caller = tool.view, tool.caller
         self._key = key
         self._as_json = as_json
-        self._intake = Intake(tool.view)
-        self._call: Call | None = None
+        self._input = ObjectInput(tool.view)
+        self._lease: Lease | None = None
         self._failure: Error | None = None  # once set, every write fails
 
     def close(self) -> None:
         self._siblings.discard(self)
-        self._intake.close()
+        self._input.close()
         self._hold(None)
 
-    def _hold(self, call: Call | None) -> None:
-        if call is not None:
-            call.pin()
-        if self._call is not None:
-            self._call.unpin()
-        self._call = call
+    @property
+    def _call(self) -> Call | None:
+        return self._lease.call if self._lease else None
 
-    def _gather(self, data: bytes) -> Call | None:
+    def _hold(self, lease: Lease | None) -> None:
+        """Hold this call, and no longer the one before."""
+        if self._lease is not None:
+            self._lease.close()
+        self._lease = lease
+
+    def _feed(self, data: bytes) -> Call | None:
         """Take a write, and start the call if it completes the object."""
         if self._failure is not None:
             raise self._failure.again()
         try:
-            arguments = self._intake.feed(data)
+            arguments = self._input.feed(data)
         except Error as error:
             late = self._call and f"text after the arguments of call {self._call.number}, which was made"
             self._failure = Error(error.errno, late or error.message)
@@ -82,14 +54,14 @@ class _Clone(Handle):
             raise self._failure.again() from None
         if arguments is None:
             return None
-        self._hold(self._view.call(self._key, arguments, self._caller))
+        self._hold(self._view.call(self._key, arguments, self._caller, self._pickup))
         return self._call
 
-    def _reply(self, call: Call, waiter: Waiter) -> bytes | memoryview:
+    def _reply(self, call: Call, waiter: Waiter) -> Data:
         try:
             waiter.wait(call.done)
         except Interrupted:
-            call.cancel()
+            self._view.cancel(call)
             raise
         if self._as_json and call.result is not None:
             return call.json
@@ -101,14 +73,16 @@ class _Clone(Handle):
 class _WriteOnly(_Clone):
     """One call. The write that completes the object waits for it, and fails if it fails."""
 
+    _pickup = Pickup.LATEST
+
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
-        call = self._gather(data)
+        call = self._feed(data)
         if call is None:
             return
         try:
             self._reply(call, waiter)
         except Error as error:
-            call.cancel()  # if it is the wait that was refused, the call has not yet left
+            self._view.cancel(call)  # if it is the wait that was refused, the call has not yet left
             self._failure = error.again()
             raise
         except Interrupted:
@@ -118,7 +92,7 @@ class _WriteOnly(_Clone):
     def close(self) -> None:
         # QEMU truncates a file that a guest has open by opening it again. That is no attempt to call.
         others = [each for each in self._siblings if each is not self and isinstance(each, _WriteOnly)]
-        if self._call is None and self._failure is None and (self._intake.reader.begun or not others):
+        if self._call is None and self._failure is None and (self._input.reader.begun or not others):
             self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
         super().close()
 
@@ -132,24 +106,24 @@ class _ReadWrite(_Clone):
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         if self._base is not None and self._failure is None and data.strip(b" \t\r\n"):
             self._hold(None)
-            self._intake, self._base = Intake(self._view), None
-        self._gather(data)
+            self._input, self._base = ObjectInput(self._view), None
+        self._feed(data)
 
-    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
         if self._call is None:
             if self._failure is not None:
                 raise self._failure.again()
-            if self._intake.reader.begun:
+            if self._input.reader.begun:
                 raise Error(errno.EINVAL, "not a JSON object: only part of one has been written")
             return b""
         base = self._base = offset if self._base is None else self._base
         reply = self._reply(self._call, waiter)
         if offset < base:
             raise Error(errno.EINVAL, f"the reply starts at offset {base}")
-        return piece(reply, offset - base, count)
+        return cut(reply, offset - base, count)
 
     def close(self) -> None:
-        if self._call is None and self._intake.reader.begun:
+        if self._call is None and self._input.reader.begun:
             self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
         super().close()
 
@@ -157,7 +131,7 @@ class _ReadWrite(_Clone):
 class _ReadOnly(_Clone):
     """The first read calls with {}, once, if the tool may be called that way."""
 
-    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
         if self._as_json:
             return b""
         if self._call is None and self._failure is None:
@@ -168,7 +142,7 @@ class _ReadOnly(_Clone):
         if self._failure is not None:
             raise self._failure.again()
         assert self._call is not None
-        return piece(self._reply(self._call, waiter), offset, count)
+        return cut(self._reply(self._call, waiter), offset, count)
 
 
 def open_clone(tool: Directory, key: Key, as_json: bool, siblings: set[Handle], reading: bool, writing: bool) -> Handle:

@@ -13,6 +13,9 @@ from ninep_mcp.errors import Error
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle, Node
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.quota import Share
+from ninep_mcp.runtime.span import Data, cut
 from ninep_mcp.runtime.waits import Waiter
 
 READ, READ_WRITE, SEARCH = 0o400, 0o600, 0o500
@@ -20,7 +23,9 @@ READ, READ_WRITE, SEARCH = 0o400, 0o600, 0o500
 _TARGET = re.compile(r"(.+)@[0-9a-f]{12}")
 _targets = itertools.count()
 _MAX_SEEN = 4096
-_last_seen: OrderedDict[tuple[str, str], tuple[int, int]] = OrderedDict()  # of a file: its hash, and since when
+_last_seen: OrderedDict[int, tuple[int, int]] = (
+    OrderedDict()
+)  # by the hash of a file's path: its own hash, and since when
 
 # Makes the node of a given name in a given directory.
 Maker = Callable[[Any, str], Node]
@@ -51,10 +56,9 @@ class Directory(Node):
 
     def children(self, waiter: Waiter) -> Iterable[Node]:
         self.check()
-        others = list(self.others(waiter))
-        return [
-            make(self, name) for name, make in self.table.items() if self.has(name) and self.lists(name, waiter)
-        ] + others
+        others = self.others(waiter)
+        fixed = [make(self, name) for name, make in self.table.items() if self.has(name) and self.lists(name, waiter)]
+        return itertools.chain(fixed, others)
 
     def has(self, name: str) -> bool:
         """Whether a name of the table exists in this view."""
@@ -64,21 +68,24 @@ class Directory(Node):
         return True
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
-        """An entry that is not in the table."""
-        return next((node for node in self.others(waiter) if node.name == name), None)
+        """Return an entry that is not in the table."""
+        return None
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
+        """Give the entries that are not in the table. There may be many, so each should be made as it is taken."""
         return ()
 
 
 class Snapshot(Handle):
-    def __init__(self, data: bytes | memoryview, on_close: Callable[[], None] = lambda: None) -> None:
+    """An open file whose content does not change."""
+
+    def __init__(self, data: Data, on_close: Callable[[], None] = lambda: None) -> None:
         self.size = len(data)
         self._data = data
         self._on_close = on_close
 
-    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
-        return piece(self._data, offset, count)
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        return cut(self._data, offset, count)
 
     def close(self) -> None:
         self._on_close()
@@ -98,10 +105,11 @@ class Content(Node):
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
         data = self._make(waiter)
-        # Small files are bounded by the limit on fids, and .status must open however full the view is.
-        cost = len(data) if len(data) > 4096 else 0
-        self._view.memory_quota.take(cost)
-        return Snapshot(data, lambda: self._view.memory_quota.give(cost))
+        # The limit on fids bounds the small files, which must open however full the view is.
+        return Snapshot(data, self._count(len(data)).close) if len(data) > 4096 else Snapshot(data)
+
+    def _count(self, size: int) -> Share:
+        return self._view.memory_quota.take(size)
 
 
 class Control(Node):
@@ -126,10 +134,10 @@ class _ControlHandle(Snapshot):
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         words = data.decode("utf-8-sig", errors="replace").split()
-        for word in words:
+        for word in paced(words):
             if word not in self._commands:
                 raise Error(errno.EINVAL, f"unknown command {word[:40]!r}; it takes {', '.join(self._commands)}")
-        for word in words:
+        for word in paced(words):
             self._commands[word](waiter)
 
 
@@ -170,17 +178,13 @@ class Link(Node):
 
 
 def time_of(view: View, node: Node, data: bytes) -> int:
-    """When this content was first seen there. So a file's time moves only with its content, as tar insists."""
-    key = view.name, node.path
+    """Return when this content was first seen there. So a file's time moves only with its content, as tar insists."""
+    key = hash((view.name, node.path))
     seen = _last_seen.pop(key, None)
     _last_seen[key] = seen if seen and seen[0] == hash(data) else (hash(data), time.time_ns())
     if len(_last_seen) > _MAX_SEEN:
         _last_seen.popitem(last=False)
     return _last_seen[key][1]
-
-
-def piece(data: bytes | memoryview, offset: int, count: int) -> memoryview:
-    return memoryview(data)[offset : offset + count]
 
 
 def key_lines(fields: Mapping[str, object]) -> bytes:

@@ -7,14 +7,18 @@ from typing import ClassVar, NamedTuple
 from urllib.parse import unquote
 
 from ninep_mcp.errors import Error
-from ninep_mcp.formats import jsontext, names
+from ninep_mcp.formats import names
 from ninep_mcp.fs.files import READ, Content, Directory, Maker, Snapshot, time_of
+from ninep_mcp.hub.keys import RESOURCES, TEMPLATES
 from ninep_mcp.hub.servers import resources
-from ninep_mcp.hub.servers.lists import RESOURCES, TEMPLATES, Catalogue
+from ninep_mcp.hub.servers.lists import Catalogue
 from ninep_mcp.ninep.node import STARTED, Handle, Node
+from ninep_mcp.runtime.heap import trim_soon
+from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Waiter
 
 _MAX_DEPTH = 64
+_HASHED = re.compile(r"~[0-9a-f]{16}\Z")
 
 
 class _Layout(NamedTuple):
@@ -36,19 +40,20 @@ def _unquoted(step: str) -> str:
 
 
 def _layout(catalogue: Catalogue) -> _Layout:
-    """Where paths collide, a folder wins over a file, and an earlier file over a later."""
-    if _layout not in catalogue.derived:
-        paths = {uri: path for uri in catalogue.entries if 0 < len(path := path_of(uri)) <= _MAX_DEPTH}
-        folders: dict[tuple[str, ...], dict[str, str | None]] = {(): {}}
-        for path in paths.values():
-            for depth in range(1, len(path)):
-                folders[path[: depth - 1]][path[depth - 1]] = None
-                folders.setdefault(path[:depth], {})
-        placed = {uri for uri, path in paths.items() if folders[path[:-1]].setdefault(path[-1], uri) == uri}
-        left_out = [uri for uri in catalogue.entries if uri not in placed]
-        catalogue.derived[_layout] = _Layout(folders, {_encoded(uri): uri for uri in left_out})
-    layout: _Layout = catalogue.derived[_layout]
-    return layout
+    """Give each resource a path. Where paths collide, a folder wins over a file, and an earlier file over a later."""
+    paths = {uri: path for uri in paced(catalogue.entries) if 0 < len(path := path_of(uri)) <= _MAX_DEPTH}
+    folders: dict[tuple[str, ...], dict[str, str | None]] = {(): {}}
+    for path in paced(paths.values()):
+        for depth in range(1, len(path)):
+            folders[path[: depth - 1]][path[depth - 1]] = None
+            folders.setdefault(path[:depth], {})
+    placed = {uri for uri, path in paced(paths.items()) if folders[path[:-1]].setdefault(path[-1], uri) == uri}
+    return _Layout(folders, {_encoded(uri): uri for uri in paced(catalogue.entries) if uri not in placed})
+
+
+def _cut_names(catalogue: Catalogue) -> dict[str, str]:
+    """Return the URIs whose names in .uri end in a hash, by those names."""
+    return {name: uri for uri in paced(catalogue.entries) if _HASHED.search(name := _encoded(uri))}
 
 
 def _encoded(uri: str) -> str:
@@ -64,14 +69,14 @@ class _Folder(Directory):
         self.view.backend(self.server, RESOURCES)
 
     def layout(self, waiter: Waiter) -> _Layout:
-        return _layout(self.view.catalogue(self.server, RESOURCES, waiter))
+        return self.view.catalogue(self.server, RESOURCES, waiter).derive(_layout)
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         entries = {} if name.startswith(".") else self._entries(waiter)
         return self._node(name, entries[name]) if name in entries else None
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
-        return [self._node(name, uri) for name, uri in self._entries(waiter).items()]
+        return (self._node(name, uri) for name, uri in self._entries(waiter).items())
 
     def _entries(self, waiter: Waiter) -> Mapping[str, str | None]:
         return self.layout(waiter).folders.get(self._steps, {})
@@ -82,9 +87,7 @@ class _Folder(Directory):
 
 class ResourcesDirectory(_Folder):
     def _list(self, name: str, kind: str) -> Node:
-        return Content(
-            self, name, lambda wait: jsontext.pretty(self.view.catalogue(self.server, kind, wait).as_array())
-        )
+        return Content(self, name, lambda waiter: self.view.catalogue(self.server, kind, waiter).pretty)
 
     table: ClassVar[Mapping[str, Maker]] = {
         ".index": lambda self, name: self._list(name, RESOURCES),
@@ -99,16 +102,15 @@ class _ByUri(_Folder):
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         uri = None
-        if re.search(r"~[0-9a-f]{16}\Z", name):
-            listed = self.view.catalogue(self.server, RESOURCES, waiter).entries
-            uri = next((each for each in listed if _encoded(each) == name), None)
+        if _HASHED.search(name):
+            uri = self.view.catalogue(self.server, RESOURCES, waiter).derive(_cut_names).get(name)
         if uri is None and name.startswith("."):  # a program looking for .git
             return None
         return _Resource(self, name, uri or _unquoted(name), whole=self.name == ".json")
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
         left_out = self.layout(waiter).left_out if self.name == ".uri" else {}
-        return [_Resource(self, name, uri) for name, uri in left_out.items()]
+        return (_Resource(self, name, uri) for name, uri in left_out.items())
 
 
 class _Resource(Node):
@@ -130,12 +132,11 @@ class _Resource(Node):
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
         snapshot = self._fetch(waiter)
-        snapshot.pin()
         self._opened.append(snapshot)
 
         def close() -> None:
             self._opened.remove(snapshot)
-            snapshot.unpin()
+            trim_soon()
 
         return Snapshot(snapshot.data, close)
 

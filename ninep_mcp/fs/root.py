@@ -111,8 +111,8 @@ class Root(_Scope):
         "INDEX": lambda self, name: index.Index(self, name, index.as_lines),
         ".index.json": lambda self, name: index.Index(self, name, index.as_json),
         ".changes": lambda self, name: Active(self, name, READ, self._changes),
-        ".status": lambda self, name: Content(self, name, lambda _: status.as_lines(self._report())),
-        ".status.json": lambda self, name: Content(self, name, lambda _: _pretty(self._report())),
+        ".status": lambda self, name: status.StatusFile(self, name, lambda _: status.as_lines(self._report())),
+        ".status.json": lambda self, name: status.StatusFile(self, name, lambda _: _pretty(self._report())),
         ".ctl": _control,
         ".config": lambda self, name: _ConfigDirectory(self, name),
     }
@@ -137,4 +137,6 @@ class _ConfigDirectory(Directory):
 
 
 def _pretty(value: object) -> bytes:
-    return jsontext.utf8(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    return jsontext.pretty(
+        jsontext.utf8(json.dumps(value, ensure_ascii=False))
+    )  # json's own indent is ten times slower

@@ -42,13 +42,17 @@ trap 'echo cancel >"$call/ctl"' HUP INT TERM
 # In the background, because a shell runs no trap while it waits for a command in the foreground.
 cat "$call/wait" >/dev/null &
 wait $!
-if ! read -r status <"$call/wait"; then
-	echo 'run: the call cannot be followed; the outcome is unknown' >&2
-	exit 4
-fi
-trap - HUP INT TERM
-if [ "$status" != 0 ]; then
-	if [ -t 2 ]; then cat "$call/error.tty"; else cat "$call/error"; fi >&2
-fi
-if [ -t 1 ]; then cat "$call/out.tty"; else cat "$call/out"; fi || [ "$status" != 0 ] || status=4
-exit "$status"
+
+# While wait is open, the daemon keeps the call's other files.
+{
+	if read -r status; then
+		trap - HUP INT TERM
+		if [ "$status" != 0 ]; then
+			if [ -t 2 ]; then cat "$call/error.tty"; else cat "$call/error"; fi >&2
+		fi
+		if [ -t 1 ]; then cat "$call/out.tty"; else cat "$call/out"; fi || [ "$status" != 0 ] || status=4
+		exit "$status"
+	fi
+} <"$call/wait"
+echo 'run: the call cannot be followed; the outcome is unknown' >&2
+exit 4

@@ -3,10 +3,20 @@
 from typing import Any
 
 from ninep_mcp.formats import names
-from ninep_mcp.fs.files import one_line
+from ninep_mcp.fs.files import Content, one_line
 from ninep_mcp.fs.server import describe
+from ninep_mcp.hub.events import ServerState
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.view import View
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.quota import Share
+
+
+class StatusFile(Content):
+    """The owner's opens however full its view is, as it is how the owner finds out why."""
+
+    def _count(self, size: int) -> Share:
+        return self._view.memory_quota.force(size) if self._view.is_owner else super()._count(size)
 
 
 def report(hub: Hub, view: View) -> dict[str, Any]:
@@ -14,17 +24,20 @@ def report(hub: Hub, view: View) -> dict[str, Any]:
     return {
         "view": view.name,
         "config_error": (view.is_owner and hub.config_error) or None,
+        "audit_error": (view.is_owner and hub.audit.problem) or None,
         "fids": view.fids.used,
         "held": view.memory_quota.used,
+        "spilled": view.disk_quota.used,
         "servers": [
-            {"name": name, "path": "/".join(names.server_path(name)), **describe(view, name)} for name in view.backends
+            {"name": name, "path": "/".join(names.server_path(name)), **describe(view, backend)}
+            for name, backend in paced(view.backends.items())
         ],
         "isolated": [
             {"view": other.name, "name": name, "status": backend.state, "error": backend.problem or None}
             for other in views
             if other is not view and other.config.isolate
             for name, backend in other.backends.items()
-            if backend.state != "disconnected"
+            if backend.state is not ServerState.DISCONNECTED
         ],
         "clients": [
             {"number": each.number, "view": other.name, "kind": each.kind, "peer": each.peer}
@@ -39,6 +52,8 @@ def as_lines(report: dict[str, Any]) -> bytes:
     rows += [("server", each["path"], each["status"], each["error"]) for each in report["servers"]]
     rows += [("isolated", *each.values()) for each in report["isolated"]]
     rows += [("client", *each.values()) for each in report["clients"]]
+    if report["audit_error"]:
+        rows.append(("audit", "error", report["audit_error"]))
     if report["config_error"]:
         rows.append(("config", "error", report["config_error"]))
-    return "".join("\t".join(one_line(cell) for cell in row if cell is not None) + "\n" for row in rows).encode()
+    return "".join("\t".join(one_line(cell) for cell in row if cell is not None) + "\n" for row in paced(rows)).encode()

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 
 from ninep_mcp.fs.files import READ, Directory
-from ninep_mcp.hub.calls.call import Key
+from ninep_mcp.hub.keys import Key
 from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.runtime.waits import Waiter
 

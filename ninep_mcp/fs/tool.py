@@ -9,13 +9,18 @@ from typing import ClassVar
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.formats.terminal import escape_controls
-from ninep_mcp.fs.calls import CallsDirectory, Outcome, Part, Reserving
+from ninep_mcp.fs import outcome
+from ninep_mcp.fs.calls import CallsDirectory
 from ninep_mcp.fs.clone import open_clone
-from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Content, Directory, Link, Maker
+from ninep_mcp.fs.files import READ_WRITE, SEARCH, Content, Directory, Link, Maker
+from ninep_mcp.fs.new import open_new
+from ninep_mcp.fs.outcome import Part, PartFile
 from ninep_mcp.fs.stream import StreamFile
-from ninep_mcp.hub.calls.call import Call, Key
-from ninep_mcp.hub.servers.lists import TOOLS, Entry
+from ninep_mcp.hub.calls.call import Call
+from ninep_mcp.hub.keys import TOOLS, Key
+from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.ninep.node import Node
+from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Waiter
 from ninep_mcp.schema.help import help_text
 
@@ -40,10 +45,10 @@ class Callables(Directory):
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
         entries = self.view.catalogue(self.server, self._kind, waiter).entries
-        return [_ToolDirectory(self, Key(self.server, name, self._kind)) for name in entries]
+        return (_ToolDirectory(self, Key(self.server, name, self._kind)) for name in entries)
 
     def _name_of(self, name: str, waiter: Waiter) -> str | None:
-        """The way to a call's files stays open while its server restarts, is down, or no longer lists the tool."""
+        """Return the tool with this file name. One that has calls is found even while its server is down."""
         view, server, kind = self.view, self.server, self._kind
         if view.backend(server).cached_list(kind) is None and (found := names.find(name, view.lingering(server, kind))):
             return found
@@ -53,7 +58,7 @@ class Callables(Directory):
             if found := names.find(name, [key.name for key in view.called(server, kind)]):
                 return found
             raise
-        return names.find(name, entries) or names.find(name, view.lingering(server, kind))
+        return names.find(name, entries, paced) or names.find(name, view.lingering(server, kind))
 
 
 class _ToolDirectory(Directory):
@@ -82,11 +87,11 @@ class _ToolDirectory(Directory):
         return Link(self, name, READ_WRITE, partial(open_clone, self, self.key, as_json, set()))
 
     def _result(self, name: str, part: Part) -> Node:
-        return Outcome(self, name, self._latest, part)
+        return PartFile(self, name, self._latest, part)
 
     def _latest(self) -> Call | None:
         self.check()
-        return self.view.store.latest(self.key)
+        return self.view.latest(self.key)
 
     table: ClassVar[Mapping[str, Maker]] = {
         "help": lambda self, name: Content(self, name, lambda waiter: self._help(self.view.entry(self.key, waiter))),
@@ -94,9 +99,9 @@ class _ToolDirectory(Directory):
         ".schema": lambda self, name: Content(self, name, self._schema),
         ".call": lambda self, name: self._clone(name, as_json=False),
         ".call.json": lambda self, name: self._clone(name, as_json=True),
-        ".result": lambda self, name: self._result(name, lambda call: call.text),
-        ".result.json": lambda self, name: self._result(name, lambda call: call.json),
+        ".result": lambda self, name: self._result(name, outcome.text_or_error),
+        ".result.json": lambda self, name: self._result(name, outcome.json),
         ".stream": lambda self, name: StreamFile(self, name, self.key.server, self.key),
-        ".new": lambda self, name: Link(self, name, READ, lambda reading, writing: Reserving(self, self.key)),
+        ".new": lambda self, name: Link(self, name, READ_WRITE, partial(open_new, self, self.key, self._help)),
         ".calls": lambda self, name: CallsDirectory(self, name, self.key, self._help),
     }

@@ -1,15 +1,14 @@
-"""Who called what, as JSON Lines. It has no argument, result or message, as any of those may hold the others."""
+"""Write a line of JSON for each call. It has no argument, result or message, as any of those may hold the others."""
 
 import contextlib
-import errno
 import logging
 import os
+import time
 
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
-from ninep_mcp.hub.calls.call import Call
-from ninep_mcp.hub.servers.lists import TOOLS
+from ninep_mcp.hub.events import CallEnded, CallRef
 from ninep_mcp.hub.stream import clock
 
 _KEPT = 3  # older files
@@ -21,45 +20,67 @@ class Audit:
     def __init__(self) -> None:
         self._path, self._max_size = "", 0
         self._folder: Folder | None = None
+        self._place = ""  # where the folder was when it was opened
         self._file: tuple[int, os.stat_result] | None = None
-        self._failing = False
+        self._size = 0  # of the file, after our last whole line
+        self._cause, self._lost = "", 0
+
+    @property
+    def problem(self) -> str:
+        """Why the log is not being written, if it is not."""
+        lost = f"; calls not recorded: {self._lost}" if self._lost else ""
+        return self._cause and f"cannot write the audit log {self._path}: {self._cause}{lost}"
 
     def configure(self, path: str, max_size: int) -> None:
-        """An empty path turns it off."""
+        """An empty path turns the log off."""
         self._max_size = max_size
         if path != self._path:
-            self._close()
-            if self._folder is not None:
-                self._folder.close()
-            self._path, self._folder = path, None
+            self._close_folder()
+            self._path, self._cause, self._lost = path, "", 0
             try:
-                self._folder = Folder(os.path.dirname(path)) if path else None
+                if path:
+                    self._open_folder()
             except Error as error:
-                log.warning("no audit log is kept: %s", error)
+                self._fail(error.message)
 
-    def record(self, view: str, call: Call) -> None:
-        if self._folder is None:
+    def record(self, view: str, event: CallEnded, call: CallRef) -> None:
+        if not self._path:
             return
-        caller = call.caller
         entry = {
-            "time": clock(call.changed),
+            "time": clock(time.time_ns()),
             "view": view,
-            "client": {"number": caller.number, "kind": caller.kind, "peer": caller.peer},
+            "client": {"number": call.caller.number, "kind": call.caller.kind, "peer": call.caller.peer},
             "server": call.key.server,
-            "tool" if call.key.kind == TOOLS else "prompt": call.key.name,
+            call.key.noun: call.key.name,
             "call": call.number,
-            "outcome": call.state,
-            "exit": call.exit_status,
-            "errno": call.error and errno.errorcode.get(call.error.errno),
-            "ms": call.milliseconds,
+            "outcome": event.status,
+            "exit": event.exit,
+            "errno": event.errno,
+            "ms": event.ms,
         }
         try:
-            self._append(self._folder.fd, jsontext.dumps(entry) + b"\n")
-            self._failing = False
-        except OSError as error:
-            if not self._failing:
-                log.warning("cannot write the audit log %s: %s", self._path, error.strerror)
-            self._failing = True
+            self._append(self._open_folder(), jsontext.dumps(entry) + b"\n")
+            self._cause, self._lost = "", 0
+        except (Error, OSError) as error:
+            self._lost += 1
+            self._fail(getattr(error, "strerror", None) or str(error))
+            self._close_folder()
+
+    def _fail(self, cause: str) -> None:
+        was_well, self._cause = not self._cause, cause
+        if was_well:
+            log.warning("%s", self.problem)
+
+    def _open_folder(self) -> int:
+        """Return the folder's descriptor. It is opened again only if the folder has been removed or renamed.
+
+        Its path is not looked up for each line, because our own mount may cover it, and that would deadlock.
+        """
+        if self._folder is None or _place_of(self._folder.fd) != self._place:
+            self._close_folder()
+            self._folder = Folder(os.path.dirname(self._path))
+            self._place = _place_of(self._folder.fd)
+        return self._folder.fd
 
     def _append(self, folder: int, line: bytes) -> None:
         """The name is looked up for each line, so that daemons can share the file, and anyone may move it away."""
@@ -69,17 +90,41 @@ class Audit:
         except FileNotFoundError:
             found = None
         if self._file is None or found is None or not os.path.samestat(found, self._file[1]):
-            self._close()
+            self._close_file()
             fd = os.open(name, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600, dir_fd=folder)
             self._file = fd, (found := os.fstat(fd))
-        is_full = found.st_size + os.write(self._file[0], line) >= self._max_size
-        for age in range(_KEPT, 0, -1) if is_full else ():
+        if found.st_size not in (0, self._size) and _ends_within_a_line(name, folder, found.st_size):
+            line = b"\n" + line
+        size = found.st_size + len(line)
+        while line:  # after a short write, the next one gives the cause
+            line = line[os.write(self._file[0], line) :]
+        self._size = size
+        for age in range(_KEPT, 0, -1) if size >= self._max_size else ():
+            older, newer = f"{name}.{age}", f"{name}.{age - 1}" if age > 1 else name
             with contextlib.suppress(FileNotFoundError):
-                os.rename(
-                    f"{name}.{age - 1}" if age > 1 else name, f"{name}.{age}", src_dir_fd=folder, dst_dir_fd=folder
-                )
+                os.rename(newer, older, src_dir_fd=folder, dst_dir_fd=folder)
 
-    def _close(self) -> None:
+    def _close_file(self) -> None:
         if self._file is not None:
             os.close(self._file[0])
-            self._file = None
+        self._file, self._size = None, 0
+
+    def _close_folder(self) -> None:
+        self._close_file()
+        if self._folder is not None:
+            self._folder.close()
+        self._folder = None
+
+
+def _place_of(fd: int) -> str:
+    """Return where Linux says that an open folder now is. It is empty on other systems."""
+    try:
+        return os.readlink(f"/proc/self/fd/{fd}")
+    except OSError:
+        return ""
+
+
+def _ends_within_a_line(name: str, folder: int, size: int) -> bool:
+    with contextlib.suppress(PermissionError), open(os.open(name, os.O_RDONLY, dir_fd=folder), "rb") as file:
+        return os.pread(file.fileno(), 1, size - 1) not in (b"\n", b"")
+    return False

@@ -1,4 +1,4 @@
-"""Those who are connected to a view."""
+"""The clients that are connected to a view."""
 
 import errno
 import itertools
@@ -29,8 +29,9 @@ class Callers:
     def __len__(self) -> int:
         return len(self._present)
 
-    def enter(self, peer: str, hang_up: Callable[[], None]) -> Caller:
-        if len(self._present) >= self.limit:
+    def enter(self, peer: str, hang_up: Callable[[], None], *, spare: int = 0) -> Caller:
+        """Add a client. Raises Error if there are as many as the limit, plus spare."""
+        if len(self._present) >= self.limit + spare:
             raise Error(errno.EAGAIN, f"past the limit on connections ({self.limit})")
         caller = Caller(next(_numbers), peer, hang_up)
         self._present[caller.number] = caller

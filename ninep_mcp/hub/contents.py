@@ -5,19 +5,17 @@ import base64
 import io
 from collections.abc import Iterable, Iterator
 
-import gevent
-
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.runtime.pacing import paced, pause
 
 PIECE = 1 << 18
-_TURN = 256
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def text(string: Raw) -> bytes:
     """A JSON string, as UTF-8."""
-    return _decoded(string) if len(string) <= PIECE else _gathered(_pieces(string))
+    return _decoded(string) if len(string) <= PIECE else _concatenated(_pieces(string))
 
 
 def blob(string: Raw) -> bytes:
@@ -34,19 +32,19 @@ def blob(string: Raw) -> bytes:
             yield base64.b64decode(data[:whole], validate=True)
         yield base64.b64decode(rest + b"=" * (-len(rest) % 4), validate=True)
 
-    return _gathered(parts())
+    return _concatenated(parts())
 
 
 def line(value: Raw) -> bytes:
     """As jsontext.line."""
     if len(value) <= PIECE:
         return jsontext.line(value)
-    return _gathered((jsontext.flat(piece) for piece in _cut([value])), end=b"\n")
+    return _concatenated((jsontext.flat(piece) for piece in _cut([value])), end=b"\n")
 
 
 def joined(parts: list[bytes]) -> bytes:
     is_small = len(parts) == 1 or sum(map(len, parts)) <= PIECE
-    return b"".join(parts) if is_small else _gathered(_cut(parts))
+    return b"".join(parts) if is_small else _concatenated(_cut(parts))
 
 
 def members(value: jsontext.Text) -> dict[str, Raw]:
@@ -54,16 +52,9 @@ def members(value: jsontext.Text) -> dict[str, Raw]:
     return jsontext.members(value)
 
 
-def elements(value: Raw) -> list[Raw]:
+def elements(value: jsontext.Text) -> list[Raw]:
     _give_way(value)
     return jsontext.elements(value)
-
-
-def in_turns(items: list[Raw]) -> Iterator[Raw]:
-    for count, item in enumerate(items, 1):
-        yield item
-        if not count % _TURN:
-            gevent.sleep(0)
 
 
 def is_string(value: Raw) -> bool:
@@ -71,9 +62,9 @@ def is_string(value: Raw) -> bool:
 
 
 def _give_way(value: jsontext.Text) -> None:
-    """Before a scan that cannot be interrupted. Unlike sleep(0), this lets sockets be served."""
+    """Pause before a long scan that cannot be divided."""
     if len(value) > 16 * PIECE:
-        gevent.sleep(0.001)
+        pause()
 
 
 def _cut(parts: Iterable[bytes | Raw]) -> Iterator[bytes | memoryview]:
@@ -84,11 +75,10 @@ def _cut(parts: Iterable[bytes | Raw]) -> Iterator[bytes | memoryview]:
             yield from (memoryview(part)[at : at + PIECE] for at in range(0, len(part), PIECE))
 
 
-def _gathered(pieces: Iterable[bytes | memoryview], end: bytes = b"") -> bytes:
+def _concatenated(pieces: Iterable[bytes | memoryview], end: bytes = b"") -> bytes:
     whole = io.BytesIO()  # whose getvalue makes no copy
-    for piece in pieces:
-        if whole.tell() % PIECE + whole.write(piece) >= PIECE:
-            gevent.sleep(0)
+    for piece in paced(pieces):
+        whole.write(piece)
     whole.write(end)
     return whole.getvalue()
 

@@ -1,7 +1,6 @@
-"""The pool of servers and the views of it, kept in step with the config."""
+"""Keep the servers and the views in step with the config."""
 
 from functools import partial
-from typing import Any
 
 import gevent
 
@@ -9,10 +8,19 @@ from ninep_mcp.config.records import OWNER, Config, ViewConfig
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.calls.call import Call
 from ninep_mcp.hub.disk_cache import DiskCache
+from ninep_mcp.hub.events import (
+    CallEnded,
+    CallRef,
+    Event,
+    ListChanged,
+    ListLearnt,
+    ServersChanged,
+    ServerState,
+    StateChanged,
+)
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.view import View
-from ninep_mcp.mcp.context import RequestContext
-from ninep_mcp.runtime.libc import give_back_memory
+from ninep_mcp.runtime.heap import trim_soon
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 
@@ -22,16 +30,16 @@ class Hub:
         self.config_error = ""  # why the files on disk are not the config in force
         self.views: dict[str, View] = {}
         self._cache = cache
-        self._audit = Audit()
+        self.audit = Audit()
         self._pool: dict[tuple[str, str], Backend] = {}  # by the view that it runs for, and its name
         self._leaving: set[Backend] = set()
         self.apply(config)
         self.owner = self.views[OWNER]
 
     def apply(self, config: Config) -> None:
-        """Never blocks. A server whose entry is unchanged is left running."""
+        """Put a config in force, without waiting. A server whose entry is unchanged is left running."""
         self.config, self.config_error = config, config.problem
-        self._audit.configure(config.audit, config.audit_size)
+        self.audit.configure(config.audit, config.audit_size)
         wanted = {OWNER: ViewConfig(grants=None, limits=config.limits), **config.views}
         for name in self.views.keys() - wanted.keys():
             self.views.pop(name).close()
@@ -42,10 +50,10 @@ class Hub:
         for backend in old.values():
             backend.supervisor.close()
             self._leaving.add(backend)
-            gevent.spawn(self._see_off, backend)
+            gevent.spawn(self._await_end, backend)
 
     def running(self) -> list[tuple[View, Call]]:
-        return [(view, call) for view in self.views.values() for call in view.store.running.values()]
+        return [(view, call) for view in self.views.values() for call in view.running()]
 
     def client_count(self) -> int:
         return sum(len(view.callers) for view in self.views.values())
@@ -63,38 +71,39 @@ class Hub:
         for view, call in self.running():
             waiter.wait(call.done, deadline.left)
             fetching = deadline.within(5)
-            while fetching.left and call.pins and view.store.is_wanted(call):
+            while fetching.left and view.is_awaited(call):
                 waiter.wait(Flag(), 0.02)
         for backend in self._pool.values():
             backend.supervisor.close()
         self.settle(waiter)
 
-    def _see_off(self, backend: Backend) -> None:
+    def _await_end(self, backend: Backend) -> None:
         backend.supervisor.wait_stopped(Waiter())
         self._leaving.discard(backend)
-        give_back_memory()
+        trim_soon()
 
     def _add_view(self, name: str) -> View:
-        def audit(server: str, event: str, fields: dict[str, Any], call: Call | None) -> None:
-            if event == "result" and call is not None:
-                # Behind the reply, so that it is written while the caller wakes, and before any other request is read.
-                gevent.get_hub().loop.run_callback(self._audit.record, name, call)
+        def audit(server: str, event: CallEnded, call: CallRef | None) -> None:
+            assert call is not None
+            # Behind the reply, so that it is written while the caller wakes, and before any other request is read.
+            gevent.get_hub().loop.run_callback(self.audit.record, name, event, call)
 
         view = self.views[name] = View(name, self._cache)
-        view.observers.append(audit)
+        view.events.subscribe(audit, CallEnded)
         return view
 
-    def _announce(
-        self, view: View, server: str, event: str, fields: dict[str, Any], context: RequestContext | None
-    ) -> None:
-        """Those that share a server learn that a list has changed, as they could by looking, and nothing else."""
-        view.announce(server, event, fields, context)
-        if event == "status" and fields["status"] == "disconnected":
-            give_back_memory()
-        if view.is_owner and event in ("list_changed", "learnt", "servers_changed"):
+    def _announce(self, view: View, server: str, event: Event) -> None:
+        """Pass a server's event to the view that it runs for.
+
+        Views that share it learn only that a list has changed, which they could also see by looking.
+        """
+        view.announce(server, event)
+        if event == StateChanged(ServerState.DISCONNECTED):
+            trim_soon()
+        if view.is_owner and isinstance(event, ListChanged | ListLearnt | ServersChanged):
             for other in self.views.values():
                 if not other.config.isolate and server in other.backends:
-                    other.announce(server, "learnt" if fields else event, fields, None)
+                    other.announce(server, ListLearnt(event.list) if isinstance(event, ListChanged) else event)
 
     def _backend(self, view: View, old: dict[tuple[str, str], Backend], server: str) -> Backend:
         if not view.config.isolate:

@@ -5,10 +5,13 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from ninep_mcp.hub.events import ServerState
+from ninep_mcp.hub.keys import TOOLS
 from ninep_mcp.hub.servers.backend import Backend
-from ninep_mcp.hub.servers.lists import TOOLS, Catalogue
+from ninep_mcp.hub.servers.lists import Catalogue
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime.job import Job
+from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Deadline, Waiter
 from ninep_mcp.schema.help import signature
 from ninep_mcp.schema.shape import Shape
@@ -35,7 +38,7 @@ _asked: WeakKeyDictionary[Backend, _Asking] = WeakKeyDictionary()
 
 def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
     waits = []
-    for backend in [backend for name, backend in view.backends.items() if view.shows(name, kind)]:
+    for backend in paced([backend for name, backend in view.backends.items() if view.shows(name, kind)]):
         is_stale = backend.supervisor.client is not None and backend.cached_list(kind) is None
         if backend.last_list(kind) is not None and not is_stale:
             continue
@@ -45,7 +48,9 @@ def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
         job = asking.jobs.get(kind)
         if job is None or job.done.is_set:
             # One that has already used up its time, and is still starting or has failed, gets no more.
-            if backend.state in ("connected", "disconnected") and (job is None or job.error is None):
+            if backend.state in (ServerState.CONNECTED, ServerState.DISCONNECTED) and (
+                job is None or job.error is None
+            ):
                 asking.deadline = Deadline(PATIENCE)
             job = asking.jobs[kind] = Job(partial(backend.catalogue, kind))
         waits.append((job.done, asking.deadline))
@@ -55,7 +60,7 @@ def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
 
 def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
     """What is known now. A server that has never been asked has no section."""
-    for name, backend in view.backends.items():
+    for name, backend in paced(view.backends.items()):
         tools = backend.last_list(kind) if view.shows(name, kind) else Catalogue()
         if tools is not None:
             yield Section(name, view.visible(name, tools), "")
@@ -64,11 +69,12 @@ def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
 
 
 def digests(tools: Catalogue) -> list[dict[str, Any]]:
-    """For each tool, what a search looks at and shows."""
-    if digests not in tools.derived:
-        tools.derived[digests] = [_digest(name, entry.fields()) for name, entry in tools.entries.items()]
-    found: list[dict[str, Any]] = tools.derived[digests]
-    return found
+    """Return, for each tool, what a search looks at and shows."""
+    return tools.derive(_digests)
+
+
+def _digests(tools: Catalogue) -> list[dict[str, Any]]:
+    return [_digest(name, entry.fields()) for name, entry in paced(tools.entries.items())]
 
 
 def _digest(name: str, fields: dict[str, Any]) -> dict[str, Any]:

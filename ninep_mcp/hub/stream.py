@@ -1,13 +1,21 @@
-"""A server's events as JSON Lines that only grow, until they start again from empty like a rotated log."""
+"""Keep a server's events as JSON Lines. The text only grows, until it starts again from empty like a rotated log."""
 
 import time
 from collections import defaultdict
 from functools import lru_cache
-from typing import Any
+
+import msgspec
 
 from ninep_mcp.formats import jsontext
+from ninep_mcp.hub import events
+from ninep_mcp.hub.events import CallRef, Event
+from ninep_mcp.hub.keys import Key
 
 MAX_SIZE = 4 << 20
+STREAMED = (
+    *(events.CallStarted, events.Progress, events.Asked, events.CallEnded),
+    *(events.Logged, events.StateChanged, events.ListChanged, events.ResourceUpdated),
+)
 _BATCH = 32  # events are made into lines when they are read, or this many at a time, which is several times cheaper
 
 
@@ -15,30 +23,32 @@ class Stream:
     def __init__(self) -> None:
         self.changed = time.time_ns()
         self._sequence = 0
-        self._pending: list[tuple[int, str, dict[str, Any], object]] = []
-        # All of them under None, and each tool's under its key.
-        self._lines: defaultdict[object, bytearray] = defaultdict(bytearray)
+        self._pending: list[tuple[int, Event, CallRef | None]] = []
+        self._lines: defaultdict[Key | None, bytearray] = defaultdict(bytearray)
 
-    def lines(self, key: object = None) -> bytearray:
+    def lines(self, key: Key | None = None) -> bytearray:
+        """Return every line, or those of one tool."""
         self._render()
         return self._lines.get(key) or bytearray()
 
-    def add(self, event: str, fields: dict[str, Any], key: object = None) -> None:
-        """fields must not change afterwards."""
+    def add(self, event: Event, call: CallRef | None) -> None:
         self.changed = time.time_ns()
-        self._pending.append((self.changed, event, fields, key))
+        self._pending.append((self.changed, event, call))
         if len(self._pending) >= _BATCH:
             self._render()
 
     def _render(self) -> None:
-        for when, event, fields, key in self._pending:
+        for when, event, call in self._pending:
             self._sequence += 1
-            line = jsontext.dumps({"seq": self._sequence, "time": clock(when), "event": event, **fields}) + b"\n"
+            fields = msgspec.to_builtins(event)
+            head = {"seq": self._sequence, "time": clock(when), "event": fields["event"]}
+            about = {call.key.noun: call.key.name, "call": call.number} if call else {}
+            line = jsontext.dumps({**head, **about, **fields}) + b"\n"
             if len(self._lines[None]) + len(line) > MAX_SIZE:
                 self._lines.clear()
             self._lines[None] += line
-            if key is not None:
-                self._lines[key] += line
+            if call is not None:
+                self._lines[call.key] += line
         self._pending.clear()
 
 

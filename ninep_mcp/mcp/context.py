@@ -41,3 +41,6 @@ class RequestContext:
 
     def on_question(self, question: Question) -> None:
         question.answer(DECLINE)
+
+    def on_partial_reply(self, size: int) -> None:
+        """So many bytes of the reply are in memory. Only HTTP says, as there many replies can arrive at once."""

@@ -8,7 +8,7 @@ import errno
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import msgspec
@@ -64,6 +64,7 @@ class RpcError(ServerError):
         self.offers_legacy = any(revision in self.supported for revision in revisions.LEGACY)
         message = f"{fields.get('message') or 'the server gave no reason'} (JSON-RPC error {self.code})"
         super().__init__(errno.EINVAL if self.code == INVALID_PARAMS else errno.EIO, message)
+        self.public = True
 
 
 class Capped:
@@ -107,6 +108,7 @@ class Exchange:
         self.done = Flag()
         self.result = Raw(b"null")
         self.error: Error | None = None
+        self.on_partial_reply: Callable[[int], None] = lambda size: None
 
 
 class Listener(Protocol):
@@ -173,14 +175,17 @@ class Connection:
     def wait(self, exchange: Exchange, waiter: Waiter, deadline: Deadline) -> Raw:
         """The result. A time-out or an interruption cancels the request."""
         try:
-            if not waiter.wait(exchange.done, deadline.left):
+            if not waiter.wait_until(exchange.done, deadline):
                 raise deadline.error(f"with no answer to {exchange.method}")
         finally:
             if self._pending.pop(exchange.id, None):
                 self.abandon(exchange)
-        if exchange.error is not None:
-            raise exchange.error
-        return exchange.result
+        try:
+            if exchange.error is not None:
+                raise exchange.error
+            return exchange.result
+        finally:  # or the error's traceback would hold the exchange, and with it the request, in a cycle
+            exchange.error, exchange.result = None, Raw(b"null")
 
     def notify(self, method: str, params: bytes = b"{}") -> None:
         self.send(b'{"jsonrpc":"2.0","method":"%b","params":%b}\n' % (method.encode(), params))
@@ -255,7 +260,9 @@ class Connection:
             self.fail(exchange, error)
 
     def too_large(self) -> Error:
-        return Error(errno.EFBIG, f"the server's reply is past the limit on result ({self.max_message} bytes)")
+        return Error(
+            errno.EFBIG, f"the server's reply is past the limit on result ({self.max_message} bytes)", public=True
+        )
 
     def _dispatch(self, message: dict[str, Raw], origin: Exchange | None) -> bool:
         method, params = jsontext.loads(message.get("method")), message.get("params", Raw(b"{}"))

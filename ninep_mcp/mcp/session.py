@@ -146,6 +146,7 @@ class Client:
             if self.is_modern:
                 meta[f"{META}logLevel"] = "info"
             exchange = self.request(method, {**members, **follow_up}, meta, headers=mirrored)
+            exchange.on_partial_reply = context.on_partial_reply
             try:
                 with self.inbox.tracking(exchange, context, deadline.seconds):
                     result = self.connection.wait(exchange, waiter, deadline)
@@ -176,7 +177,7 @@ class Client:
                 question = Question(bytes(request.get("params", b"{}")), partial(answers.__setitem__, key))
                 try:
                     context.on_question(question)
-                    if not waiter.wait(question.done, deadline.left):
+                    if not waiter.wait_until(question.done, deadline):
                         raise deadline.error("with the server's question unanswered")
                 finally:
                     question.withdraw()

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import struct
+from collections.abc import Callable
 from functools import partial
 
 import gevent
@@ -11,9 +12,10 @@ from greenlet import getcurrent, greenlet
 
 from ninep_mcp.ninep import codec
 from ninep_mcp.runtime.outbox import READABLE, Outbox
+from ninep_mcp.runtime.pacing import Pacer
+from ninep_mcp.runtime.quota import Quota
 
 _MAX_BACKLOG = codec.MAX_MSIZE
-_TURN = 64  # frames that a busy connection is served before the others run
 _SIZE = struct.Struct("<I").unpack_from
 # All connections receive into one buffer, and copy out of it before anything else can run.
 _SCRATCH = memoryview(bytearray(256 * 1024))
@@ -28,17 +30,19 @@ class Hangup(Exception):
 
 
 class Channel:
-    def __init__(self, sock: socket.SocketType) -> None:
+    def __init__(self, sock: socket.SocketType, memory: Callable[[], Quota]) -> None:
+        """Replies that wait to leave, and a frame that has not all come, count against memory."""
+        self._memory = memory
         sock.setblocking(False)
         hub = gevent.get_hub()
         self._socket, self._fd = sock, sock.fileno()
         self._to_hub = partial(greenlet.switch, hub)
         self._reader: greenlet | None = None  # while it waits for data
         self._readable = hub.loop.io(sock.fileno(), READABLE)
-        self._outbox = Outbox(sock.fileno(), self.hang_up)
+        self._outbox = Outbox(sock.fileno(), self.hang_up, memory)
         self._buffer = b""
         self._at = 0
-        self._turn = _TURN
+        self._pace = Pacer()
         self.send, self.send_both = self._outbox.put, self._outbox.put_both
 
     def receive(self, limit: int) -> bytes | memoryview:
@@ -48,12 +52,9 @@ class Channel:
             if 7 <= count <= limit and _SIZE(_SCRATCH)[0] == count:  # the usual case: one request, whole
                 return _SCRATCH[:count]
             self._buffer = _SCRATCH[:count].tobytes()
-        if self._outbox.backlog:
-            self.wait_for_room()
-        self._turn -= 1
-        if not self._turn:
-            self._turn = _TURN
-            gevent.sleep(0)
+            self._pace = Pacer()
+        self._wait_for_room()
+        self._pace()
         if len(self._buffer) - self._at < 4:
             self._fill(4)
         size: int = _SIZE(self._buffer, self._at)[0]
@@ -70,11 +71,14 @@ class Channel:
 
     @property
     def is_congested(self) -> bool:
-        return self._outbox.backlog > _MAX_BACKLOG
+        """Whether too much is waiting to leave. While memory is short, anything is too much."""
+        backlog = self._outbox.backlog
+        return backlog > _MAX_BACKLOG or (backlog > 0 and self._memory().room <= 0)
 
-    def wait_for_room(self) -> None:
-        """A client that stops reading stalls here, and stalls only itself."""
-        self._outbox.wait_below(_MAX_BACKLOG)
+    def _wait_for_room(self) -> None:
+        """Take no more requests from a client that is not reading its replies. It stalls only itself."""
+        while self.is_congested:
+            self._outbox.wait_until_empty()
 
     def hang_up(self) -> None:
         """Make the reader see the end. Any greenlet may call this."""
@@ -91,8 +95,9 @@ class Channel:
         buffer = self._buffer[self._at :] + self.receive_more() if self._buffer else self.receive_more()
         if len(buffer) < size:
             growing = bytearray(buffer)
-            while len(growing) < size:
-                growing += self.receive_more()
+            with self._memory().force(size):
+                while len(growing) < size:
+                    growing += self.receive_more()
             buffer = bytes(growing)
         self._buffer, self._at = buffer, 0
 
@@ -110,9 +115,8 @@ class Channel:
 
     def _read(self) -> int:
         if self._outbox.backlog:
-            self.wait_for_room()
+            self._wait_for_room()
         # Waiting first saves a system call, as the next request is seldom there yet, and lets the others run.
-        self._turn = _TURN
         self._reader = getcurrent()
         if not self._readable.active:  # type: ignore[attr-defined]
             self._readable.start(self._wake)

@@ -31,6 +31,13 @@ class Lost(Error):
         super().__init__(errno.ECONNRESET, message)
 
 
+class NoSuchName(Error):
+    """A walk came to a name that is not there."""
+
+    def __init__(self) -> None:
+        super().__init__(errno.ENOENT)
+
+
 class Entry(namedtuple("Entry", "name mode size mtime")):
     name: str
     mode: int
@@ -43,21 +50,21 @@ class Entry(namedtuple("Entry", "name mode size mtime")):
 
 
 class Client:
-    def __init__(self, address: str, token: str = "") -> None:
-        """Raises OSError if nothing listens there."""
-        self.address, self.token = address, token
+    def __init__(self, address: str, token: str = "", patience: float | None = None) -> None:
+        """Connect and attach. Raises OSError if nothing listens there. Each answer may take patience seconds."""
+        self.address, self.token, self._patience = address, token, patience
         self._socket = _dial(address)
         self._last_fid = _ROOT
         self._in_step = True
         self._msize = codec.MAX_MSIZE
         try:
             self.peer = peer_of(self._socket) if self._socket.family == _socket.AF_UNIX else None
-            self._socket.settimeout(_GREETING_TIMEOUT)
+            self._socket.settimeout(patience or _GREETING_TIMEOUT)
             self._msize, version = self.ask(codec.Tversion, codec.Rversion, codec.MAX_MSIZE, codec.NATIVE)
             if version != codec.NATIVE:
                 raise Error(errno.EPROTO, f"{address} is not served by mcpfs")
             self.ask(codec.Tattach, codec.Rattach, _ROOT, codec.NOFID, "", token)
-            self._socket.settimeout(None)
+            self._socket.settimeout(patience)
         except BaseException:
             self.close()
             raise
@@ -91,7 +98,7 @@ class Client:
 
     def again(self) -> "Client":
         """Another connection to the same place."""
-        return Client(self.address, self.token)
+        return Client(self.address, self.token, self._patience)
 
     def close(self) -> None:
         self._in_step = False
@@ -109,7 +116,10 @@ class Client:
             self._socket.sendall(request.encode(codec.NOTAG if request is codec.Tversion else 1, fields))
             frame = self._receive()
         except TimeoutError:
-            raise Error(errno.ETIMEDOUT, f"no answer from {self.address} in {_GREETING_TIMEOUT:g} s") from None
+            pid = self.peer and self.peer.pid
+            advice = f"; if a signal has stopped the daemon, run: kill -CONT {pid}" if pid else ""
+            seconds = self._patience or _GREETING_TIMEOUT
+            raise Error(errno.ETIMEDOUT, f"no answer from {self.address} in {seconds:g} s{advice}") from None
         except OSError:
             raise Lost from None
         self._in_step = True
@@ -135,7 +145,7 @@ class Client:
     def open(self, path: Path, mode: int = codec.OREAD, start: "File | None" = None) -> "File":
         file = self.walk(path, start)
         try:
-            file.is_directory = self.ask(codec.Topen, codec.Ropen, file.fid, mode)[0][0] == codec.QTDIR
+            file.open(mode)
         except Error:
             file.close()
             raise
@@ -152,9 +162,11 @@ class Client:
                 if len(self.ask(codec.Twalk, codec.Rwalk, fid, file.fid, names)[0]) < len(names):
                     raise Error(errno.ENOENT)  # only a daemon of an earlier release does not say why
                 fid = file.fid
-        except Error:
+        except Error as error:
             if fid == file.fid:
                 file.close()
+            if error.errno == errno.ENOENT:
+                raise NoSuchName from None
             raise
         return file
 
@@ -186,6 +198,9 @@ class File:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def open(self, mode: int) -> None:
+        self.is_directory = self._client.ask(codec.Topen, codec.Ropen, self.fid, mode)[0][0] == codec.QTDIR
 
     def stat(self) -> Entry:
         return next(_entries(*self._client.ask(codec.Tstat, codec.Rstat, self.fid)))

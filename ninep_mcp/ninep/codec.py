@@ -20,6 +20,7 @@ LINUX = "9P2000.L"
 # Plain 9P2000 whose Rerror also has the errno: neither standard dialect carries both message and number. And a walk
 # that fails past its first name is an error too, so that it says why.
 NATIVE = "9P2000.mcpfs"
+CONTROL = "control"  # as the attach name on the owner's socket, it lets a client in past the owner's limits
 
 MAX_MSIZE = 1 << 20
 MAX_WALK = 16

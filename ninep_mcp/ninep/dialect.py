@@ -14,9 +14,14 @@ from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.codec import Fields, Message
 from ninep_mcp.ninep.fids import Fid, Listing
 from ninep_mcp.ninep.node import Node, Tree
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.quota import Share
+from ninep_mcp.runtime.span import Data, Span
 from ninep_mcp.runtime.waits import Waiter
 
 _READ_HEADER = 11
+_SHORT_READ = 8192  # what a read gives when there is no memory to queue more
+_LONG_PATH = 512  # a fid with a longer one counts it against memory
 
 # Each request, the method that answers it, and its reply; None where it is always refused.
 Table = list[tuple[Message, str, Message | None]]
@@ -53,9 +58,10 @@ class Dialect:
         return node
 
     def reset(self) -> None:
-        for number, fid in list(self._fids.items()):
+        for fid in self._fids.values():
             if fid.handle is not None:
                 fid.handle.abandon()
+        for number in paced(list(self._fids)):
             self._drop(number)
 
     def attach(self, request: Request, number: int, afid: int, user: str, name: str, uid: int = 0) -> Fields:
@@ -90,7 +96,7 @@ class Dialect:
         if new_number != number:
             self._add(new_number, node)
         elif fid.handle is None:
-            fid.node, fid.epoch = node, -1
+            fid.node, fid.epoch, fid.path_share = node, -1, self._path_share(node)
         else:
             raise Error(errno.EBADF, "bad use of fid")
         return (qids,)
@@ -100,8 +106,11 @@ class Dialect:
         if fid.handle is None or not fid.reading:
             raise Error(errno.EBADF)
         if isinstance(fid.handle, Listing):
-            return (self.read_directory(request, fid.node, fid.handle, offset, self.fit(count)),)
-        return (fid.handle.read(offset, self.fit(count), request) if count else b"",)
+            return (self.read_directory(request, fid.node, fid.handle, offset, count),)
+        data: Data = fid.handle.read(offset, min(count, self.msize - _READ_HEADER), request) if count else b""
+        if len(data) > _SHORT_READ and not isinstance(data, Span):
+            return (data[: self.fit(len(data))],)
+        return (data,)
 
     def read_directory(self, request: Request, node: Node, listing: Listing, offset: int, count: int) -> bytes:
         raise Error(errno.EISDIR)
@@ -140,7 +149,8 @@ class Dialect:
         return fid
 
     def fit(self, count: int) -> int:
-        return min(count, self.msize - _READ_HEADER)
+        """Return how much of a count to give. It is little if memory is short, as the reply may have to be queued."""
+        return min(count, self.msize - _READ_HEADER, max(_SHORT_READ, self.tree.memory_quota.room))
 
     def size_and_time(self, request: Request, fid: Fid) -> tuple[int, int]:
         size, mtime = fid.node.stat(request)
@@ -184,9 +194,12 @@ class Dialect:
     def _add(self, number: int, node: Node) -> None:
         if number in self._fids or number == codec.NOFID:
             raise Error(errno.EBADF, "fid already in use")
-        self.tree.fids.take()
-        self._fids[number] = Fid(node)
+        self._fids[number] = Fid(node, self.tree.fids.take(), self._path_share(node))
+
+    def _path_share(self, node: Node) -> Share | None:
+        return self.tree.memory_quota.take(3 * len(node.path)) if len(node.path) > _LONG_PATH else None
 
     def _drop(self, number: int) -> None:
-        self.tree.fids.give()
-        self._fids.pop(number).release()
+        fid = self._fids.pop(number)
+        fid.share.close()
+        fid.release()

@@ -1,18 +1,21 @@
 """Fids, and the listing that an open directory holds."""
 
 import errno
+from array import array
 from bisect import bisect_left, bisect_right
-from itertools import accumulate
+from collections.abc import Iterable
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.node import Handle, Node
-from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.quota import Quota, Share
 
 
 class Fid:
-    __slots__ = ("epoch", "handle", "node", "reading", "users", "writing")
+    __slots__ = ("epoch", "handle", "node", "path_share", "reading", "share", "users", "writing")
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, share: Share, path_share: Share | None) -> None:
+        self.share, self.path_share = share, path_share  # of the tree's fids, and of its memory
         self.node = node
         self.epoch = -1  # of the tree, when the node was last checked
         self.handle: Handle | None = None
@@ -28,17 +31,19 @@ class Fid:
 class Listing(Handle):
     """A snapshot of a directory's packed entries, so that every offset issued stays good."""
 
-    def __init__(self, held: Quota) -> None:
+    def __init__(self, memory: Quota) -> None:
         self.loaded = False
-        self._held = held
-        self._data = b""
-        self._starts = [0]
+        self._memory, self._share = memory, memory.force()
+        self._data = bytearray()
+        self._starts = array("Q", [0])
 
-    def load(self, entries: list[bytes]) -> None:
-        data = b"".join(entries)
-        self._held.take(len(data))
-        self.close()
-        self._data, self._starts, self.loaded = data, [0, *accumulate(map(len, entries))], True
+    def load(self, entries: Iterable[bytes]) -> None:
+        data, starts, share = bytearray(), array("Q", [0]), self._memory.force()
+        for entry in paced(entries):
+            share.grow(len(entry) + starts.itemsize)
+            data += entry
+            starts.append(len(data))
+        self._data, self._starts, self._share, self.loaded = data, starts, share, True
 
     def index(self, offset: int) -> int:
         """The entry that starts at a byte offset."""
@@ -55,7 +60,7 @@ class Listing(Handle):
         end = self._starts[bisect_right(self._starts, start + count) - 1]
         if end == start:
             raise Error(errno.EINVAL, "the count is too small for one directory entry")
-        return self._data[start:end]
+        return bytes(self._data[start:end])
 
     def close(self) -> None:
-        self._held.give(len(self._data))
+        self._share.close()

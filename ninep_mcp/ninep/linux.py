@@ -1,6 +1,7 @@
 """9P2000.L: errors are numbers, and the requests follow Linux's system calls."""
 
 import errno
+from itertools import chain
 from typing import ClassVar, NoReturn
 
 from ninep_mcp.errors import Error
@@ -92,9 +93,9 @@ class Linux(Dialect):
         if not isinstance(listing, Listing):
             raise Error(errno.EBADF if listing is None else errno.ENOTDIR)
         if not offset or not listing.loaded:
-            named = [(".", node), ("..", node.parent), *((child.name, child) for child in node.children(request))]
+            named = chain([(".", node), ("..", node.parent)], ((child.name, child) for child in node.children(request)))
             pack = codec.Dirent.pack
-            listing.load([pack(each.qid, after, each.kind >> 12, name) for after, (name, each) in enumerate(named, 1)])
+            listing.load(pack(each.qid, after, each.kind >> 12, name) for after, (name, each) in enumerate(named, 1))
         return (listing.entries(offset, self.fit(count)),)
 
     def fsync(self, request: Request, number: int, datasync: bytes) -> Fields:

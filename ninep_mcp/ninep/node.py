@@ -17,6 +17,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.channel import Channel
 from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.span import Data
 from ninep_mcp.runtime.waits import Waiter
 
 STARTED = time.time_ns()
@@ -28,7 +29,7 @@ class Handle:
 
     size: int | None = None  # when it differs from open to open
 
-    def read(self, offset: int, count: int, waiter: Waiter) -> bytes | memoryview:
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
         raise Error(errno.EACCES)
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
@@ -88,10 +89,10 @@ class Node:
 class Tree:
     """One connection's file system."""
 
-    def __init__(self, fids: Quota, held: Quota) -> None:
-        """Fids and open listings count against quotas, which connections may share."""
+    def __init__(self, fids: Quota, memory_quota: Quota) -> None:
+        """Connections may share the quotas. The memory is that of listings, waiting requests and queued replies."""
         self.fids = fids
-        self.memory_quota = held
+        self.memory_quota = memory_quota
         self.uid = os.getuid()
         self.gid = os.getgid()
         self.hang_up: Callable[[], None] = lambda: None  # the session puts its own here

@@ -48,9 +48,9 @@ class Plain(Dialect):
 
     def read_directory(self, request: Request, node: Node, listing: Listing, offset: int, count: int) -> bytes:
         if not offset or not listing.loaded:
-            children = [child.follow() for child in node.children(request)]
-            listing.load([self._pack(child, *child.stat_in_listing(request)) for child in children])
-        return listing.entries(listing.index(offset), count)
+            children = (child.follow() for child in node.children(request))
+            listing.load(self._pack(child, *child.stat_in_listing(request)) for child in children)
+        return listing.entries(listing.index(offset), self.fit(count))
 
     def stat(self, request: Request, number: int) -> Fields:
         fid = self.fid(request, number)

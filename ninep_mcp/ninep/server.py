@@ -13,7 +13,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.ninep.node import Node, Tree
 from ninep_mcp.ninep.session import Session
 from ninep_mcp.runtime.outbox import READABLE
-from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.quota import Quota, Share
 
 _MAX_REFUSING = 64
 _SPARE_DESCRIPTORS = 256
@@ -68,22 +68,22 @@ class Server:
 
     def _refuse(self, sock: socket.SocketType, error: Error) -> None:
         try:
-            self._refusing.take()
+            share = self._refusing.take()
         except Error:
             sock.close()
         else:
-            gevent.spawn_later(_TIME_TO_HEAR_REFUSAL, Session(sock, _Refusal(error, self._refusing)).hang_up)
+            gevent.spawn_later(_TIME_TO_HEAR_REFUSAL, Session(sock, _Refusal(error, share)).hang_up)
 
 
 class _Refusal(Tree):
-    def __init__(self, error: Error, refusing: Quota) -> None:
+    def __init__(self, error: Error, share: Share) -> None:
         nothing = Quota("a refused connection", 0, error.errno)
         super().__init__(nothing, nothing)
         self._error = error
-        self._refusing = refusing
+        self._share = share
 
     def attach(self, name: str, dialect: str) -> Node:
         raise self._error.again()
 
     def close(self) -> None:
-        self._refusing.give()
+        self._share.close()

@@ -20,11 +20,14 @@ from ninep_mcp.ninep.linux import Linux
 from ninep_mcp.ninep.node import Tree
 from ninep_mcp.ninep.plain import Plain
 from ninep_mcp.runtime import workers
+from ninep_mcp.runtime.quota import Share
+from ninep_mcp.runtime.span import Data
 from ninep_mcp.runtime.waits import Interrupted
 
 MIN_MSIZE = 128
 MAX_WAITING = 4096
 _PLAIN_OR_LATER = re.compile(r"9P[2-9][0-9]{3}(\..*)?")
+_WAIT_COST = 8192  # about the memory that a waiting request takes
 _FIRST_MSIZE = 8192  # in force until Tversion
 
 log = logging.getLogger(__name__)
@@ -42,6 +45,8 @@ class _Reader(Request):
         self.tag = 0
         self.waiting = False
         self.flushes: list[int] = []  # tags of the Tflushes parked behind it
+        self.share: Share | None = None  # of memory, while it waits
+        self.data: Data = b""  # the end of its reply, if that is an Rread
         self._session = session
 
     def will_block(self) -> None:
@@ -51,7 +56,7 @@ class _Reader(Request):
 
 class Session:
     def __init__(self, sock: socket.SocketType, tree: Tree) -> None:
-        self._channel = Channel(sock)
+        self._channel = Channel(sock, lambda: tree.memory_quota)
         self._tree = tree
         self._dialect: Dialect = _Unversioned(tree, "", _FIRST_MSIZE)
         self._waiting: dict[int, _Reader] = {}  # by its tag, and by the tag of each flush behind it
@@ -62,6 +67,10 @@ class Session:
     def set_aside(self, request: _Reader) -> None:
         if len(self._waiting) >= MAX_WAITING:
             raise Error(errno.EAGAIN, f"past the limit on waiting requests of one connection ({MAX_WAITING})")
+        # The first wait on an open file may be for the result of a call that has been sent, so it is never refused.
+        fid, memory = request.fid, self._tree.memory_quota
+        is_first = fid is not None and fid.handle is not None and fid.users == 1
+        request.share = memory.force(_WAIT_COST) if is_first else memory.take(_WAIT_COST)
         request.waiting = True
         self._waiting[request.tag] = request
         if request.fid is not None:
@@ -98,10 +107,12 @@ class Session:
                 return self._answer_about_session(tag, frame)
             message, method, reply_message = entry
             fields = method(dialect, request, *message.decode(frame))
-            if request.waiting:
-                self._channel.wait_for_room()
-            elif reply_message is codec.Rread:  # its count was cut to fit, and its data is not worth copying
-                self._channel.send_both(reply_message.before_data(tag, fields), fields[0])
+            if reply_message is codec.Rread:  # its count was cut to fit, and its data is not worth copying
+                head = reply_message.before_data(tag, fields)
+                if request.waiting:
+                    request.data = fields[0]
+                    return head
+                self._channel.send_both(head, fields[0])
                 return b""
             assert reply_message is not None
             reply = reply_message.encode(tag, fields)
@@ -143,10 +154,11 @@ class Session:
         if self._waiting.get(request.tag) is request:
             del self._waiting[request.tag]
             if reply:
-                self._channel.send(reply)
+                self._channel.send_both(reply, request.data)
             for tag in request.flushes:
                 del self._waiting[tag]
                 self._channel.send(codec.Rflush.encode(tag))
+        request.share = None
         if request.fid is not None:
             request.fid.release()
 

@@ -1,4 +1,4 @@
-"""The one writer of a socket or pipe: messages leave whole and in order, and putting one never blocks."""
+"""Write to a socket or pipe without blocking. Messages leave whole and in order; what must wait is queued."""
 
 import contextlib
 import os
@@ -7,22 +7,27 @@ from collections.abc import Callable
 
 import gevent
 
+from ninep_mcp.runtime.quota import Quota, Share
+from ninep_mcp.runtime.span import Data, Span, cut, load
 from ninep_mcp.runtime.waits import Flag, Waiter
 
 READABLE, _WRITABLE = 1, 2  # what a watcher of the event loop waits for
+_PIECE = 1 << 18  # about what a socket takes at once
+_ENTRY = 256  # the memory that a place in the queue takes
 
-# Told where in the stream its message begins, as soon as the first byte has left.
+# Called with the position of a message in the stream, as soon as its first byte has left.
 Started = Callable[[int], None]
 
 
 class Outbox:
-    def __init__(self, fd: int, on_broken: Callable[[], None]) -> None:
-        """The descriptor must not block, and stays the caller's to close, after close()."""
+    def __init__(self, fd: int, on_broken: Callable[[], None], memory: Callable[[], Quota] | None = None) -> None:
+        """The descriptor must not block; the caller closes it, after close(). The queue counts against memory."""
         self.written = 0
         self.backlog = 0
         self._fd = fd
         self._on_broken = on_broken
-        self._queue: deque[tuple[bytes | memoryview, Started | None]] = deque()
+        self._memory = memory
+        self._queue: deque[tuple[Data, Started | None, Share | None]] = deque()
         self._done = 0  # bytes of the first queued message that have left
         self._watcher = gevent.get_hub().loop.io(fd, _WRITABLE)
         self._emptied = Flag()
@@ -31,7 +36,7 @@ class Outbox:
     def __len__(self) -> int:
         return len(self._queue)
 
-    def put(self, message: bytes | memoryview, started: Started | None = None) -> None:
+    def put(self, message: Data, started: Started | None = None) -> None:
         if self._closed:
             return
         if not self._queue:
@@ -41,42 +46,46 @@ class Outbox:
             self._done = done
             self._emptied = Flag()
             self._watcher.start(self._drain)
-        self._queue.append((message, started))
+        cost = _ENTRY if isinstance(message, Span) else _ENTRY + len(message)
+        self._queue.append((message, started, self._memory().force(cost) if self._memory else None))
         self.backlog += len(message)
 
-    def put_both(self, head: bytes, body: bytes | memoryview) -> None:
-        """One message in two parts, which are joined only if they cannot leave at once."""
+    def put_both(self, head: bytes, body: Data) -> None:
+        """Put one message that is in two parts. The body is copied only if it is in memory and must wait."""
         done = 0
         if not self._queue and not self._closed:
             with contextlib.suppress(OSError):  # put() will meet it again
-                done = os.writev(self._fd, (head, body))
+                done = os.writev(self._fd, (head, body[:_PIECE].load() if isinstance(body, Span) else body))
                 self.written += done
-        if done < len(head) + len(body):
-            self.put(head[done:] + body[max(0, done - len(head)) :])
+        if done < len(head):
+            self.put(head[done:])
+        if (done := max(0, done - len(head))) < len(body):
+            rest = body[done:]
+            self.put(rest if isinstance(rest, Span) else bytes(rest))  # a view would keep all of its source alive
 
     def withdraw(self, message: bytes) -> None:
         """Take a message back, unless it has begun to leave."""
-        for index, (queued, _) in enumerate(self._queue):
+        for index, (queued, _, _) in enumerate(self._queue):
             if queued is message and (index or not self._done):
                 del self._queue[index]
                 self.backlog -= len(message)
                 return
 
-    def wait_below(self, backlog: int) -> None:
-        while self.backlog > backlog:
+    def wait_until_empty(self) -> None:
+        if self.backlog:
             Waiter().wait(self._emptied)
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
             self._watcher.close()
-            self._queue.clear()
-            self.backlog = 0
+            while self._queue:
+                self._pop()
             self._emptied.set()
 
-    def _write(self, data: bytes | memoryview, started: Started | None) -> int:
+    def _write(self, data: Data, started: Started | None) -> int:
         try:
-            count = os.write(self._fd, data)
+            count = os.write(self._fd, load(data[:_PIECE]) if isinstance(data, Span) else data)
         except BlockingIOError:
             return 0
         except OSError:
@@ -90,12 +99,17 @@ class Outbox:
 
     def _drain(self) -> None:
         while self._queue:
-            message, started = self._queue[0]
-            self._done += self._write(memoryview(message)[self._done :], None if self._done else started)
+            message, started, _ = self._queue[0]
+            self._done += self._write(cut(message, self._done, len(message)), None if self._done else started)
             if self._done < len(message):
                 return
-            self._queue.popleft()
-            self.backlog -= len(message)
-            self._done = 0
+            self._pop()
         self._watcher.stop()
         self._emptied.set()
+
+    def _pop(self) -> None:
+        message, _, share = self._queue.popleft()
+        self.backlog -= len(message)
+        self._done = 0
+        if share is not None:
+            share.close()

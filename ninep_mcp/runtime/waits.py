@@ -11,6 +11,8 @@ from gevent.hub import Waiter as Sleeper
 
 from ninep_mcp.errors import Error
 
+_ONE_LOOK, _LATE, _GRACE = 0.005, 0.05, 2.0  # seconds; see Deadline.grace
+
 
 class Interrupted(Exception):
     """Whoever was waiting no longer wants the answer."""
@@ -32,7 +34,7 @@ class Flag:
 
 
 class Waiter:
-    """One greenlet's right to wait, which another may withdraw."""
+    """A cancellable wait. After interrupt(), waiting on an unset flag raises Interrupted."""
 
     def __init__(self) -> None:
         self.interrupted = False
@@ -65,6 +67,10 @@ class Waiter:
             raise Interrupted
         return flag.is_set
 
+    def wait_until(self, flag: Flag, deadline: "Deadline") -> bool:
+        """Return whether the flag was set in time, allowing for an answer that came while the daemon was paused."""
+        return self.wait(flag, deadline.left) or self.wait(flag, deadline.grace())
+
     def check(self) -> None:
         if self.interrupted:
             raise Interrupted
@@ -77,7 +83,8 @@ def _wake(sleeper: "Sleeper[None]") -> None:
 
 class Deadline:
     def __init__(self, seconds: float | None) -> None:
-        """None is never."""
+        """With None for the seconds, it never passes."""
+        self._had_grace = False
         self.seconds = seconds
         self._end = None if seconds is None else time.monotonic() + seconds
 
@@ -89,5 +96,17 @@ class Deadline:
         left = self.left
         return self if left is not None and left < seconds else Deadline(seconds)
 
+    def grace(self) -> float:
+        """Return how much longer to wait, now that the time is up.
+
+        If we noticed that late, the daemon was paused or busy, and the answer may be lying unread. The deadline then
+        moves, once. Otherwise one more look at the sockets is enough.
+        """
+        now = time.monotonic()
+        if self._end is None or now - self._end < _LATE or self._had_grace:
+            return _ONE_LOOK
+        self._end, self._had_grace = now + _GRACE, True
+        return _GRACE
+
     def error(self, state: str) -> Error:
-        return Error(errno.EIO, f"timed out after {self.seconds:g} s, {state}")
+        return Error(errno.EIO, f"timed out after {self.seconds:g} s, {state}", public=True)

@@ -6,8 +6,19 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+def words_of(query: str) -> list[str]:
+    return query.casefold().split()
+
+
+def rank(words: list[str], name: str, text: str) -> int | None:
+    """Return None unless a tool has every word in its name or text. The more that are in its name, the lower."""
+    name = name.casefold()
+    whole = f"{name} {text.casefold()}"
+    return -sum(word in name for word in words) if all(word in whole for word in words) else None
+
+
 def search(query: str, tools: Iterable[T], name: Callable[[T], str], text: Callable[[T], str]) -> list[T]:
-    """Those that have every word in their name or their text; first those with the most in their name."""
-    words = query.casefold().split()
-    found = [tool for tool in tools if all(word in f"{name(tool)} {text(tool)}".casefold() for word in words)]
-    return sorted(found, key=lambda tool: -sum(word in name(tool).casefold() for word in words))
+    """Return the tools that match, best first."""
+    words = words_of(query)
+    found = [(place, tool) for tool in tools if (place := rank(words, name(tool), text(tool))) is not None]
+    return [tool for _, tool in sorted(found, key=lambda each: each[0])]

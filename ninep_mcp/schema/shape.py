@@ -102,6 +102,17 @@ class Shape:
         return node
 
 
+def prompt_schema(prompt: dict[str, Any]) -> dict[str, Any]:
+    """Return a prompt's arguments as an input schema, so that it can be called like a tool."""
+    given = prompt["arguments"] if isinstance(prompt.get("arguments"), list) else []
+    named = {each["name"]: each for each in given if isinstance(each, dict) and isinstance(each.get("name"), str)}
+    return {
+        "type": "object",
+        "properties": {key: {"type": "string", "description": it.get("description")} for key, it in named.items()},
+        "required": [key for key, each in named.items() if each.get("required")],
+    }
+
+
 def _choices(part: dict[str, Any]) -> list[Any]:
     if "const" in part:
         return [part["const"]]

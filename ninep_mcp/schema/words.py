@@ -18,20 +18,24 @@ _TRUTH = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "f
 _NAMES = {"integer": "a whole number", "number": "a number", "boolean": "true or false", "object": "a JSON object"}
 
 
+Pace = Callable[[], None]  # called between the steps of long work; in the daemon it may pause
+
+
 class Invocation(NamedTuple):
     arguments: bytes = b""
     as_json: bool = False
     wants_help: bool = False
 
 
-def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes]) -> Invocation:
-    """read gives the content of a file that the words name; "-" is standard input."""
+def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes], pace: Pace = lambda: None) -> Invocation:
+    """Turn words into arguments. read gives the content of a file that they name; "-" is standard input."""
     shape = Shape(schema)
     given: dict[str, list[str]] = {}
     whole: list[str] = []
     as_json = False
     rest = list(reversed(words))
     while rest:
+        pace()
         word = rest.pop()
         if word in ("--help", "-h"):
             return Invocation(wants_help=True)
@@ -46,16 +50,16 @@ def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes]) ->
         if given or len(whole) > 1:
             _refuse("give either one JSON object or key=value words, not both")
         return Invocation(
-            json_object(read("-") if whole == ["-"] else whole[0].encode(errors="surrogateescape")), as_json
+            json_object(read("-") if whole == ["-"] else whole[0].encode(errors="surrogateescape"), pace), as_json
         )
     if missing := [name for name in shape.required if name not in given]:
         _refuse(f"missing {'argument' if len(missing) == 1 else 'arguments'}: {', '.join(missing)}")
-    members = [f"{_string(name)}:{typed(name, values, _shape_of(name, shape))}" for name, values in given.items()]
+    members = [f"{_string(name)}:{typed(name, values, _shape_of(name, shape), pace)}" for name, values in given.items()]
     return Invocation(f"{{{','.join(members)}}}".encode(errors="backslashreplace"), as_json)
 
 
-def json_object(data: bytes) -> bytes:
-    return ObjectReader().feed(data) or _refuse("not a JSON object: it ends too early")
+def json_object(data: bytes, pace: Pace) -> bytes:
+    return ObjectReader().feed(data, pace) or _refuse("not a JSON object: it ends too early")
 
 
 def _pair(word: str, rest: list[str], shape: Shape, read: Callable[[str], bytes]) -> tuple[str, str]:
@@ -92,13 +96,18 @@ def _shape_of(name: str, shape: Shape) -> Shape:
     return shape.properties.get(name) or shape.child("additionalProperties")
 
 
-def typed(name: str, values: list[str], shape: Shape) -> str:
+def typed(name: str, values: list[str], shape: Shape, pace: Pace = lambda: None) -> str:
     """The value as JSON. A list is given as JSON, or by giving the name once for each item."""
+    pace()
     if "array" in shape.types:
         if len(values) == 1 and values[0].lstrip().startswith("[") and (whole := _json(values[0])):
             return whole
         if len(values) > 1 or set(shape.types) <= {"array", "null"}:
-            return f"[{','.join(_value(name, value, shape.child('items')) for value in values)}]"
+            item, items = shape.child("items"), []
+            for value in values:
+                pace()
+                items.append(_value(name, value, item))
+            return f"[{','.join(items)}]"
     if len(values) > 1:
         _refuse(f"{name} is given twice")
     return _value(name, values[0], shape)

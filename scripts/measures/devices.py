@@ -38,6 +38,6 @@ class Devices(Tree):
 
 
 if __name__ == "__main__":
-    fids, held = Quota("fids", 65536, errno.EAGAIN), Quota("bytes held", 1 << 20, errno.EFBIG)
-    Server(UnixListener(sys.argv[1]).socket, lambda sock: Devices(fids, held))
+    fids, memory = Quota("fids", 65536, errno.EAGAIN), Quota("bytes held", 1 << 20, errno.EFBIG)
+    Server(UnixListener(sys.argv[1]).socket, lambda sock: Devices(fids, memory))
     Waiter().wait(Flag())

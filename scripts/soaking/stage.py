@@ -20,6 +20,7 @@ from ninep_mcp.ninep.client import Client
 from soaking.callers import Place
 
 TIMEOUT, CONNECT_TIMEOUT = 2, 6
+_KEPT = ("MB", "bytes held", "bytes spilled")  # these have the last calls in them, until their servers are removed
 SERVERS = ("a", "b", "c", "web")
 # The daemon, with a way to count what is alive in it.
 _DAEMON = """
@@ -95,7 +96,7 @@ class Stage:
     def in_use(self) -> dict[str, float]:
         """With no client: first with the servers idle and their last calls kept, then with none in the config."""
         time.sleep(6)  # for the last calls to time out, and the servers to end
-        idle = {f"idle {name}": count for name, count in self._count().items() if name not in ("MB", "bytes held")}
+        idle = {f"idle {name}": count for name, count in self._count().items() if name not in _KEPT}
         self.configure(empty=True)
         time.sleep(1.5)
         return idle | self._count()
@@ -109,9 +110,10 @@ class Stage:
         time.sleep(0.2)
         self._daemon.send_signal(signal.SIGUSR1)
         greenlets, objects = map(int, self._daemon.stdout.readline().split())
-        return {  # a large result that is kept has a descriptor; "bytes held" counts those
+        return {  # a large result that is kept has a descriptor; "bytes spilled" counts those
             "fids": sum(report["fids"] for report in reports),
             "bytes held": sum(report["held"] for report in reports),
+            "bytes spilled": sum(report["spilled"] for report in reports),
             "descriptors": sum(
                 "spill" not in os.readlink(each) for each in Path(f"/proc/{self._daemon.pid}/fd").iterdir()
             ),

@@ -281,10 +281,10 @@ def test_limit_on_running_calls(rig):
 
 
 def test_held_bytes_are_bounded_and_given_back(rig):
-    wire = rig.serve(yaml="limits: {held: 1MiB}").wire(msize=1 << 20)
+    wire = rig.serve(yaml="limits: {held: 1MiB, spilled: 1MiB}").wire(msize=1 << 20)
     unread = rig.read("m/do/.new").strip()
     rig.write(f"m/do/.calls/{unread}/args", '{"text": "kept"}')
-    rig.call("m/peek", {})
+    rig.call("m/peek", {"times": 10_000})
     for _ in range(20):
         assert len(rig.call("m/do", {"text": "x", "times": 100_000})) == 100_001
         assert rig.report()["held"] <= 1 << 20

@@ -1,56 +1,68 @@
-"""How long calls are kept, on a clock that the test turns."""
+"""How long calls are kept, with the times cut short."""
 
+import gevent
 import pytest
 
 from ninep_mcp.config.records import ViewConfig
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.calls import store
-from ninep_mcp.hub.calls.call import Key
+from ninep_mcp.hub.calls.call import Pickup
 from ninep_mcp.hub.disk_cache import DiskCache
+from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.view import View
 
-KEY = Key("s", "t")
+KEY, SOON = Key("s", "t"), 0.01
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    class Clock:
-        now = 0
-
-        def monotonic(self):
-            return self.now
-
-    monkeypatch.setattr(store, "time", Clock())
-    return store.time
-
-
-@pytest.fixture
-def view(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    view = View("v", DiskCache(str(tmp_path)))
-    view.configure(ViewConfig(None), None, [])
+def view(tmp_path):
+    view = View("v", DiskCache(str(tmp_path), str(tmp_path)))
+    view.configure(ViewConfig(None), lambda name: None, ["s"])
     return view
 
 
-def test_a_reservation_lasts_a_minute_unless_it_is_being_written(clock, view):
-    idle, written = (view.store.reserve(KEY, None) for _ in range(2))
-    written.writers = 1
-    clock.now = 59
-    assert view.store.is_reserved(idle)
-    clock.now = 61
-    assert list(view.store.calls(KEY)) == [written.number]
+def ended(view, pickup):
+    lease = view.reserve(KEY, None, pickup)
+    view.refuse(lease.call, Error(1))
+    return lease
 
 
-def test_an_unread_result_is_kept_for_ten_minutes(clock, view):
-    def bury():
-        for _ in range(store.KEPT_PER_TOOL + 1):
-            view.store.new(KEY, None).fail(Error(1))
-        return unread.number in view.store.calls(KEY)
+def outlasts_newer_calls(view, call):
+    gevent.sleep(3 * SOON)
+    for _ in range(store.KEPT_PER_TOOL + 1):
+        ended(view, Pickup.LEASE).close()
+    return call.number in view.calls(KEY)
 
-    unread = view.store.reserve(KEY, None)
-    unread.fail(Error(1))
-    clock.now = 599
-    assert bury()
-    clock.now = 601
-    view.store.calls(KEY)
-    assert not bury()
+
+def test_a_reservation_runs_out_unless_it_has_a_lease(view, monkeypatch):
+    view.reserve(KEY, None, Pickup.DIRECTORY).close()
+    monkeypatch.setattr(store, "RESERVED_SECONDS", SOON)
+    view.reserve(KEY, None, Pickup.DIRECTORY).close()
+    with view.reserve(KEY, None, Pickup.DIRECTORY):
+        gevent.sleep(3 * SOON)
+        assert list(view.calls(KEY)) == [1, 3]
+    assert list(view.calls(KEY)) == [1]
+
+
+@pytest.mark.parametrize(("is_read", "time"), [(False, "UNREAD_SECONDS"), (True, "READ_SECONDS")])
+def test_a_call_is_kept_for_its_caller_for_a_time(view, monkeypatch, is_read, time):
+    for is_kept in (True, False):
+        with ended(view, Pickup.DIRECTORY) as call:
+            if is_read:
+                view.mark_read(call)
+        assert outlasts_newer_calls(view, call) == is_kept
+        monkeypatch.setattr(store, time, SOON)
+
+
+def test_a_leased_call_is_never_dropped_and_a_lease_closes_once(view):
+    first = ended(view, Pickup.LEASE)
+    second = view.lease(first.call)
+    first.close()
+    first.close()
+    view.memory_quota.limit = store.OVERHEAD
+    view.memory_quota.shed()
+    assert list(view.calls(KEY)) == [first.call.number]
+    second.close()
+    view.memory_quota.make_room(1)
+    assert (view.calls(KEY), view.memory_quota.used) == ({}, 0)
+    assert "dropped to make room" in view.latest(KEY).error.message

@@ -52,7 +52,7 @@ def test_what_is_no_blob(bad):
 
 def test_a_large_result_reads_the_same_after_it_has_left_memory(served):
     def on_disk():
-        return "(deleted)" in Path(f"/proc/{served.daemon.pid}/maps").read_text()
+        return served.report()["spilled"] and served.report()["held"] < 1 << 20
 
     image, text = bytes(range(256)) * 8000, 'é"😀\n' * 300_000
     blocks = [{"type": "text", "text": text}, {"type": "image", "data": base64.b64encode(image).decode()}]
@@ -66,7 +66,8 @@ def test_a_large_result_reads_the_same_after_it_has_left_memory(served):
     assert client.read([*call.split("/"), "1.bin"]) == image
     held.close()
     served.configure({})
-    eventually(lambda: not on_disk())
+    eventually(lambda: not served.report()["spilled"])
+    assert not [fd for fd in Path(f"/proc/{served.daemon.pid}/fd").iterdir() if "spill" in str(fd.resolve())]
     assert [*served.home.glob(".cache/**/spill*")] == []
 
 

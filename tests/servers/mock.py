@@ -1,7 +1,7 @@
 """An MCP server that misbehaves on request. $JOURNAL gets a line for everything that it is asked to do.
 
-$MOCK is a JSON object of quirks: tools (the list to give), pages, resources (the contents of each URI, or a file),
-revision, start_delay, exit_at_start, ignore_term, children, stranger (a child that keeps no sign of its parent).
+$MOCK is a JSON object of quirks: tools (the list to give), pages, resources (each URI's contents, or a file, or null),
+many (so many tools and resources), revision, start_delay, exit_at_start, ignore_term, children, stranger (a child that keeps no sign of its parent).
 """
 
 import json
@@ -25,6 +25,12 @@ TOOLS = QUIRKS.get("tools") or [
     {"name": "peek", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
     {"name": "wipe", "inputSchema": {"type": "object"}, "annotations": {"destructiveHint": True}},
 ]
+if "many" in QUIRKS:
+    TOOLS += [
+        {"name": f"get_thing_{n}", "description": f"Get thing {n}. " * 8, "inputSchema": NEEDS_ARGUMENTS}
+        for n in range(QUIRKS["many"][0])
+    ]
+    RESOURCES = {f"file:///data/thing {n}.txt": [{"text": "thing"}] for n in range(QUIRKS["many"][1])}
 
 
 def journal(event, **fields):
@@ -67,7 +73,7 @@ def call(request):
             emit({"jsonrpc": "2.0", "id": "again", "method": "elicitation/create", "params": wish["ask"]})
         wish = {"text": json.dumps(answer)}
     if "emit" in wish:
-        emit(wish["emit"].replace("$ID", str(request["id"])).encode("latin-1"))
+        emit(wish["emit"].replace("$ID", str(request["id"])).encode("latin-1") * wish.get("emit_times", 1))
     if "crash" in wish:
         os._exit(wish["crash"])
     if "error" in wish:
@@ -106,6 +112,8 @@ def answer(request, line):
     elif method == "resources/read" and params["uri"] in RESOURCES:
         journal("read", uri=params["uri"])
         contents = RESOURCES[params["uri"]]
+        if contents is None:  # it hangs
+            return
         if isinstance(contents, str):
             with open(contents) as file:
                 contents = [{"uri": params["uri"], "text": file.read()}]

@@ -1,4 +1,4 @@
-"""A result: whole, as text, and its attachments."""
+"""Make the three forms of a server's result: its JSON, its text, and its attachments."""
 
 import errno
 import re
@@ -11,8 +11,9 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.hub import contents
-
-Data = bytes | memoryview
+from ninep_mcp.hub.calls.spill import SMALL, Spill
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.span import Data
 
 _NULL = Raw(b"null")
 _EXTENSIONS = {
@@ -33,38 +34,49 @@ class _Text(msgspec.Struct):
 class _Usual(msgspec.Struct, rename="camel"):
     content: list[_Text]
     is_error: bool = False
+    result_type: str | msgspec.UnsetType = msgspec.UNSET
 
 
 _USUAL = msgspec.json.Decoder(_Usual)
 
 
-def _only_text(whole: bytes) -> tuple[bool, list[bytes]] | None:
-    """Most results are a little text, and take one pass."""
+def _only_text(whole: bytes) -> _Usual | None:
+    """Parse a result in one pass, if it is a little text, as most are."""
     try:
         usual = _USUAL.decode(whole) if len(whole) <= contents.PIECE else None
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
-    return (usual.is_error, [block.text.encode() for block in usual.content]) if usual and usual.content else None
+    return usual if usual and usual.content else None
 
 
 class Result:
-    def __init__(self, whole: bytes, folder: str) -> None:
+    def __init__(self, whole: bytes, folder: str, spill: Spill) -> None:
         """whole is its JSON, on one line. folder is where the text says that attachments are."""
-        self.attachments: dict[str, Data] = {}
         self._folder = folder
-        self.json: Data = whole
-        self.is_error, lines = _only_text(whole) or self._anything(whole)
-        parts = [part for line in lines for part in (line, b"\n")]
-        self.text: Data = contents.joined(parts[:-1] if lines and lines[-1].endswith(b"\n") else parts)
-        self.size = len(self.json) + len(self.text) + sum(map(len, self.attachments.values()))
+        self._attached: dict[str, bytes] = {}
+        self.is_empty = False  # whether the JSON is {}
+        if usual := _only_text(whole):
+            self.is_error, self.has_result_type = usual.is_error, usual.result_type is not msgspec.UNSET
+            lines = [block.text.encode() for block in usual.content]
+        else:
+            lines = self._parse(whole)
+        ended = [part for line in lines for part in (line, b"\n")]
+        text = contents.joined(ended[:-1] if lines and lines[-1].endswith(b"\n") else ended)
+        parts = [whole, text, *self._attached.values()]
+        self.size = sum(map(len, parts))
+        kept: list[Data] = spill.keep(parts) if self.size >= SMALL else [*parts]
+        self.json, self.text = kept[:2]
+        self.attachments = dict(zip(self._attached, kept[2:], strict=True))
+        self._attached.clear()
 
-    def _anything(self, whole: bytes) -> tuple[bool, list[bytes]]:
+    def _parse(self, whole: bytes) -> list[bytes]:
         try:
             fields = contents.members(whole)
-            is_error = jsontext.loads(fields.get("isError")) not in (None, False)
+            self.is_error = jsontext.loads(fields.get("isError")) not in (None, False)
         except ValueError:
             raise Error(errno.EIO, "the server's result is not a JSON object") from None
-        return is_error, list(self._lines(fields))
+        self.has_result_type, self.is_empty = "resultType" in fields, not fields
+        return list(self._lines(fields))
 
     def _lines(self, fields: dict[str, Raw]) -> Iterator[bytes]:
         if "messages" in fields and "content" not in fields:
@@ -75,7 +87,7 @@ class Result:
             blocks = [] if content == _NULL else contents.elements(content)
         except ValueError:
             blocks = [content]
-        shown = [self._block(block) for block in contents.in_turns(blocks)]
+        shown = [self._block(block) for block in paced(blocks)]
         structured = fields.get("structuredContent", _NULL)
         if structured != _NULL and not any(is_text for is_text, _ in shown):
             yield jsontext.flat(structured)
@@ -84,7 +96,7 @@ class Result:
     def _messages(self, messages: Raw) -> Iterator[bytes]:
         """A prompt's: "ROLE: TEXT" for each."""
         try:
-            for message in map(jsontext.members, jsontext.elements(messages)):
+            for message in map(jsontext.members, paced(contents.elements(messages))):
                 role = jsontext.utf8(str(jsontext.loads(message.get("role")) or "user"))
                 yield b"%b: %b" % (role, self._block(message.get("content", _NULL))[1])
         except ValueError:
@@ -118,6 +130,6 @@ class Result:
         kind = found[0] if found else "application/octet-stream"
         subtype = kind.partition("/")[2].removeprefix("x-").partition("+")[0]
         extension = _EXTENSIONS.get(kind) or (subtype if subtype.isalnum() and len(subtype) <= 8 else "bin")
-        name = f"{len(self.attachments) + 1}.{extension}"
-        self.attachments[name] = data
+        name = f"{len(self._attached) + 1}.{extension}"
+        self._attached[name] = data
         return f"[{kind} {len(data)} bytes {self._folder}/{name}]".encode()

@@ -1,166 +1,230 @@
-"""A view's calls: which are kept, and for how long.
+"""Keep a view's calls, and change their states.
 
-A call is in exactly one of four tables: reserved, running, unread (made by reservation, and its result not yet
-fetched) and spent. Only spent calls are dropped to make room.
+A call with a lease is never dropped. Whoever still needs a call holds one: its dispatch, an open file, a request of the
+bridge. For a caller who will come back for it, the store holds one itself, for a time. Calls with no lease are kept as
+a convenience, and are dropped, oldest first, to make room.
 """
 
 import errno
+import itertools
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
-from ninep_mcp.errors import Error
+import gevent
+
+from ninep_mcp.errors import Error, ExitStatus, status_if_unsent
 from ninep_mcp.hub.callers import Caller
-from ninep_mcp.hub.calls.call import OVERHEAD, Call, Keeper, Key
-from ninep_mcp.hub.servers.backend import Backend
+from ninep_mcp.hub.calls.call import Call, Lease, Pickup, State
+from ninep_mcp.hub.calls.spill import SMALL, Spill
+from ninep_mcp.hub.events import CallEnded, CallStarted, Publisher
+from ninep_mcp.hub.keys import Key
+from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.span import Span
 
 KEPT_PER_TOOL = 100
-RESERVATION_SECONDS = 60
-UNREAD_SECONDS = 600
+RESERVED_SECONDS = 60.0
+UNREAD_SECONDS = 600.0
+READ_SECONDS = 30.0  # from the first read of an outcome, for reading its other parts
+OVERHEAD = 2048  # the memory that a call takes, besides its data
+
+
+@dataclass
+class _Tool:
+    calls: dict[int, Call] = field(default_factory=dict)
+    unleased: dict[Call, None] = field(default_factory=dict)  # oldest first
+    latest: Call | None = None  # the one that ended last
 
 
 class CallStore:
-    def __init__(self, keeper: Keeper, numbers: Callable[[int], range]) -> None:
+    def __init__(self, memory: Quota, spill: Spill, events: Publisher, numbers: Callable[[int], range]) -> None:
         """numbers gives the next block of call numbers after a given one."""
-        self._keeper = keeper
         self.max_calls = 0
-        self.running: dict[int, Call] = {}
+        self.running: dict[Call, Lease] = {}
+        self._memory, self._spill, self._events = memory, spill, events
         self._numbers = _count(numbers)
-        self._by_tool: dict[Key, dict[int, Call]] = {}
-        self._latest: dict[Key, Call] = {}
-        self._reserved: dict[int, tuple[Call, float]] = {}  # each with its end, in order of time
-        self._unread: dict[int, tuple[Call, float]] = {}
-        self._spent: dict[int, Call] = {}
-        self._spent_by_tool: dict[Key, dict[int, Call]] = {}
-        self._started_by_reservation: set[int] = set()
-        self._unspent: Counter[Key] = Counter()
-        self._keys: dict[tuple[str, str], list[Key]] = {}
+        self._tools: dict[Key, _Tool] = {}
+        self._reserved: set[Call] = set()
+        self._unleased: dict[Call, None] = {}  # of every tool, oldest first
+        self._timed: dict[Call, tuple[Lease, Any]] = {}  # our own leases, each with its timer
 
-    def keys(self, server: str, kind: str) -> list[Key]:
-        """Those that have had a call."""
-        return self._keys.get((server, kind), [])
+    def keys(self) -> list[Key]:
+        """Return the tools and prompts that have had a call."""
+        return list(self._tools)
 
     def calls(self, key: Key) -> dict[int, Call]:
-        self._expire()
-        return self._by_tool.get(key, {})
+        return self._tools[key].calls if key in self._tools else {}
 
     def latest(self, key: Key) -> Call | None:
-        """The call that finished last."""
-        return self._latest.get(key)
+        return self._tools[key].latest if key in self._tools else None
 
-    def is_awaited(self, key: Key) -> bool:
-        return self._unspent[key] > 0
+    def has_leased(self, key: Key) -> bool:
+        return key in self._tools and len(self._tools[key].calls) > len(self._tools[key].unleased)
 
-    def is_wanted(self, call: Call) -> bool:
-        """Whether someone has yet to fetch its outcome."""
-        return call.number not in self._spent or call.pins > 1
+    def is_awaited(self, call: Call) -> bool:
+        """Return whether anyone is known to be after its outcome."""
+        is_only_offered = call in self._timed and (call.is_read or call.pickup is Pickup.LATEST)
+        return call.leases > is_only_offered
 
-    def is_reserved(self, call: Call) -> bool:
-        self._expire()
-        return call.number in self._reserved
+    def new(self, key: Key, caller: Caller, pickup: Pickup) -> Lease:
+        """Add a call that is about to be started or failed. It cannot be refused, as a refusal is a call too."""
+        call = Call(next(self._numbers), key, caller, pickup, self._memory.force(OVERHEAD))
+        tool = self._tools.get(key) or self._tools.setdefault(key, _Tool())
+        tool.calls[call.number] = call
+        return self.lease(call)
 
-    def reserve(self, key: Key, caller: Caller) -> Call:
-        self._expire()
+    def reserve(self, key: Key, caller: Caller, pickup: Pickup) -> Lease:
+        """Add a call whose arguments will come later. Raises Error past a limit."""
         if len(self._reserved) >= self.max_calls:
             raise Error(errno.EAGAIN, f"past the limit on reserved calls ({self.max_calls})")
-        self._keeper.memory_quota.take(OVERHEAD)  # there must be room for its outcome, which cannot be refused later
-        self._keeper.memory_quota.give(OVERHEAD)
-        call = self.new(key, caller)
-        call.takes_questions = True
-        self._reserved[call.number] = call, time.monotonic() + RESERVATION_SECONDS
-        return call
+        self._memory.make_room(OVERHEAD)
+        lease = self.new(key, caller, pickup)
+        self._reserved.add(lease.call)
+        if pickup is Pickup.DIRECTORY:
+            lease.call.takes_questions = True
+            self._hold(lease.call, RESERVED_SECONDS)
+        return lease
 
-    def new(self, key: Key, caller: Caller) -> Call:
-        """The caller must start or fail it at once."""
-        if key not in self._by_tool:
-            self._keys.setdefault((key.server, key.kind), []).append(key)
-        call = Call(next(self._numbers), key, self._keeper, self._on_finished, caller)
-        self._by_tool.setdefault(key, {})[call.number] = call
-        self._unspent[key] += 1
-        call.pin()
-        return call
+    def lease(self, call: Call) -> Lease:
+        if call in self._unleased:
+            del self._unleased[call], self._tools[call.key].unleased[call]
+        call.leases += 1
+        return Lease(call, self._release)
 
-    def start(self, call: Call, backend: Backend, arguments: bytes, *, bare: bool) -> None:
+    def start(self, call: Call, arguments: bytes) -> None:
+        """Mark a call as running. Raises Error if there is no room for it, or no room on disk for results."""
         if len(self.running) >= self.max_calls:
             raise Error(errno.EAGAIN, f"past the limit on running calls ({self.max_calls})")
-        call.start(backend, arguments, bare=bare)
-        self.running[call.number] = call
-        if self._reserved.pop(call.number, None):
-            self._started_by_reservation.add(call.number)
-        self._keeper.on_call_event(call, "call", {})
+        self._spill.disk.make_room(1)
+        call.memory.grow(len(arguments))
+        self._reserved.discard(call)
+        self.running[call] = self.lease(call)
+        call.state, call.arguments = State.RUNNING, arguments
+        call.started = call.changed = time.time_ns()
+        self._events.publish(call.key.server, CallStarted(), call.ref)
+
+    def cancel(self, call: Call) -> None:
+        self.refuse(call, Error(errno.ECANCELED, "cancelled before it was sent"))
+        call.waiter.interrupt()
+
+    def refuse(self, call: Call, error: Error) -> None:
+        """End a call without sending it. Nothing happens to one that has started or ended."""
+        if call.state is State.NEW:
+            self.end(call, status_if_unsent(error), error)
+
+    def end(self, call: Call, status: ExitStatus, error: Error | None) -> None:
+        """Record the outcome, wake whoever waits for it, and publish CallEnded. This cannot fail for want of room."""
+        is_cancelled = error is not None and error.errno == errno.ECANCELED
+        call.state = State.DONE if error is None else State.CANCELLED if is_cancelled else State.FAILED
+        call.exit_status, call.error, call.changed, call.questions = status, error and error.again(), time.time_ns(), []
+        self._reserved.discard(call)
+        with self.running.pop(call, None) or self.lease(call):
+            self._count_memory(call)
+            if call.pickup is Pickup.LEASE:
+                self.mark_read(call)
+            else:
+                self._hold(call, UNREAD_SECONDS)
+            call.done.set()
+            if not call.help:
+                self._make_latest(call)
+                self._events.publish(call.key.server, _ended(call), call.ref)
+        self._memory.shed()
 
     def mark_read(self, call: Call) -> None:
-        if self._unread.pop(call.number, None):
-            self._spend(call)
-
-    def _on_finished(self, call: Call) -> None:
-        self.running.pop(call.number, None)
-        if self._reserved.pop(call.number, None) or call.number in self._started_by_reservation:
-            self._started_by_reservation.discard(call.number)
-            self._unread[call.number] = call, time.monotonic() + UNREAD_SECONDS
-        if not call.help:
-            self._latest[call.key] = call
-            fields = {"status": call.state, "exit": call.exit_status, "ms": call.milliseconds}
-            self._keeper.on_call_event(
-                call, "result", {**fields, "error": call.error.message[:300]} if call.error else fields
-            )
-        if call.number not in self._unread:
-            self._spend(call)
+        """Stop waiting for the caller, except for a little while if it may want another of the call's files."""
+        if not call.is_read and call.state not in (State.NEW, State.RUNNING):
+            call.is_read = True
+            has_more = call.pickup is Pickup.DIRECTORY or (call.result is not None and call.result.attachments)
+            self._hold(call, READ_SECONDS if has_more and not call.is_orphan else None)
 
     def forget_server(self, server: str) -> None:
-        """So that a new server of that name does not inherit its results."""
-        for call in [call for call in self._spent.values() if call.key.server == server]:
-            self._drop(call)
-        self._latest = {key: call for key, call in self._latest.items() if key.server != server}
-        for key in [key for key, calls in self._by_tool.items() if key.server == server and not calls]:
-            del self._by_tool[key], self._unspent[key]
-            self._spent_by_tool.pop(key, None)
-            self._keys[server, key.kind].remove(key)
-            if not self._keys[server, key.kind]:
-                del self._keys[server, key.kind]
+        """Drop its calls as soon as nobody needs them, so that a new server of that name inherits no result."""
+        for key, tool in [each for each in self._tools.items() if each[0].server == server]:
+            tool.latest = None
+            for call in list(tool.calls.values()):
+                with self.lease(call):
+                    call.is_orphan = True
+                    if call.is_read or call.pickup is Pickup.LATEST:
+                        self._hold(call, None)
+            if not tool.calls:
+                self._tools.pop(key, None)
 
-    def drop_oldest(self) -> bool:
-        """To make room."""
-        self._expire()
-        call = next((call for call in self._spent.values() if call.pins == 1), None)
+    def drop_oldest(self, *, large_only: bool = False) -> bool:
+        """Drop a call to make room: one with no lease, or else one that has been read. Returns whether it could."""
+        read = (call for call in self._timed if call.is_read and call.leases == 1)
+        spare = itertools.chain(self._unleased, read)
+        call = next((call for call in spare if not large_only or _is_large(call)), None)
         if call is None:
             return False
-        self._drop(call)
-        if self._latest.get(call.key) is call:
-            # An empty .result would say that no call was ever made.
-            marker = self._latest[call.key] = Call(call.number, call.key, self._keeper, self._on_finished, call.caller)
-            marker.error = Error(errno.EFBIG, f"the outcome of call {call.number} was dropped to make room")
+        self._hold(call, None)
+        if call in self._unleased:
+            self._drop(call)
         return True
 
-    def _spend(self, call: Call) -> None:
-        self._unspent[call.key] -= 1
-        siblings = self._spent_by_tool.setdefault(call.key, {})
-        self._spent[call.number] = siblings[call.number] = call
-        if len(siblings) > KEPT_PER_TOOL:
-            self._drop(next(old for old in siblings.values() if old is not self._latest.get(call.key)))
-        if call.key.server not in self._keeper.backends:  # it has outlasted its server
-            self.forget_server(call.key.server)
+    def _count_memory(self, call: Call) -> None:
+        """Hand large arguments to the spill, and count what stays with the call."""
+        if isinstance(call.arguments, bytes) and len(call.arguments) >= SMALL:
+            call.memory.close()
+            (call.arguments,) = self._spill.keep([call.arguments])
+        small = sum(len(part) for part in (call.arguments, call.help) if not isinstance(part, Span))
+        small += call.result.size if call.result and call.result.size < SMALL else 0
+        call.memory.resize(OVERHEAD + small + (len(call.error.message) if call.error else 0))
 
-    def _expire(self) -> None:
-        now = time.monotonic()
-        for table, end in ((self._reserved, self._lapse), (self._unread, self._spend)):
-            while table and next(iter(table.values()))[1] < now:
-                end(table.pop(next(iter(table)))[0])
-
-    def _lapse(self, call: Call) -> None:
-        if call.writers:
-            self._reserved[call.number] = call, time.monotonic() + RESERVATION_SECONDS
+    def _make_latest(self, call: Call) -> None:
+        tool = self._tools[call.key]
+        if call.is_orphan:
+            if call.pickup is Pickup.LATEST:
+                self.mark_read(call)
             return
-        self._unspent[call.key] -= 1
-        self._forget(call)
+        previous, tool.latest = tool.latest, call
+        if previous is not None and previous.pickup is Pickup.LATEST:
+            self.mark_read(previous)
+
+    def _hold(self, call: Call, seconds: float | None) -> None:
+        """Replace our own lease on a call with one that lasts so long, or with none."""
+        old = self._timed.pop(call, None)
+        if seconds is not None:
+            timer = gevent.get_hub().loop.timer(seconds)
+            timer.start(self._hold, call, None, update=True)
+            self._timed[call] = self.lease(call), timer
+        if old is not None:
+            old[1].close()
+            old[0].close()
+
+    def _release(self, call: Call) -> None:
+        call.leases -= 1
+        if call.leases:
+            return
+        tool = self._tools[call.key]
+        self._unleased[call] = tool.unleased[call] = None
+        call.is_read = True  # so that no later read brings a lease back
+        if call.state is State.NEW or call.is_orphan:
+            self._drop(call)
+        elif len(tool.unleased) + (tool.latest in self._timed) > KEPT_PER_TOOL:
+            self._drop(next(old for old in tool.unleased if old is not tool.latest))
 
     def _drop(self, call: Call) -> None:
-        del self._spent[call.number], self._spent_by_tool[call.key][call.number]
-        self._forget(call)
+        tool = self._tools[call.key]
+        del self._unleased[call], tool.unleased[call], tool.calls[call.number]
+        self._reserved.discard(call)
+        call.memory.close()
+        if tool.latest is call:  # an empty .result would say that no call was ever made
+            tool.latest = Call(call.number, call.key, call.caller, Pickup.LEASE, call.memory)
+            tool.latest.error = Error(errno.EFBIG, f"the outcome of call {call.number} was dropped to make room")
+        if not tool.calls and tool.latest is None:
+            del self._tools[call.key]
 
-    def _forget(self, call: Call) -> None:
-        del self._by_tool[call.key][call.number]
-        call.unpin()
+
+def _is_large(call: Call) -> bool:
+    """Return whether it has anything that is on disk, or soon will be."""
+    return max(len(call.arguments), call.result.size if call.result else 0) >= SMALL or bool(call.rendered)
+
+
+def _ended(call: Call) -> CallEnded:
+    milliseconds, error = (call.changed - (call.started or call.changed)) // 10**6, call.error
+    cause = (error.message[:300], errno.errorcode.get(error.errno)) if error else ()
+    return CallEnded(call.state, call.exit_status, milliseconds, *cause)
 
 
 def _count(numbers: Callable[[int], range]) -> Iterator[int]:

@@ -1,20 +1,11 @@
-"""What a view's grants allow. Deny wins, and what is not allowed does not exist."""
+"""Match a view's grants against servers and names. Deny wins over allow."""
 
-import errno
 from fnmatch import fnmatchcase
 
 from ninep_mcp.config.records import Grants
-from ninep_mcp.errors import Error
 from ninep_mcp.formats.names import short_name
-from ninep_mcp.hub.servers.lists import PROMPTS, TOOLS, Entry
-from ninep_mcp.mcp.rpc import RpcError
-
-_TELLS_NOTHING = (errno.EINVAL, errno.EPERM, errno.ENOENT, errno.EFBIG, errno.ECANCELED)
-_IN_GENERAL = {
-    errno.ENOTCONN: "the server cannot be started or reached",
-    errno.EACCES: "the server refused the credentials",
-    errno.EAGAIN: "the server is too busy",
-}
+from ninep_mcp.hub.keys import PROMPTS, TOOLS
+from ninep_mcp.hub.servers.lists import Entry
 
 
 def shows_kind(grants: Grants, server: str, kind: str) -> bool:
@@ -37,7 +28,7 @@ def shows_name(grants: Grants, server: str, kind: str, name: str) -> bool:
 
 
 def _denied(grants: Grants, server: str) -> list[str]:
-    """Also by the short name, which is the one that the bridge shows."""
+    """Return the denied globs of a server's tools. Its short name counts too, as that is what the bridge shows."""
     return [
         tools for servers, tools in grants.deny if any(fnmatchcase(it, servers) for it in (server, short_name(server)))
     ]
@@ -45,14 +36,3 @@ def _denied(grants: Grants, server: str) -> list[str]:
 
 def shows_entry(grants: Grants, server: str, entry: Entry) -> bool:
     return shows_name(grants, server, entry.kind, entry.name) and (entry.read_only or not grants.read_only)
-
-
-def redacted(error: Error) -> Error:
-    """For a view that is not the owner's: without the command, URL or stderr that the message may hold."""
-    if (
-        isinstance(error, RpcError)
-        or error.errno in _TELLS_NOTHING
-        or error.message.startswith(("timed out", "past the"))
-    ):
-        return error if error.errno != errno.ENOTCONN else Error(error.errno, _IN_GENERAL[errno.ENOTCONN])
-    return Error(error.errno, _IN_GENERAL.get(error.errno, "the server failed"))

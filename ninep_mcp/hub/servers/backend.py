@@ -1,4 +1,4 @@
-"""One server of the pool: its link, the lists that it has given, and its news."""
+"""One server, as views use it: its lists, its state and its events. Its connection is the supervisor's job."""
 
 import contextlib
 import errno
@@ -7,25 +7,51 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+from gevent.lock import RLock
 
 from ninep_mcp.config.records import Server
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
+from ninep_mcp.hub import contents
 from ninep_mcp.hub.disk_cache import DiskCache
-from ninep_mcp.hub.servers import lists
-from ninep_mcp.hub.servers.lists import METHODS, RESOURCES, TEMPLATES, TOOLS, Catalogue
+from ninep_mcp.hub.events import (
+    Event,
+    ListChanged,
+    ListLearnt,
+    Logged,
+    ResourceUpdated,
+    ServersChanged,
+    ServerState,
+    StateChanged,
+)
+from ninep_mcp.hub.keys import RESOURCES, TEMPLATES, TOOLS
+from ninep_mcp.hub.servers import credentials, lists
+from ninep_mcp.hub.servers.lists import METHODS, Catalogue, Entry
 from ninep_mcp.hub.servers.supervisor import Supervisor
 from ninep_mcp.mcp.context import RequestContext
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime.job import Job
+from ninep_mcp.runtime.pacing import Pacer
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _LIST_TRIES = 3  # when a list changes while it is being fetched
 _MAX_EVENT_TEXT = 8192
 
-# Is told the event's name, its fields, and the call that it belongs to, if that is known.
-Announce = Callable[[str, dict[str, Any], RequestContext | None], None]
+
+class CallContext(RequestContext):
+    """The context of a call. Events about it go to the view that made it, which may not be the server's own."""
+
+    def publish(self, event: Event) -> None:
+        raise NotImplementedError
+
+
+class Connected(NamedTuple):
+    transport: str
+    pid: int | None
+    server: str  # its name and version, as it gave them
+    protocol: str
 
 
 @dataclass
@@ -39,17 +65,18 @@ class _ListState:
 
 
 class Backend:
-    def __init__(self, config: Server, max_result: int, cache: DiskCache, announce: Announce) -> None:
-        self.supervisor = Supervisor(config, max_result, cache, self)
+    def __init__(self, config: Server, max_result: int, cache: DiskCache, announce: Callable[[Event], None]) -> None:
+        self.supervisor = Supervisor(config, max_result, cache, self)  # for use inside the hub only
         self.log = self.supervisor.log
         self.epoch = 0  # moves whenever a resource may have changed
         self.tools_changed_at = 0
-        self.stirred = Flag()  # set, and replaced, when the connection or a list changes
-        self.list_problem = ""
+        self.changed = Flag()  # set, and replaced, when the connection or a list changes
+        self._list_problem = ""
         self._cache = cache
         self._announce = announce
         self._lists = {kind: _ListState() for kind in METHODS}
-        self._stored: dict[str, Catalogue | None] = {}
+        self._last_lists: dict[str, Catalogue | None] = {}
+        self._loading = RLock()
         self._state = self.supervisor.state
 
     @property
@@ -58,31 +85,53 @@ class Backend:
 
     @property
     def problem(self) -> str:
-        return self.supervisor.problem or self.list_problem
+        return self.supervisor.problem or self._list_problem
 
     @property
-    def state(self) -> str:
-        return "error" if self.list_problem and self.supervisor.state != "connecting" else self.supervisor.state
+    def state(self) -> ServerState:
+        state = self.supervisor.state
+        return ServerState.ERROR if self._list_problem and state is not ServerState.CONNECTING else state
+
+    @property
+    def connected(self) -> Connected | None:
+        if (client := self.supervisor.client) is None:
+            return None
+        name = " ".join(str(client.info[key])[:100] for key in ("name", "version") if client.info.get(key))
+        return Connected(client.connection.name, client.connection.pid, name, client.revision)
+
+    @property
+    def login(self) -> tuple[str | None, str | None]:
+        """The state of its login, if it has or wants one, and the command that would mend that."""
+        return credentials.state(self.config, self.supervisor.credentials)
 
     def cached_list(self, kind: str = TOOLS) -> Catalogue | None:
+        """Return a list if we have it, and nothing says that it has changed."""
         state = self._lists[kind]
         return state.cached if self.supervisor.client in (None, state.client) and state.job is None else None
 
     def last_list(self, kind: str = TOOLS) -> Catalogue | None:
-        """The list that it last gave, to this daemon or an earlier one."""
-        if kind not in self._stored:
-            self._stored[kind] = None
-            with contextlib.suppress(ValueError):
-                raws = jsontext.elements(self._cache.recall(self.config, kind) or b"")
-                self._stored[kind] = lists.parse(kind, raws, lambda _: None)
-        return self._stored[kind]
+        """Return the list that it last gave, to this daemon or an earlier one. Reading that from disk may pause."""
+        last_lists = self._last_lists
+        with self._loading:
+            if kind not in last_lists:
+                found = None
+                with contextlib.suppress(ValueError):
+                    raws = contents.elements(self._cache.recall(self.config, kind) or b"")
+                    found = lists.parse(kind, raws, lambda _: None)
+                last_lists.setdefault(kind, found)
+        return self._last_lists.get(kind)
+
+    def last_tool(self, name: str) -> Entry | None:
+        """Return a tool from the last list, if that is in memory."""
+        tools = self._last_lists.get(TOOLS)
+        return tools.entries.get(name) if tools else None
 
     def catalogue(self, kind: str, waiter: Waiter) -> Catalogue:
-        """Connects only when none is held."""
+        """Return a list, and connect only if it is not cached."""
         return self.cached_list(kind) or self.supervisor.perform(waiter, partial(self.live_list, kind, waiter))
 
     def live_list(self, kind: str, waiter: Waiter, client: Client) -> Catalogue:
-        """The list that is true on this connection."""
+        """Return the list that is true on this connection."""
         state = self._lists[kind]
         if state.client is client and state.job is None and state.cached is not None:
             return state.cached
@@ -93,43 +142,52 @@ class Backend:
         return state.job.result(waiter)
 
     def connect(self, waiter: Waiter) -> None:
-        """Now, whatever the back-off."""
+        """Connect and list the tools now, whatever the back-off."""
         self.supervisor.reset_backoff()
         self.supervisor.perform(waiter, partial(self.live_list, TOOLS, waiter))
+
+    def disconnect(self, waiter: Waiter) -> None:
+        self.supervisor.park()
+        self.supervisor.wait_stopped(waiter)
+
+    def restart(self, waiter: Waiter) -> None:
+        self.disconnect(waiter)
+        self.supervisor.forget_revision()
+        self.connect(waiter)
 
     def refresh(self, waiter: Waiter) -> None:
         self._drop_lists()
         self.connect(waiter)
 
     def reconfigure(self, config: Server, max_result: int) -> None:
-        changed = config.target != self.config.target
+        is_another = config.target != self.config.target
         self.supervisor.reconfigure(config, max_result)
-        if changed:
+        if is_another:
             self._drop_lists()
-            self._stored = {}
-            self._announce("servers_changed", {}, None)
+            self._last_lists = {}
+            self._announce(ServersChanged())
+
+    def signal_change(self) -> None:
+        changed, self.changed = self.changed, Flag()
+        changed.set()
 
     def on_state(self) -> None:
         self.epoch += 1
-        self.list_problem = ""
-        if self.supervisor.state != self._state:
-            self._state = self.supervisor.state
-            problem = {"error": self.supervisor.problem} if self._state == "error" else {}
-            self._announce("status", {"status": self._state, **problem}, None)
-        self.stir()
+        self._list_problem = ""
+        if (state := self.supervisor.state) is not self._state:
+            self._state = state
+            self._announce(StateChanged(state, self.supervisor.problem if state is ServerState.ERROR else None))
+        self.signal_change()
 
     def on_log(self, fields: dict[str, Any], context: RequestContext | None) -> None:
-        data = fields.get("data")
+        data, mask = fields.get("data"), self.log.mask
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-        level, safe = self.log.mask(str(fields.get("level")))[:20], self.log.mask(text)
+        level, safe = mask(str(fields.get("level")))[:20], mask(text)
         self.log.add(jsontext.utf8(f"{level}: {safe[:_MAX_EVENT_TEXT]}\n"))
         is_fit = safe == text and len(text) <= _MAX_EVENT_TEXT and "NaN" not in text and "Infinity" not in text
-        news = {"level": level, "data": data if is_fit else safe[:_MAX_EVENT_TEXT]}
-        self._announce(
-            "log",
-            {**news, "logger": self.log.mask(str(fields["logger"]))[:200]} if "logger" in fields else news,
-            context,
-        )
+        logger = mask(str(fields["logger"]))[:200] if "logger" in fields else None
+        publish = context.publish if isinstance(context, CallContext) else self._announce
+        publish(Logged(level, data if is_fit else safe[:_MAX_EVENT_TEXT], logger))
 
     def on_list_changed(self, which: str) -> None:
         for kind in (RESOURCES, TEMPLATES) if which == RESOURCES else (which,):
@@ -138,45 +196,48 @@ class Backend:
         if which == TOOLS:
             self.tools_changed_at = time.time_ns()
         self.epoch += which == RESOURCES
-        self._announce("list_changed", {"list": which}, None)
-        self.stir()
+        self._announce(ListChanged(which))
+        self.signal_change()
 
     def on_resource_updated(self, uri: str) -> None:
         self.epoch += 1
-        self._announce("resource_updated", {"uri": self.log.mask(uri)[:_MAX_EVENT_TEXT]}, None)
+        self._announce(ResourceUpdated(self.log.mask(uri)[:_MAX_EVENT_TEXT]))
 
     def _fetch(self, kind: str, client: Client, state: _ListState, waiter: Waiter) -> Catalogue:
-        deadline = Deadline(self.config.settings.connect_timeout)
+        deadline, found = Deadline(self.config.settings.connect_timeout), Catalogue()
+        mirroring = client.is_modern and not client.is_local
         try:
-            raws = []
             # Some servers forget to declare their tools, so those are always asked for.
             for _ in range(_LIST_TRIES if kind == TOOLS or client.offers(METHODS[kind].partition("/")[0]) else 0):
                 changes = state.changes
                 raws = client.list(METHODS[kind], kind, waiter, deadline)
+                found = lists.parse(kind, raws, self.log.note, mirroring=mirroring)
                 if changes == state.changes:
                     break
         except Error as error:
             message = self.log.mask(f"cannot list the {kind}: {error}")
             if kind == TOOLS and client is self.supervisor.client:
-                self.list_problem = message
+                self._list_problem = message
             raise Error(error.errno if error.errno == errno.EACCES else errno.ENOTCONN, message) from None
         finally:
             state.job = None
-        mirroring = client.is_modern and not client.is_local
-        found = state.cached = lists.parse(kind, raws, self.log.note, mirroring=mirroring)
+        state.cached = found
         if state is self._lists[kind]:
-            old, self._stored[kind], text = self.last_list(kind), found, found.as_array()
-            self.list_problem = "" if kind == TOOLS else self.list_problem
-            if old is None or old.as_array() != text:
-                self._cache.keep(self.config, kind, text)
-                if old is not None or found.entries:
-                    self._announce("learnt", {"list": kind}, None)
+            self._list_problem = "" if kind == TOOLS else self._list_problem
+            self._remember(kind, found)
         return found
+
+    def _remember(self, kind: str, found: Catalogue) -> None:
+        """Make this the last list. If it differs from the one before, save it and say so."""
+        config, pace, before = self.config, Pacer(), self._last_lists.get(kind)
+        self._last_lists[kind] = found
+        old, text = before.as_array() if before else self._cache.recall(config, kind), found.as_array()
+        if old != text:
+            pace()
+            self._cache.keep(config, kind, text)
+            if old is not None or found.entries:
+                self._announce(ListLearnt(kind))
 
     def _drop_lists(self) -> None:
         self._lists = {kind: _ListState() for kind in METHODS}
         self.epoch += 1
-
-    def stir(self) -> None:
-        stirred, self.stirred = self.stirred, Flag()
-        stirred.set()

@@ -34,7 +34,7 @@ def state(config: Server, credentials: "Credentials | None") -> tuple[str | None
 
 def fetch_secrets(stored: KeychainEntry, log: Log, waiter: Waiter, deadline: Deadline) -> Program | Remote:
     job = Job(lambda _: auth_helper.run("secrets", {"items": stored.items}))
-    if not waiter.wait(job.done, deadline.left):
+    if not waiter.wait_until(job.done, deadline):
         raise Error(errno.EACCES, str(deadline.error("with no answer from the keychain; it may be locked")))
     server = stored.opened(job.result(waiter))
     waiter.check()
@@ -77,7 +77,7 @@ class Credentials:
             is_good = login.access_token not in ("", refused) and not login.has_expired
             renewal = self._renew(login)
             if not is_good:  # one that is only near its end serves meanwhile
-                if not waiter.wait(renewal.done, deadline.left):
+                if not waiter.wait_until(renewal.done, deadline):
                     raise deadline.error("while the login was being renewed")
                 renewal.result(waiter)
         if self._login.is_needed:

@@ -9,14 +9,15 @@ from functools import partial
 import gevent
 
 from ninep_mcp.errors import Error
+from ninep_mcp.hub.keys import RESOURCES
 from ninep_mcp.hub.servers.backend import Backend
-from ninep_mcp.hub.servers.lists import RESOURCES
 from ninep_mcp.mcp.rpc import Backoff
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime.waits import Deadline, Flag, Interrupted, Waiter
 
 MAX_SUBSCRIBED = 1000
 _MAX_RECENT = 256
+_MAX_URI = 8192  # a longer one is not remembered as recent
 
 
 class Follower:
@@ -55,11 +56,11 @@ class Follower:
         self._backend.supervisor.perform(waiter, partial(self._subscribe, waiter))
 
     def note(self, uri: str) -> None:
-        if uri not in self._recent:
+        if uri not in self._recent and len(uri) <= _MAX_URI:
             self._recent[uri] = None
             if len(self._recent) > _MAX_RECENT:
                 del self._recent[next(iter(self._recent))]
-            self._backend.stir()
+            self._backend.signal_change()
 
     def _run(self, waiter: Waiter) -> None:
         supervisor = self._backend.supervisor
@@ -67,11 +68,11 @@ class Follower:
             waiter.wait(Flag(), 0.1)  # grep -r opens the stream only for a moment
             backoff, since = Backoff(0.5), time.monotonic()
             while not supervisor.closed:
-                stirred = self._backend.stirred
+                changed = self._backend.changed
                 try:
                     if not supervisor.parked:
                         self.catch_up(waiter)
-                    waiter.wait(stirred)
+                    waiter.wait(changed)
                     is_well = supervisor.client is not None or supervisor.parked
                 except Error:
                     is_well = False
@@ -89,7 +90,7 @@ class Follower:
         """Only a connection that someone else has made cuts it short."""
         known = self._backend.supervisor.client
         while deadline.left and self._backend.supervisor.client in (None, known):
-            waiter.wait(self._backend.stirred, deadline.left)
+            waiter.wait(self._backend.changed, deadline.left)
 
     def _subscribe(self, waiter: Waiter, client: Client) -> None:
         if client.offers("resources", "subscribe"):

@@ -1,16 +1,20 @@
-"""A server's lists, as it gave them. A malformed or repeated entry costs only itself."""
+"""Hold a server's lists, as it gave them. A malformed or repeated entry costs only itself."""
 
 import errno
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
+
+from gevent.lock import RLock
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
+from ninep_mcp.hub.keys import PROMPTS, RESOURCES, TEMPLATES, TOOLS
 from ninep_mcp.mcp import headers
-from ninep_mcp.schema.shape import Shape
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.schema.shape import Shape, prompt_schema
 
-TOOLS, PROMPTS, RESOURCES, TEMPLATES = "tools", "prompts", "resources", "resourceTemplates"
+T = TypeVar("T")
+
 METHODS = {
     TOOLS: "tools/list",
     PROMPTS: "prompts/list",
@@ -23,6 +27,8 @@ _KEYS = {TOOLS: "name", PROMPTS: "name", RESOURCES: "uri", TEMPLATES: "uriTempla
 class Entry:
     """A tool, prompt, resource or template."""
 
+    __slots__ = ("destructive", "kind", "mirrors", "name", "raw", "read_only", "required")
+
     def __init__(self, kind: str, raw: bytes, *, mirroring: bool = False) -> None:
         """Raises ValueError for one that cannot be used."""
         self.kind, self.raw = kind, raw
@@ -32,39 +38,31 @@ class Entry:
             raise ValueError(f"it has no {_KEYS[kind]}")
         hints = fields["annotations"] if isinstance(fields.get("annotations"), dict) else {}
         self.name = name
-        self.required = Shape(fields.get("inputSchema")).required
+        self.required = tuple(Shape(fields.get("inputSchema")).required)
         # In doubt, a tool is destructive and is not read-only.
         self.destructive = hints.get("destructiveHint") not in (None, False)
         self.read_only = (kind != TOOLS or hints.get("readOnlyHint") is True) and not self.destructive
         self.mirrors = headers.mirrors(fields.get("inputSchema")) if mirroring and kind == TOOLS else {}
 
     def fields(self) -> dict[str, Any]:
-        """Parsed anew each time, as that is many times the size of the text. A prompt gets an inputSchema."""
+        """Parse the entry, and give a prompt an inputSchema. The result is not kept, as it is many times larger."""
         fields = jsontext.loads(self.raw)
         if not isinstance(fields, dict):
             raise ValueError("it is not a JSON object")
         if self.kind == PROMPTS:
-            given = fields["arguments"] if isinstance(fields.get("arguments"), list) else []
-            named = {
-                each["name"]: each for each in given if isinstance(each, dict) and isinstance(each.get("name"), str)
-            }
-            fields["inputSchema"] = {
-                "type": "object",
-                "properties": {
-                    key: {"type": "string", "description": it.get("description")} for key, it in named.items()
-                },
-                "required": [key for key, each in named.items() if each.get("required")],
-            }
+            fields["inputSchema"] = prompt_schema(fields)
         return fields
 
     def bare_refusal(self, policy: str) -> Error | None:
-        """Why merely reading .call may not run this; None if it may."""
+        """Return why a mere read of .call may not run this, or None if it may."""
         if self.required:
-            return Error(errno.EINVAL, f"arguments are required ({', '.join(self.required)}); write them as JSON")
+            message = f"arguments are required ({', '.join(self.required)}); write them as JSON"
+            return Error(errno.EINVAL, message, public=True)
         if self.destructive:
-            return Error(errno.EPERM, "a read does not run a destructive tool; write {} to call it")
+            return Error(errno.EPERM, "a read does not run a destructive tool; write {} to call it", public=True)
         if policy == "never" or (policy == "read-only" and not self.read_only):
-            return Error(errno.EPERM, f"a read does not run this tool, as bare_read is {policy}; write {{}} to call it")
+            message = f"a read does not run this tool, as bare_read is {policy}; write {{}} to call it"
+            return Error(errno.EPERM, message, public=True)
         return None
 
 
@@ -73,26 +71,45 @@ class Catalogue:
         self.entries: dict[str, Entry] = {}
         for entry in entries:
             self.entries.setdefault(entry.name, entry)
-        self.derived: dict[object, Any] = {}  # what others have worked out from it, kept for as long as it is
+        self._derived: dict[object, tuple[object, Any]] = {}
+        self._deriving = RLock()
+
+    def derive(self, make: Callable[["Catalogue"], T], key: object = None, version: object = None) -> T:
+        """Return make(self), computed once for each key and version. make may pause; others then wait for it."""
+        found = self._derived.get(key := key or make)
+        if found is None or found[0] != version:
+            with self._deriving:
+                if (found := self._derived.get(key)) is None or found[0] != version:
+                    found = self._derived[key] = version, make(self)
+        value: T = found[1]
+        return value
 
     def entry(self, name: str) -> Entry:
         if name not in self.entries:
-            raise Error(errno.ENOENT, f"the server no longer offers {name}")
+            raise Error(errno.ENOENT, f"the server no longer offers {name}", public=True)
         return self.entries[name]
 
     def as_array(self) -> bytes:
         return b"[%b]" % b",".join(entry.raw for entry in self.entries.values())
 
-    @cached_property
-    def schema(self) -> bytes:
-        return jsontext.pretty(self.as_array())
+    @property
+    def pretty(self) -> bytes:
+        """The list as indented JSON."""
+        return self.derive(_pretty)
+
+
+def _pretty(catalogue: Catalogue) -> bytes:
+    items = [
+        b"  " + jsontext.pretty(each.raw)[:-1].replace(b"\n", b"\n  ") for each in paced(catalogue.entries.values())
+    ]
+    return b"[\n%b\n]\n" % b",\n".join(items) if items else b"[]\n"
 
 
 def parse(
     kind: str, raws: Iterable[jsontext.Text], note: Callable[[str], None], *, mirroring: bool = False
 ) -> Catalogue:
     entries = []
-    for number, raw in enumerate(raws, 1):
+    for number, raw in enumerate(paced(raws), 1):
         try:
             entries.append(Entry(kind, bytes(raw), mirroring=mirroring))
         except (ValueError, RecursionError) as error:

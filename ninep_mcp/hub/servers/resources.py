@@ -1,8 +1,9 @@
-"""Snapshots of resources. One is reused briefly, because a reader stats and opens its file several times."""
+"""Fetch resources. A snapshot is reused briefly, because a reader stats and opens its file several times."""
 
 import errno
 import re
 from functools import partial
+from typing import Any
 
 import gevent
 
@@ -13,8 +14,10 @@ from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.mcp.context import RequestContext
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from ninep_mcp.mcp.session import Client
+from ninep_mcp.runtime.heap import trim_soon
 from ninep_mcp.runtime.job import Job
-from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.quota import Quota, Share
 from ninep_mcp.runtime.waits import Deadline, Waiter
 
 REUSE_SECONDS = 2.0
@@ -23,96 +26,113 @@ _SAYS_NOT_FOUND = re.compile(r"unknown resource|not found|no such|does not exist
 
 
 class Snapshot:
-    """Its memory counts against the view for as long as anything has it pinned."""
+    """A resource's content. It counts against the view's memory for as long as anything refers to it."""
 
-    def __init__(self, data: bytes, held: Quota) -> None:
+    def __init__(self, data: bytes, memory: Quota) -> None:
+        self._share = memory.take(len(data))
         self.data = data
-        self._held = held
-        self._pins = 0
-        self.pin()
 
-    def pin(self) -> None:
-        self._held.take(0 if self._pins else len(self.data))
-        self._pins += 1
 
-    def unpin(self) -> None:
-        self._pins -= 1
-        self._held.give(0 if self._pins else len(self.data))
+_Key = tuple[Backend, str, bool]  # the server, the URI, and whether the whole result is wanted
 
 
 class _Fetch:
     job: Job[Snapshot]
+    readers = 0
     epoch: int | None = None  # the server's, when it was asked
     snapshot: Snapshot | None = None
+    expiry: Any = None  # a timer
+
+
+class _Context(RequestContext):
+    def __init__(self, in_flight: Share) -> None:
+        self._in_flight = in_flight
+
+    def on_partial_reply(self, size: int) -> None:
+        self._in_flight.resize(size)
 
 
 class Resources:
-    def __init__(self, held: Quota, fetches: Quota) -> None:
-        self._held, self._running = held, fetches
-        self._fetches: dict[tuple[Backend, str, bool], _Fetch] = {}
+    def __init__(self, memory: Quota) -> None:
+        self.reads = Quota("resources being read", 0, errno.EAGAIN)
+        self._memory = memory
+        self._fetches: dict[_Key, _Fetch] = {}
 
     def recent(self, backend: Backend, uri: str, whole: bool) -> Snapshot | None:
         fetch = self._current((backend, uri, whole))
         return fetch.snapshot if fetch else None
 
     def snapshot(self, backend: Backend, uri: str, whole: bool, waiter: Waiter) -> Snapshot:
-        """The content, or with whole, the server's result as JSON."""
+        """Return the content, or with whole, the server's result as JSON.
+
+        Readers share one request. It is cancelled when the last of them gives up.
+        """
         key = backend, uri, whole
         fetch = self._current(key)
         if fetch is None:
-            self._running.take()
+            slot = self.reads.take()
             fetch = self._fetches[key] = _Fetch()
-            fetch.job = Job(partial(self._fetch, key, fetch))
-        return fetch.job.result(waiter)
+            fetch.job = Job(partial(self._fetch, key, fetch, slot))
+        fetch.readers += 1
+        try:
+            return fetch.job.result(waiter)
+        finally:
+            fetch.readers -= 1
+            if not fetch.readers and fetch.snapshot is None:
+                fetch.job.interrupt()
+                self._drop(key, fetch)
 
     def drop_one(self) -> bool:
-        """To make room."""
+        """Drop a snapshot to make room, and return whether there was one."""
         for key, fetch in self._fetches.items():
             if fetch.snapshot is not None:
                 self._drop(key, fetch)
                 return True
         return False
 
-    def _current(self, key: tuple[Backend, str, bool]) -> _Fetch | None:
+    def _current(self, key: _Key) -> _Fetch | None:
         fetch = self._fetches.get(key)
         if fetch is not None and fetch.epoch not in (None, key[0].epoch):
             self._drop(key, fetch)
             return None
         return fetch
 
-    def _fetch(self, key: tuple[Backend, str, bool], fetch: _Fetch, waiter: Waiter) -> Snapshot:
+    def _fetch(self, key: _Key, fetch: _Fetch, slot: Share, waiter: Waiter) -> Snapshot:
         backend, uri, whole = key
 
         def read(client: Client) -> jsontext.Raw:
             fetch.epoch = backend.epoch
             deadline = Deadline(backend.config.settings.timeout)
-            return client.invoke("resources/read", uri, None, {}, RequestContext(), waiter, deadline)
+            return client.invoke("resources/read", uri, None, {}, _Context(in_flight), waiter, deadline)
 
-        try:
-            raw = backend.supervisor.perform(waiter, read)
-            fetch.snapshot = Snapshot(contents.line(raw) if whole else _content(raw), self._held)
-            return fetch.snapshot
-        except RpcError as refusal:
-            missing = refusal.code in _NOT_FOUND or _SAYS_NOT_FOUND.search(refusal.message)
-            raise Error(errno.ENOENT if missing else errno.EIO, refusal.message) from None
-        finally:
-            self._running.give()
-            gevent.spawn_later(REUSE_SECONDS if fetch.snapshot else 0, self._drop, key, fetch)
+        with slot, self._memory.force() as in_flight:
+            try:
+                raw = backend.supervisor.perform(waiter, read)
+            except RpcError as error:
+                is_missing = error.code in _NOT_FOUND or _SAYS_NOT_FOUND.search(error.message)
+                raise Error(errno.ENOENT if is_missing else errno.EIO, error.message, public=bool(is_missing)) from None
+            in_flight.resize(len(raw))
+            data = contents.line(raw) if whole else _content(raw)
+        snapshot = fetch.snapshot = Snapshot(data, self._memory)
+        if self._fetches.get(key) is fetch:
+            fetch.expiry = gevent.get_hub().loop.timer(REUSE_SECONDS)
+            fetch.expiry.start(self._drop, key, fetch, update=True)
+        return snapshot
 
-    def _drop(self, key: tuple[Backend, str, bool], fetch: _Fetch) -> None:
+    def _drop(self, key: _Key, fetch: _Fetch) -> None:
         if self._fetches.get(key) is fetch:
             del self._fetches[key]
-        if fetch.snapshot is not None:
-            fetch.snapshot.unpin()
-            fetch.snapshot = None
+            if fetch.expiry is not None:
+                fetch.expiry.close()
+                trim_soon()
 
 
 def _content(result: jsontext.Raw) -> bytes:
-    """The contents in turn. A text is ended with a newline if another follows it."""
+    """Join the contents. A text is ended with a newline if another follows it."""
     parts: list[bytes] = []
     gap = b""
     try:
-        for raw in contents.elements(contents.members(result)["contents"]):
+        for raw in paced(contents.elements(contents.members(result)["contents"])):
             fields = contents.members(raw)
             is_text = fields.get("blob") in (None, jsontext.Raw(b"null"))
             data = contents.text(fields["text"]) if is_text else contents.blob(fields["blob"])

@@ -13,6 +13,7 @@ from ninep_mcp.config.records import Broken, KeychainEntry, Program, Remote, Ser
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
 from ninep_mcp.hub.disk_cache import DiskCache
+from ninep_mcp.hub.events import ServerState
 from ninep_mcp.hub.servers.credentials import Credentials, fetch_secrets
 from ninep_mcp.hub.servers.dial import dial
 from ninep_mcp.hub.servers.log import Log
@@ -66,12 +67,12 @@ class Supervisor:
         return self._client if self._client is not None and self._client.connection.alive else None
 
     @property
-    def state(self) -> str:
+    def state(self) -> ServerState:
         if self.client is not None:
-            return "connected"
+            return ServerState.CONNECTED
         if self._connecting is not None:
-            return "connecting"
-        return "error" if self.problem else "disconnected"
+            return ServerState.CONNECTING
+        return ServerState.ERROR if self.problem else ServerState.DISCONNECTED
 
     @property
     def problem(self) -> str:

@@ -5,6 +5,7 @@ import errno
 import logging
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol
@@ -26,7 +27,9 @@ _NOT_RUN = (307, 308, 401, 403, 405, 406, 407, 411, 413, 414, 415, 429, 431)
 _FROM_BEHIND = (401, 403, 429)  # those that a tool may also pass on, from a service that it uses
 _PROMPT_SECONDS = 1.0
 _NOTICE_SECONDS = 10
-_MAX_NOTICES = 256
+_MAX_NOTICES = 65536  # waiting to be sent
+_MAX_SENDERS = 64
+_FAREWELL_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +57,8 @@ class Http(Connection):
         self._web, self._url, self._headers = link, url, headers
         self._credentials = credentials
         self._workers: dict[gevent.Greenlet[Any, Any], Exchange | None] = {}
-        self._notices = 0
+        self._notices: deque[tuple[bytes, Flag]] = deque()  # each with a flag that is set once it has been sent
+        self._senders: list[gevent.Greenlet[Any, Any]] = []
         self._turn = Flag()  # requests wait for it, so that none overtakes notifications/initialized
         self._turn.set()
 
@@ -67,12 +71,15 @@ class Http(Connection):
     def send(self, message: bytes, exchange: Exchange | None = None) -> None:
         if exchange is not None:
             self._spawn(partial(self._carry, exchange), exchange)
-        elif self._notices < _MAX_NOTICES and not self.is_closing:
-            self._notices += 1
-            done = Flag()
-            if b'"method":"notifications/initialized"' in message[:80]:
-                self._turn = done
-            self._spawn(partial(self._post_notice, message, done))
+        elif len(self._notices) < _MAX_NOTICES and not self.is_closing:
+            self._notices.append((message, Flag()))
+            if len(self._senders) < _MAX_SENDERS:
+                self._senders.append(self._spawn(self._post_notices))
+
+    def notify(self, method: str, params: bytes = b"{}") -> None:
+        super().notify(method, params)
+        if method == "notifications/initialized" and self._notices:
+            self._turn = self._notices[-1][1]
 
     def abandon(self, exchange: Exchange) -> None:
         # Closing a response from outside leaves its reader stuck, so the reader is killed, and closes it.
@@ -128,10 +135,11 @@ class Http(Connection):
                 self._give_up(error)
             raise
 
-    def _spawn(self, work: Callable[[], None], exchange: Exchange | None = None) -> None:
+    def _spawn(self, work: Callable[[], None], exchange: Exchange | None = None) -> "gevent.Greenlet[Any, Any]":
         worker = gevent.spawn(work)
         self._workers[worker] = exchange
         worker.rawlink(self._workers.pop)
+        return worker
 
     def _carry(self, exchange: Exchange) -> None:
         try:
@@ -148,15 +156,20 @@ class Http(Connection):
             self.fail(exchange, Error(errno.EIO, OUR_FAULT))
         self._close_if_spent()
 
-    def _post_notice(self, message: bytes, done: Flag) -> None:
+    def _post_notices(self) -> None:
+        """Send queued notifications and answers. They wait their turn, as a dropped one may be a cancellation."""
         try:
-            with at_most(_NOTICE_SECONDS):
-                body_start(self._post(message, None))
-        except Error as error:
-            self.listener.on_output(jsontext.utf8(f"mcpfs: a notification was not delivered: {error}\n"))
+            while self._notices:
+                message, sent = self._notices.popleft()
+                try:
+                    with at_most(_NOTICE_SECONDS):
+                        body_start(self._post(message, None))
+                except Error as error:
+                    self.listener.on_output(jsontext.utf8(f"mcpfs: a notification was not delivered: {error}\n"))
+                finally:
+                    sent.set()
         finally:
-            self._notices -= 1
-            done.set()
+            self._senders = [sender for sender in self._senders if sender is not gevent.getcurrent()]
 
     def _give_up(self, problem: Error | None) -> None:
         """Take no more requests. Those under way have connections of their own, and may still finish."""
@@ -169,10 +182,11 @@ class Http(Connection):
 
     def _shut_down(self) -> None:
         self.fail_pending()
+        gevent.joinall(list(self._senders), timeout=0 if self.problem else _FAREWELL_SECONDS)  # cancellations leave
         gevent.killall(list(self._workers))
         if self.problem is None:
             try:
-                with at_most(2):
+                with at_most(_FAREWELL_SECONDS):
                     self._goodbye()
             except Error:
                 pass  # it is only a courtesy

@@ -8,6 +8,7 @@ from ninep_mcp.mcp.rpc import Exchange
 from ninep_mcp.mcp.transport import sse, web
 from ninep_mcp.mcp.transport.http import EVENT_STREAM, Http, body_start
 from ninep_mcp.mcp.transport.web import Response
+from ninep_mcp.runtime.pacing import Pacer
 from ninep_mcp.runtime.waits import Flag
 
 
@@ -39,9 +40,9 @@ class HttpSse(Http):
             with self._request("GET", self._url, {"Accept": EVENT_STREAM}, None, None) as response:
                 if response.status_code != 200 or web.media_type(response) != EVENT_STREAM:
                     raise self._rejection(response, None)
-                parser = sse.Parser(self.max_message)
+                parser, pace = sse.Parser(self.max_message), Pacer()
                 for chunk in web.chunks(response):
-                    for event in parser.feed(chunk):
+                    for event in parser.feed(chunk, pace):
                         if event.name == "message":
                             self.receive(event.data)
                         elif event.name == "endpoint" and not self._endpoint:

@@ -14,6 +14,7 @@ from ninep_mcp.formats.names import native
 from ninep_mcp.mcp.transport import process_tree
 from ninep_mcp.runtime.libc import LIBC
 from ninep_mcp.runtime.outbox import Outbox
+from ninep_mcp.runtime.pacing import pause
 from ninep_mcp.runtime.waits import Flag
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -24,6 +25,7 @@ _spared: set[int] = set()
 class Process:
     def __init__(self, commands: Sequence[Sequence[str]], env: Mapping[str, str], cwd: str) -> None:
         """Start the first of the commands that exists. Our ends of its pipes do not block."""
+        pause()  # a fork is slow, and many servers may start together
         mark = _watchdog.mark + os.urandom(8).hex()
         ours: list[int] = []
         theirs: list[int] = []
@@ -59,11 +61,15 @@ class Process:
 
     def find_descendants(self) -> None:
         """While the child still runs, as its end may cut the trail to its descendants."""
-        self._tree.members()
+        self._members()
 
     def end_tree(self) -> None:
-        process_tree.end(self._tree.members, gevent.sleep)
+        process_tree.end(self._members, gevent.sleep)
         _watchdog.forget(self.pid)
+
+    def _members(self) -> set[int]:
+        pause()  # this reads all of /proc, and many servers may end together
+        return self._tree.members()
 
 
 class _Watchdog:

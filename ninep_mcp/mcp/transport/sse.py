@@ -1,7 +1,7 @@
 """Server-sent events, with no I/O: bytes in any pieces go in, and events come out, in linear time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ninep_mcp.mcp.rpc import Capped
@@ -29,10 +29,17 @@ class Parser:
         self._after_cr = False
         self._first = True
 
-    def feed(self, chunk: bytes) -> Iterator[Event]:
+    @property
+    def pending(self) -> int:
+        """The size of the event that has not all come."""
+        return len(self._data.data) if self._data else 0
+
+    def feed(self, chunk: bytes, pace: Callable[[], None] = lambda: None) -> Iterator[Event]:
+        """Give the events that this piece completes. pace is called for each line, and may pause."""
         at = int(self._after_cr and chunk.startswith(b"\n"))
         self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
         for end in _LINE_END.finditer(chunk, at):
+            pace()
             self._extend(chunk[at : end.start()])
             at = end.end()
             if event := self._end_line():

@@ -14,10 +14,13 @@ import gevent
 from ninep_mcp.errors import Error
 from ninep_mcp.mcp.rpc import Capped, Connection, Exchange, Listener
 from ninep_mcp.mcp.transport.process import Process
+from ninep_mcp.runtime import workers
 from ninep_mcp.runtime.outbox import READABLE, Outbox
+from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _EXIT_GRACE = 1.0
+_FEW_LINES = 16
 _MAX_QUEUED = 65536  # of notifications and answers, to a server that is not reading
 
 
@@ -32,7 +35,7 @@ class Stdio(Connection):
         self._asked = False
         self._outbox = Outbox(process.stdin, self._end)
         self._line = Capped(max_message)
-        self._pumps = _Pump(process.stdout, self._take), _Pump(process.stderr, listener.on_output)
+        self._pumps = _Pump(process.stdout, self._take, by_line=True), _Pump(process.stderr, listener.on_output)
         gevent.spawn(self._supervise)
         gevent.spawn(self._await_exit)
 
@@ -84,7 +87,7 @@ class Stdio(Connection):
         process.end_tree()
         draining = Deadline(_EXIT_GRACE)
         for pump in self._pumps:
-            waiter.wait(pump.dry, draining.left)
+            waiter.wait_until(pump.dry, draining)
             pump.close()
         if not self._asked:
             how = process.how_it_ended() if exited else "closed its input or output"
@@ -105,16 +108,18 @@ class Stdio(Connection):
 
 
 class _Pump:
-    """Hands over all that a pipe gives, then an empty piece. One read for each turn of the loop starves nobody."""
+    """Read a pipe and pass on what it gives, with an empty piece at the end. It reads once in each pass of the loop."""
 
-    def __init__(self, fd: int, take: Callable[[bytes], None]) -> None:
-        """take runs in the loop itself, and may not block."""
+    def __init__(self, fd: int, take: Callable[[bytes], None], *, by_line: bool = False) -> None:
+        """take may not block. by_line says that each line costs it time, so a flood of them must be paced."""
         self.dry = Flag()
-        self._fd, self._take = fd, take
+        self._fd, self._take, self._by_line = fd, take, by_line
+        self._is_closed = False
         self._watcher = gevent.get_hub().loop.io(fd, READABLE)
         self._watcher.start(self._read)
 
     def close(self) -> None:
+        self._is_closed = True
         self._watcher.close()
         os.close(self._fd)
 
@@ -123,7 +128,17 @@ class _Pump:
             data = os.read(self._fd, 65536)
         except BlockingIOError:
             return
+        if self._by_line and data.count(b"\n") > _FEW_LINES:
+            self._watcher.stop()
+            workers.spawn(partial(self._take_lines, data))
+            return
         if not data:
             self._watcher.stop()
             self.dry.set()
         self._take(data)
+
+    def _take_lines(self, data: bytes) -> None:
+        for line in paced(data.splitlines(keepends=True)):
+            self._take(line)
+        if not self._is_closed:
+            self._watcher.start(self._read)

@@ -16,6 +16,7 @@ from ninep_mcp.mcp.rpc import HEADER_MISMATCH, UNSUPPORTED_VERSION, Backoff, Cap
 from ninep_mcp.mcp.transport import sse, web
 from ninep_mcp.mcp.transport.http import EVENT_STREAM, PING, Http, at_most, body_start, was_prompt
 from ninep_mcp.mcp.transport.web import Response, Unreachable
+from ninep_mcp.runtime.pacing import Pacer
 from ninep_mcp.runtime.waits import Waiter
 
 _DRAIN_SECONDS = 1
@@ -100,6 +101,7 @@ class Streamable(Http):
         with response:
             for chunk in web.chunks(response):
                 body.add(chunk)
+                exchange.on_partial_reply(len(body.data))
                 if body.overflowed:
                     raise self.too_large()
         self.receive(body, exchange)
@@ -134,15 +136,17 @@ class Streamable(Http):
 
     def _read_events(self, response: Response, parser: sse.Parser, exchange: Exchange | None) -> Error | None:
         """Until the stream ends. Returns why, if it broke."""
-        body = web.chunks(response)
+        body, pace = web.chunks(response), Pacer()
         with response:
             try:
                 for chunk in body:
-                    for event in parser.feed(chunk):
+                    for event in parser.feed(chunk, pace):
                         if event.name == "message":
                             self.receive(event.data, exchange)
-                    if exchange is not None and exchange.done.is_set:
-                        break
+                    if exchange is not None:
+                        if exchange.done.is_set:
+                            break
+                        exchange.on_partial_reply(parser.pending)
                 with at_most(_DRAIN_SECONDS):  # only a stream read to its end leaves its connection
                     all(itertools.islice(body, 16))
             except Unreachable as error:

@@ -1,0 +1,113 @@
+"""Make one call, and get its own outcome. The commands and the Python client both use this.
+
+It takes six round trips on one open of .new: walk, open, read the number, write the arguments, read the reply, clunk.
+The open keeps the call in the daemon until it is closed, and the loss of the connection cancels the call.
+"""
+
+import errno
+from collections.abc import Iterator
+
+from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, ExitStatus, status_if_unsent
+from ninep_mcp.ninep.client import Client, Lost
+from ninep_mcp.ninep.codec import ORDWR, OREAD
+
+
+class Call:
+    """Use send(), wait(), then output() and json(), in that order. If one raises Error, see explain()."""
+
+    def __init__(self, client: Client, tool: list[str]) -> None:
+        """tool is the path of a tool or a prompt. Raises NoSuchName if it is not there."""
+        self.client = client
+        self.path: list[str] = []  # of the call's directory
+        self.may_have_run = False
+        self.status: ExitStatus = NEVER_SENT
+        self.error: Error | None = None
+        self._tool = tool
+        self._file = client.walk([*tool, ".new"])
+        self._by_directory = False  # whether the outcome is read from the call's own files, and not as a reply
+        self._unread = b""  # of the reply
+        self._sizes = 0, 0  # of its output and its JSON
+
+    def __enter__(self) -> "Call":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._file.close()
+
+    def send(self, form: str, arguments: bytes, *, takes_questions: bool = False) -> None:
+        """Start the call. form is "args" for one JSON object, or "argv" for words."""
+        try:
+            self._file.open(ORDWR)
+        except Error as error:
+            if error.errno != errno.EACCES:
+                raise
+            self._file.open(OREAD)  # a daemon of an earlier release may still be running, and has no reply to give
+            self._by_directory = True
+        self.path = [*self._tool, ".calls", next(self._file.chunks()).decode().strip()]
+        if self._by_directory and not takes_questions:
+            self.client.write([*self.path, "ctl"], b"decline")
+        self.may_have_run = True
+        try:
+            if self._by_directory:
+                self.client.write([*self.path, form], arguments)
+            else:
+                self._file.write(f"{form} {len(arguments)}{' ask' * takes_questions}\n".encode() + arguments)
+        except Lost:
+            raise
+        except Error:
+            if not self._by_directory:  # there, the call's own files say what became of it
+                self.may_have_run = False
+                raise
+
+    def wait(self) -> None:
+        """Wait for the end of the call, and set status and error."""
+        if self._by_directory:
+            self.status = ExitStatus(int(self._read("wait") or NEVER_SENT))
+            name = self._read("status").partition(b"\nerrno: ")[2].partition(b"\n")[0]
+            number, message = getattr(errno, name.decode(), errno.EIO), self._read("error")
+        else:
+            header, _, self._unread = next(self._file.chunks()).partition(b"\n")
+            status, number, error_size, output_size, json_size = map(int, header.split())
+            self.status, self._sizes = ExitStatus(status), (output_size, json_size)
+            message = b"".join(self._next_part(error_size))
+        self.error = Error(number, message.decode().removesuffix("\n")) if self.status else None
+
+    def output(self) -> Iterator[bytes]:
+        """Give what mcpfs call prints: the result as text, or whole if the words had --json."""
+        return self._chunks("out") if self._by_directory else self._next_part(self._sizes[0])
+
+    def json(self) -> Iterator[bytes]:
+        return self._chunks("json") if self._by_directory else self._next_part(self._sizes[1])
+
+    def cancel(self) -> None:
+        """Cancel the call after an interruption, which may have left the connection in the middle of a request.
+
+        The call goes on by a new connection, so wait() can still tell whether it had been sent, or had even ended.
+        """
+        with self.client:
+            self.client, self._by_directory = self.client.again(), True
+            self._file = self.client.open([*self.path, "wait"])  # this keeps the call, as the old open did
+            self.client.write([*self.path, "ctl"], b"cancel")
+
+    def _read(self, name: str) -> bytes:
+        return b"".join(self._chunks(name))
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        with self.client.open([*self.path, name]) as file:
+            yield from file.chunks()
+
+    def _next_part(self, size: int) -> Iterator[bytes]:
+        while size:
+            data = self._unread or next(self._file.chunks(), b"")
+            if not data:
+                raise Lost("the daemon's reply ended early")
+            part, self._unread = data[:size], data[size:]
+            size -= len(part)
+            yield part
+
+
+def explain(error: Error, call: Call | None) -> tuple[ExitStatus, str]:
+    """Return the exit status and the message for an error in making a call, or in getting its outcome."""
+    if call is not None and call.may_have_run:
+        return UNKNOWN, f"{error}; the outcome is unknown"
+    return status_if_unsent(error), error.message

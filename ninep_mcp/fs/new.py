@@ -1,0 +1,123 @@
+"""Opens of .new. The first read reserves a call and gives its number; the call stays for as long as the open does.
+
+Opened to read and write, the same open then takes the arguments and gives the whole outcome. That is how the commands
+and Python call; clientlib/call.py is the other end.
+"""
+
+import errno
+import re
+from collections.abc import Callable
+
+from ninep_mcp.errors import Error
+from ninep_mcp.fs import outcome
+from ninep_mcp.fs.call_input import ByteInput, start_with_words
+from ninep_mcp.fs.files import Directory
+from ninep_mcp.hub.calls.call import Call, Lease, Pickup, State
+from ninep_mcp.hub.keys import Key
+from ninep_mcp.hub.servers.lists import Entry
+from ninep_mcp.ninep.node import Handle
+from ninep_mcp.runtime import span
+from ninep_mcp.runtime.pacing import Pacer
+from ninep_mcp.runtime.span import Data, cut
+from ninep_mcp.runtime.waits import Interrupted, Waiter
+from ninep_mcp.schema.words import json_object
+
+_HEADER = re.compile(rb"(args|argv) ([0-9]{1,15})( ask)?\n")
+
+
+def open_new(tool: Directory, key: Key, help: Callable[[Entry], bytes], reading: bool, writing: bool) -> Handle:
+    if not reading:
+        raise Error(errno.EACCES)
+    return _Conversation(tool, key, help) if writing else _Reservation(tool, key)
+
+
+class _Reservation(Handle):
+    _pickup = Pickup.DIRECTORY
+
+    def __init__(self, tool: Directory, key: Key) -> None:
+        self._tool, self._view, self._key = tool, tool.view, key
+        self._lease: Lease | None = None
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        self._lease = self._lease or self._view.reserve(self._key, self._tool.caller, self._pickup)
+        return cut(b"%d\n" % self._lease.call.number, offset, count)
+
+    def close(self) -> None:
+        if self._lease is not None:
+            self._lease.close()
+
+
+class _Conversation(_Reservation):
+    """Read the number, write the request, read the reply. A write that fails has started nothing."""
+
+    _pickup = Pickup.LEASE
+
+    def __init__(self, tool: Directory, key: Key, help: Callable[[Entry], bytes]) -> None:
+        super().__init__(tool, key)
+        self._help = help
+        self._header: tuple[bytes, int] | None = None  # args or argv, and their size
+        self._input = ByteInput(tool.view)
+        self._is_written = False
+        self._base: int | None = None  # the offset at which the reply starts
+
+    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
+        if self._lease is None:
+            raise Error(errno.EINVAL, "read the call's number first")
+        call = self._lease.call
+        if self._is_written or call.state is not State.NEW:
+            raise call.error.again() if call.error else Error(errno.EINVAL, f"call {call.number} has its arguments")
+        try:
+            self._take(call, data, waiter)
+        except Error as error:
+            self._view.refuse(call, error)
+            self._input.close()
+            raise
+        except Interrupted:
+            self._view.cancel(call)
+            raise
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        if self._lease is None or not (self._is_written or self._lease.call.done.is_set):
+            return super().read(offset, count, waiter)
+        call, base = self._lease.call, offset if self._base is None else self._base
+        self._base = base
+        try:
+            waiter.wait(call.done)
+        except Interrupted:
+            self._view.cancel(call)
+            raise
+        if offset < base:
+            raise Error(errno.EINVAL, f"the reply starts at offset {base}")
+        parts = [outcome.render(self._view, call, part) for part in (outcome.error, outcome.out, outcome.json)]
+        numbers = call.exit_status, call.error.errno if call.error else 0, *map(len, parts)
+        return cut(span.join([b"%d %d %d %d %d\n" % numbers, *parts]), offset - base, count)
+
+    def abandon(self) -> None:
+        if self._lease is not None and self._lease.call.state is State.RUNNING:
+            self._view.cancel(self._lease.call)
+
+    def close(self) -> None:
+        self._input.close()
+        super().close()
+
+    def _take(self, call: Call, data: bytes, waiter: Waiter) -> None:
+        """Take a write, and start the call if that was the last."""
+        if self._header is None:
+            if not (header := _HEADER.match(data)):
+                raise Error(errno.EINVAL, 'the first write must begin with the line "args SIZE" or "argv SIZE"')
+            self._header, call.takes_questions = (header[1], int(header[2])), bool(header[3])
+            self._view.check_arguments(int(header[2]))
+            data = data[header.end() :]
+        form, size = self._header
+        self._input.feed(data)
+        if len(self._input) > size:
+            raise Error(errno.EINVAL, f"more than the {size} bytes that were announced")
+        self._is_written = len(self._input) == size
+        if self._is_written and form == b"args":
+            with self._view.memory_quota.force(size):
+                arguments = json_object(self._input.take(), Pacer())
+            self._view.start(call, arguments, self._tool.caller)
+        elif self._is_written:
+            entry = self._view.entry(self._key, waiter)
+            waiter.check()
+            start_with_words(self._tool, call, self._input.take(), entry, self._help)

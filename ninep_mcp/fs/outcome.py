@@ -1,0 +1,104 @@
+"""The parts of a call that files show, such as its text or its error. Reading one is never refused for want of room."""
+
+import codecs
+import contextlib
+from collections.abc import Callable
+
+from ninep_mcp.formats import jsontext
+from ninep_mcp.formats.terminal import escape_controls
+from ninep_mcp.fs.files import READ, READ_WRITE, Directory, Snapshot
+from ninep_mcp.hub import contents
+from ninep_mcp.hub.calls.call import Call, Pickup
+from ninep_mcp.hub.view import View
+from ninep_mcp.ninep.node import STARTED, Handle, Node
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.span import Data, Span, pieces
+from ninep_mcp.runtime.waits import Waiter
+
+Part = Callable[[Call], Data]
+
+_PIECE = 16384  # escaping a control character is slow, and there may be nothing else
+
+
+def arguments(call: Call) -> Data:
+    return call.arguments
+
+
+def question(call: Call) -> bytes:
+    return jsontext.line(call.question.params) if call.question else b""
+
+
+def text(call: Call) -> Data:
+    return call.result.text if call.result else call.help
+
+
+def text_or_error(call: Call) -> Data:
+    return call.text
+
+
+def json(call: Call) -> Data:
+    return call.json
+
+
+def error(call: Call) -> bytes:
+    return jsontext.utf8(f"{call.error}\n") if call.error else b""
+
+
+def out(call: Call) -> Data:
+    """Return what run prints."""
+    return call.json if call.wants_json else b"" if call.error else text(call)
+
+
+def escaped(part: Part) -> Part:
+    """Return the same part for a terminal, with its control characters as escapes."""
+
+    def escaped_part(call: Call) -> bytes:
+        parts, carried = [], ""
+        for piece in paced(codecs.iterdecode(map(bytes, pieces(part(call), _PIECE)), "utf-8", "backslashreplace")):
+            piece = carried + piece
+            carried = "\r" if piece.endswith("\r") else ""  # it is no control character if a newline follows
+            parts.append(escape_controls(piece.removesuffix(carried)).encode())
+        return contents.joined([*parts, escape_controls(carried).encode()])
+
+    return escaped_part
+
+
+def render(view: View, call: Call, part: Part) -> Data:
+    """Return a part of a call. Once the call has ended a large part is made only once, and all its readers share it."""
+    if part in call.rendered:
+        return call.rendered[part]
+    is_final = call.done.is_set
+    data = part(call)
+    if is_final and not isinstance(data, Span) and isinstance(data := view.spill(data), Span):
+        call.rendered[part] = data
+    return data
+
+
+class PartFile(Node):
+    """A part of whichever call find gives. An open keeps what it said at that moment."""
+
+    def __init__(
+        self, parent: Directory, name: str, find: Callable[[], Call | None], part: Part, *, writable: bool = False
+    ) -> None:
+        super().__init__(parent, name, READ_WRITE if writable else READ)
+        self._view, self._find, self._part = parent.view, find, part
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        call = self._find()
+        return (len(render(self._view, call, self._part)), call.changed) if call else (0, STARTED)
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        call = self._find()
+        if call is None:
+            return Snapshot(b"")
+        if call.pickup is Pickup.LATEST:
+            self._view.mark_read(call)
+        return self.snapshot(call, leased=False)
+
+    def snapshot(self, call: Call, *, leased: bool) -> Handle:
+        data, closers = render(self._view, call, self._part), contextlib.ExitStack()
+        if leased:
+            closers.enter_context(self._view.lease(call))
+        if not isinstance(data, Span):
+            closers.enter_context(self._view.memory_quota.force(len(data)))
+        return Snapshot(data, closers.close)

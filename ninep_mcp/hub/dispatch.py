@@ -1,0 +1,159 @@
+"""Admit, send and record a call. Every call comes this way, from the tree, the bridge or Python."""
+
+import errno
+import logging
+from functools import partial
+from typing import Any
+
+from ninep_mcp.errors import BAD_ARGUMENTS, DONE, OUR_FAULT, TOOL_FAILED, UNKNOWN, Error, ExitStatus, status_if_unsent
+from ninep_mcp.formats import jsontext
+from ninep_mcp.hub import contents
+from ninep_mcp.hub.calls.call import MAX_MESSAGE, Call, State
+from ninep_mcp.hub.calls.result import Result
+from ninep_mcp.hub.calls.spill import Spill
+from ninep_mcp.hub.calls.store import CallStore
+from ninep_mcp.hub.events import Asked, Event, Progress, Publisher
+from ninep_mcp.hub.keys import TOOLS
+from ninep_mcp.hub.policy.access import Access
+from ninep_mcp.hub.servers.backend import Backend, CallContext
+from ninep_mcp.mcp.context import DECLINE, Question
+from ninep_mcp.mcp.rpc import HEADER_MISMATCH, RpcError
+from ninep_mcp.mcp.session import Client
+from ninep_mcp.runtime import span, workers
+from ninep_mcp.runtime.quota import Quota, Share
+from ninep_mcp.runtime.waits import Deadline, Interrupted
+
+log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, access: Access, store: CallStore, spill: Spill, memory: Quota, events: Publisher) -> None:
+        self._access, self._store, self._spill, self._memory, self._events = access, store, spill, memory, events
+
+    def dispatch(self, call: Call, arguments: bytes, *, bare: bool) -> None:
+        """Run a new call to its end, in the background. This never waits or raises: call.done tells of the end.
+
+        bare says that it comes from a mere read of .call, which not every tool allows.
+        """
+        if call.state is not State.NEW:  # it was cancelled, or another writer came first
+            return
+        try:
+            # 1. Admit: the grants, the size, and room. It happens once, here, and never waits.
+            backend = self._access.admit(call.key, len(arguments))
+            self._store.start(call, arguments)
+        except Error as error:
+            self._store.refuse(call, error)
+            return
+
+        def proceed() -> None:
+            # The request is a copy of the arguments. The share goes on to count the reply, as that arrives.
+            with self._memory.force(len(arguments)) as in_flight:
+                context = _Context(call, backend, self._events, in_flight)
+                try:
+                    # 2. Wait for approval. No view asks for any; this is the place, as it is outside the retry.
+                    # 3, 4. Connect, list, check and send. They repeat only if the server provably has not had the call.
+                    attempt = partial(self._send, call, arguments, backend, context, bare)
+                    call.result = self._parse(
+                        call, backend.supervisor.perform(call.waiter, attempt, context), in_flight
+                    )
+                    outcome = _outcome_of_result(call.result, backend)
+                except Exception as fault:
+                    outcome = self._outcome_of_fault(call, fault, is_sent=context.sent)
+            # 5. Store the outcome, and publish CallEnded.
+            self._spill.relieve()
+            self._store.end(call, *outcome)
+
+        workers.spawn(proceed)
+
+    def _send(
+        self, call: Call, arguments: bytes, backend: Backend, context: CallContext, bare: bool, client: Client
+    ) -> list[jsontext.Raw]:
+        """Send a call on this connection. The reply comes in a list, so that it can be taken out and freed."""
+        kind, settings = call.key.kind, backend.config.settings
+        method = "tools/call" if kind == TOOLS else "prompts/get"
+        for is_last_try in (False, True):
+            entry = backend.live_list(kind, call.waiter, client).entry(call.key.name)
+            call.waiter.check()
+            # The list that let the call in may be older than this connection, so the live entry is judged too.
+            self._access.check(call.key, entry)
+            if bare and (refusal := entry.bare_refusal(settings.bare_read)):
+                raise refusal.again()
+            try:
+                deadline = Deadline(settings.timeout)
+                return [client.invoke(method, entry.name, arguments, entry.mirrors, context, call.waiter, deadline)]
+            except RpcError as error:
+                if error.code != HEADER_MISMATCH or context.sent or is_last_try:
+                    raise
+            finally:
+                backend.epoch += kind == TOOLS
+            backend.on_list_changed(kind)  # it wants other headers than our list says
+        raise AssertionError("unreachable")
+
+    def _parse(self, call: Call, reply: list[jsontext.Raw], in_flight: Share) -> Result:
+        """Make a result of a reply. The memory for it is never refused, because the call has run."""
+        if len(reply[0]) > (limit := self._access.limits.result):  # a shared server has the owner's limit
+            raise Error(errno.EFBIG, f"the server's reply is past the limit on result ({limit} bytes)", public=True)
+        in_flight.resize(len(reply[0]))
+        return Result(contents.line(reply.pop()), f".calls/{call.number}", self._spill)
+
+    def _outcome_of_fault(self, call: Call, fault: Exception, *, is_sent: bool) -> tuple[ExitStatus, Error]:
+        """Return the exit status and the error of a call that has no result."""
+        if isinstance(fault, Interrupted):
+            when = "while the server had it; the outcome is unknown" if is_sent else "before it was sent"
+            error = Error(errno.ECANCELED, f"cancelled {when}")
+        elif isinstance(fault, Error):
+            unknown = "; the outcome is unknown" if is_sent and not isinstance(fault, RpcError) else ""
+            error = Error(fault.errno, self._access.redact(fault).message[:MAX_MESSAGE] + unknown)
+        else:
+            log.exception("fault in a call of %s/%s", call.key.server, call.key.name)
+            error = Error(errno.EIO, OUR_FAULT)
+        if not is_sent:
+            return status_if_unsent(error), error
+        if isinstance(fault, RpcError):
+            return BAD_ARGUMENTS if fault.errno == errno.EINVAL else TOOL_FAILED, error
+        return UNKNOWN, error
+
+
+def _outcome_of_result(result: Result, backend: Backend) -> tuple[ExitStatus, Error | None]:
+    backend.supervisor.reset_backoff()
+    if not result.is_error:
+        return DONE, None
+    message = backend.log.mask(str(span.load(result.text[: 16 * MAX_MESSAGE]), errors="replace"))
+    return TOOL_FAILED, Error(errno.EIO, message[:MAX_MESSAGE].rstrip("\n") or "the tool failed, and gave no reason")
+
+
+class _Context(CallContext):
+    """Takes what a server says about a running call into its record, and to its view's subscribers."""
+
+    def __init__(self, call: Call, backend: Backend, events: Publisher, in_flight: Share) -> None:
+        self._call, self._backend, self._events, self._in_flight = call, backend, events, in_flight
+
+    @property
+    def audience(self) -> object:
+        return self._events
+
+    def publish(self, event: Event) -> None:
+        self._events.publish(self._call.key.server, event, self._call.ref)
+
+    def on_partial_reply(self, size: int) -> None:
+        if self._call.state is State.RUNNING:
+            self._in_flight.resize(len(self._call.arguments) + size)
+
+    def on_progress(self, fields: dict[str, Any]) -> None:
+        text = fields.get("message")
+        message = self._backend.log.mask(text)[:1000] if isinstance(text, str) else None
+        self._call.progress = Progress(_number(fields.get("progress")), _number(fields.get("total")), message)
+        self.publish(self._call.progress)
+
+    def on_question(self, question: Question) -> None:
+        call = self._call
+        call.questions = [*call.open_questions, question]
+        if call.takes_questions and len(question.params) <= MAX_MESSAGE:
+            self.publish(Asked())
+        else:
+            question.answer(DECLINE)
+
+
+def _number(value: Any) -> float | None:
+    """Return the value if it is a number that JSON can hold."""
+    return value if type(value) in (int, float) and abs(value) < 1e300 else None

@@ -1,0 +1,112 @@
+"""What happens in a view, as frozen records. Streams, the audit log, .changes and the bridge subscribe to them.
+
+A record's tag and fields are its line in .stream, so they are part of the interface.
+"""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ninep_mcp.hub.callers import Caller
+from ninep_mcp.hub.keys import Key
+
+
+class ServerState(StrEnum):
+    DISCONNECTED = "disconnected"
+    CONNECTING = "connecting"
+    CONNECTED = "connected"
+    ERROR = "error"
+
+
+class Event(msgspec.Struct, frozen=True, tag_field="event", omit_defaults=True):
+    pass
+
+
+class CallStarted(Event, frozen=True, tag="call"):
+    """The call was admitted."""
+
+
+class Progress(Event, frozen=True, tag="progress"):
+    progress: float | None = None
+    total: float | None = None
+    message: str | None = None
+
+
+class Asked(Event, frozen=True, tag="ask"):
+    """The server has a question for the caller."""
+
+
+class CallEnded(Event, frozen=True, tag="result"):
+    status: str
+    exit: int
+    ms: int
+    error: str | None = None
+    errno: str | None = None
+
+
+class Logged(Event, frozen=True, tag="log"):
+    level: str
+    data: Any
+    logger: str | None = None
+
+
+class StateChanged(Event, frozen=True, tag="status"):
+    status: ServerState
+    error: str | None = None
+
+
+class ListChanged(Event, frozen=True, tag="list_changed"):
+    """The server says that one of its lists has changed."""
+
+    list: str
+
+
+class ResourceUpdated(Event, frozen=True, tag="resource_updated"):
+    uri: str
+
+
+class ListLearnt(Event, frozen=True):
+    """A list differs from the last that we had. It is not in .stream."""
+
+    list: str
+
+
+class ServersChanged(Event, frozen=True):
+    """The view's servers or grants have changed. It is not in .stream."""
+
+
+class CallRef(NamedTuple):
+    """The call that an event is about."""
+
+    number: int
+    key: Key
+    caller: Caller
+
+
+# Called with the server's name, the event, and the call that it is about, if any. It may not block.
+Subscriber = Callable[[str, Any, CallRef | None], None]
+
+
+class Publisher:
+    def __init__(self) -> None:
+        self._subscribers: dict[type[Event] | int, dict[Subscriber, None]] = {}
+
+    def subscribe(self, subscriber: Subscriber, *topics: type[Event] | int) -> Callable[[], None]:
+        """A topic is a class of event, or the number of a call. Returns the function that unsubscribes."""
+
+        def unsubscribe() -> None:
+            for topic in topics:
+                del self._subscribers[topic][subscriber]
+                if not self._subscribers[topic]:
+                    del self._subscribers[topic]
+
+        for topic in topics:
+            self._subscribers.setdefault(topic, {})[subscriber] = None
+        return unsubscribe
+
+    def publish(self, server: str, event: Event, call: CallRef | None = None) -> None:
+        subscribers = self._subscribers
+        for subscriber in (*subscribers.get(type(event), ()), *(subscribers.get(call.number, ()) if call else ())):
+            subscriber(server, event, call)

@@ -1,0 +1,15 @@
+"""The kinds of thing that a server lists, and how a tool or a prompt is identified."""
+
+from typing import NamedTuple
+
+TOOLS, PROMPTS, RESOURCES, TEMPLATES = "tools", "prompts", "resources", "resourceTemplates"
+
+
+class Key(NamedTuple):
+    server: str
+    name: str
+    kind: str = TOOLS  # or PROMPTS
+
+    @property
+    def noun(self) -> str:
+        return "tool" if self.kind == TOOLS else "prompt"
