@@ -1,7 +1,7 @@
 """Many clients call through every door, while servers are killed, stalled and flooded, and the config changes.
 
 The seed fixes what each client and each fault does, though not how they fall together. The exit status is 1 if a call
-ran twice or unasked, a reply was wrong, a deadline was passed, or the daemon kept something.
+ran twice or unasked, a reply was wrong or lost, a deadline was passed, or the daemon kept something.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from pathlib import Path
 from random import Random
 
 from soaking import verdict
+from soaking.bursts import BURSTS
 from soaking.callers import PATIENCE, WAYS, Caller, Failed
 from soaking.stage import CONNECT_TIMEOUT, FAULTS, SERVERS, TIMEOUT, Stage
 from soaking.verdict import Outcome
@@ -70,7 +71,9 @@ def be_a_client(stage: Stage, name: str, number: int, calls: int, outcomes: list
 
 def run(stage: Stage, name: str, calls: int, faults: Counter[str] | None) -> list[Outcome]:
     outcomes: list[Outcome] = []
-    random, step = Random(name), min(1000, calls // (2 * len(FAULTS)))
+    of_bursts: list[Outcome] = []
+    kinds = (*FAULTS, *BURSTS)
+    random, step = Random(name), min(1000, calls // (2 * len(kinds)))
     stage.configure()
     stage.settle()
     with ThreadPoolExecutor(CLIENTS) as pool:
@@ -87,13 +90,16 @@ def run(stage: Stage, name: str, calls: int, faults: Counter[str] | None) -> lis
                 stage.abort()
                 sys.exit(f"soak: no call has ended for {PATIENCE} s")
             if faults is not None and len(outcomes) >= step * (faults.total() + 1):
-                due = due or random.sample(FAULTS, len(FAULTS))
-                faults[due[-1]] += 1
-                getattr(stage, due.pop())(random)
+                due = due or random.sample(kinds, len(kinds))
+                faults[fault := due.pop()] += 1
+                if fault in BURSTS:
+                    of_bursts += BURSTS[fault](stage, random, f"{name}-{faults.total()}")
+                else:
+                    getattr(stage, fault)(random)
             time.sleep(0.02)
         for client in clients:
             client.result()
-    return outcomes
+    return outcomes + of_bursts
 
 
 def main() -> int:

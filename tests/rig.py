@@ -153,6 +153,10 @@ class Rig:
     def report(self):
         return json.loads(self.read(".status.json"))
 
+    def resident(self):
+        """The daemon's memory, in MiB."""
+        return int(Path(f"/proc/{self.daemon.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
+
     def journal(self, event):
         path = self.home / "journal"
         lines = path.read_text().split("\n")[:-1] if path.exists() else []

@@ -21,6 +21,7 @@ def test_starting_inputs(name):
 
 def test_the_soak_notices_each_kind_of_fault():
     told = {"a 1": "done", "a 2": "failed", "a 3": "done", "a 4": "unsent", "a 5": "wrong", "a 6": "done"}
+    told["a 7"] = "lost"
     runs = Counter(
         {("a", "a 1"): 1, ("a", "a 2"): 2, ("a", "a 4"): 1, ("a", "a 5"): 1, ("b", "a 3"): 1, ("a", "a 6"): 1}
     )
@@ -31,6 +32,7 @@ def test_the_soak_notices_each_kind_of_fault():
         "a 4 by x ran, though it was never sent",
         "a 5 by x got a wrong reply",
         "a 6 by x took 9.0 s",
+        "a 7 by x lost its result",
         "b ran a 3, which nobody asked it to",
     ]
     assert list(verdict.about_use({"fids": 8, "MB": 50}, {"fids": 9, "MB": 51})) == ["fids went from 8 to 9"]

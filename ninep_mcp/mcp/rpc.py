@@ -16,6 +16,7 @@ import msgspec
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.runtime.heap import trim_soon
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 METHOD_NOT_FOUND = -32601
@@ -218,6 +219,8 @@ class Connection:
     def receive(self, message: Capped, origin: Exchange | None = None) -> None:
         """Take one message or batch. What is neither is the server's chatter."""
         data = message.data
+        if message.overflowed or len(data) >= _SMALL:
+            trim_soon()  # in case nobody takes it
         if message.overflowed:
             self._unreadable(data, self.too_large())
             return

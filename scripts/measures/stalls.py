@@ -144,9 +144,9 @@ def client_floods(daemon: Watched) -> None:
         line.flush()
         assert b"result" in line.readline()
     with Wire(daemon.socket).socket as wire:
-        for first in range(1, 60_000, 3000):
-            wire.sendall(b"".join(codec.Twalk.encode(1, (0, first + n, ["m", "do", "help"])) for n in range(3000)))
-            assert len(wire.recv(48 * 3000, socket.MSG_WAITALL)) == 48 * 3000
+        pair = codec.Twalk.encode(1, (0, 1, ["m", "do", "help"])) + codec.Tgetattr.encode(1, (1, 0))
+        wire.sendall((pair + codec.Tclunk.encode(1, (1,))) * 3000)
+        assert len(wire.recv(215 * 3000, socket.MSG_WAITALL)) == 215 * 3000
 
 
 def long_arguments(daemon: Watched) -> None:

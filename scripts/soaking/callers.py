@@ -134,18 +134,18 @@ class Caller:
             client.write([*call, "ctl"], b"cancel")
         status = int(client.read([*call, "wait"]))
         text = client.read([*call, "error" if status else "text"])
-        return _checked(status, text.decode())
+        return checked(status, text.decode())
 
     def python(self, server: str, arguments: bytes) -> str:
         try:
             return self._public.call(server, "do", arguments.decode()).text
         except public.CallError as error:
-            return _checked(error.status, error.message)
+            return checked(error.status, error.message)
 
     def command(self, server: str, arguments: bytes) -> str:
         command = [*MCPFS, "call", *self._options, f"{server}/do", "-"]
         done = subprocess.run(command, env=self._env, input=arguments, capture_output=True, timeout=PATIENCE)
-        return _checked(done.returncode, done.stdout.decode())
+        return checked(done.returncode, done.stdout.decode())
 
     def bridge(self, server: str, arguments: bytes) -> str:
         """Every caller counts its ids from 1."""
@@ -203,7 +203,7 @@ def _text(result: dict[str, Any]) -> str:
     return f"{result['content'][0]['text']}\n"
 
 
-def _checked(status: int, text: str) -> str:
+def checked(status: int, text: str) -> str:
     if status:
         raise Failed(text, unsent=status in (BAD_ARGUMENTS, NEVER_SENT))
     return text

@@ -22,6 +22,7 @@ from soaking.callers import Place
 TIMEOUT, CONNECT_TIMEOUT = 2, 6
 _KEPT = ("MB", "bytes held", "bytes spilled")  # these have the last calls in them, until their servers are removed
 SERVERS = ("a", "b", "c", "web")
+STEADY = "steady"  # a server for the bursts alone
 # The daemon, with a way to count what is alive in it.
 _DAEMON = """
 import gc, signal, greenlet
@@ -43,6 +44,8 @@ class Stage:
         self.passing = "passing0"  # a server that is soon replaced by one of another name
         grants = {"allow": ["*/*"]}
         views = {"own": grants, "shared": {**grants, "isolate": False}, "far": {**grants, "listen": tcp}}
+        views["box"] = {**grants, "limits": {"calls": 32, "result": "16MiB", "held": "64MiB"}}
+        self.box = Place(f"{folder}/views/box/mcp")
         defaults = {"timeout": TIMEOUT, "connect_timeout": CONNECT_TIMEOUT, "idle_timeout": 1.5}
         self._write("mcpfs.yaml", json.dumps({"defaults": defaults, "views": views}))
         self._write("tokens.json", '{"far": "soak"}')
@@ -51,7 +54,7 @@ class Stage:
         web = [sys.executable, str(ROOT / "tests/servers/flaky.py"), str(self._web_port)]
         self._start(closers, web, {"JOURNAL": f"{folder}/web.journal"})
         self._daemon = self._start(closers, [sys.executable, "-c", _DAEMON, "serve", "--config", str(folder)], {})
-        for place in (*self.places, Place(f"tcp!127.0.0.1!{self._web_port}")):
+        for place in (*self.places, self.box, Place(f"tcp!127.0.0.1!{self._web_port}")):
             _await_listener(place.address, folder / "log")
 
     def configure(self, *, empty: bool = False) -> None:
@@ -59,6 +62,8 @@ class Stage:
         for name, version in {**self._versions, self.passing: 0}.items():
             env = {"JOURNAL": f"{self.folder}/{name}.journal", "VERSION": str(version)}
             servers.setdefault(name, {"command": MOCK, "env": env})
+        env = {"JOURNAL": f"{self.folder}/{STEADY}.journal"}
+        servers[STEADY] = {"command": [*MOCK, STEADY], "env": env, "timeout": 2 * CONNECT_TIMEOUT}
         self._write("servers.json", json.dumps({} if empty else servers))
 
     def settle(self) -> None:
@@ -104,7 +109,7 @@ class Stage:
     def _count(self) -> dict[str, float]:
         assert self._daemon.stdout is not None
         reports = []
-        for place in self.places:
+        for place in (*self.places, self.box):
             with Client(*place) as client:
                 reports.append(daemon.report(client))
         time.sleep(0.2)
@@ -124,9 +129,9 @@ class Stage:
         }
 
     def _some_server(self, random: Random) -> int:
-        """Of any view. 0 if none runs."""
+        """Return the pid of a server of any view, but not the steady one; or 0 if none runs."""
         pids = sorted(process_tree.descendants(self._daemon.pid))
-        return random.choice([pid for pid in pids if b"mock.py" in _command_line(pid)] or [0])
+        return random.choice([pid for pid in pids if _command_line(pid).endswith(b"mock.py\0")] or [0])
 
     def _signal(self, pid: int, number: int) -> None:
         if pid in process_tree.descendants(self._daemon.pid):

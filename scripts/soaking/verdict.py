@@ -14,7 +14,7 @@ ALLOWED = {"idle objects": 30_000, "objects": 500, "MB": 10}
 class Outcome(NamedTuple):
     text: str  # unique, and begins with its server's name
     way: str
-    kind: str  # done, wrong, failed or unsent
+    kind: str  # done, wrong, failed, unsent, or lost: failed with no fault to account for it
     seconds: float
 
 
@@ -35,6 +35,7 @@ def about_calls(outcomes: Iterable[Outcome], runs: Counter[tuple[str, str]], dea
         problems = {
             f"ran {runs[key]} times": runs[key] > 1,
             "got a wrong reply": kind == "wrong",
+            "lost its result": kind == "lost",
             "was answered, but never ran": kind == "done" and not runs[key],
             "ran, though it was never sent": kind == "unsent" and runs[key],
             f"took {seconds:.1f} s": seconds > deadline,

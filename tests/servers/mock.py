@@ -1,7 +1,8 @@
 """An MCP server that misbehaves on request. $JOURNAL gets a line for everything that it is asked to do.
 
-$MOCK is a JSON object of quirks: tools (the list to give), pages, resources (each URI's contents, or a file, or null),
-many (so many tools and resources), revision, start_delay, exit_at_start, ignore_term, children, stranger (a child that keeps no sign of its parent).
+$MOCK is a JSON object of quirks: tools (the list to give), pages, resources (each URI's contents, or a file, or null
+to hang), many (so many more tools, and resources), revision, start_delay, exit_at_start, ignore_term, children,
+stranger (a child that keeps no sign of its parent).
 """
 
 import json

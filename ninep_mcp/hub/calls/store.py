@@ -145,7 +145,7 @@ class CallStore:
             for call in list(tool.calls.values()):
                 with self.lease(call):
                     call.is_orphan = True
-                    if call.is_read or call.pickup is Pickup.LATEST:
+                    if call.is_read or call.pickup is Pickup.LATEST or call.state is State.NEW:
                         self._hold(call, None)
             if not tool.calls:
                 self._tools.pop(key, None)

@@ -1,0 +1,109 @@
+"""A call on one open of .new, as the commands and Python make it."""
+
+import errno
+import signal
+import sys
+
+import pytest
+import rig as rigs
+from rig import eventually, fails
+
+from ninep_mcp.client import CallError, connect
+from ninep_mcp.ninep import client as ninep
+from ninep_mcp.ninep.codec import ORDWR
+
+# A daemon whose .new can only be read, as in the first release.
+EARLIER = """
+from ninep_mcp.cli.main import main
+from ninep_mcp.fs import tool
+tool._ToolDirectory.table[".new"] = lambda self, name: tool.Link(
+    self, name, 0o400, tool.partial(tool.open_new, self, self.key, self._help))
+main()
+"""
+
+
+def test_a_call_takes_six_round_trips(served, monkeypatch):
+    ask, asked = ninep.Client.ask, []
+    with connect(address=served.socket) as client:
+        monkeypatch.setattr(ninep.Client, "ask", lambda *words: asked.append(words) or ask(*words))
+        assert client.call("m", "do", {"text": "x", "times": 50_000}).text == "x" * 50_000 + "\n"
+        with pytest.raises(CallError):
+            client.call("m", "do", {"error": {"code": 1}})
+    assert len(asked) == 12
+
+
+def test_the_conversation(served):
+    wire = served.wire()
+    fid = wire.open("m/echo/.new", ORDWR)
+    with fails(errno.EINVAL):
+        wire.write(fid, b"args 2\n{}")
+    assert wire.read(fid) == b"1\n"
+    for piece in (b"argv 8\ntex", b"t=hi", b"\0"):
+        assert wire.read(fid, 2) == b"" and not served.called()
+        wire.write(fid, piece)
+    whole = b'{"content": [{"type": "text", "text": "hi"}]}\n'
+    assert wire.read(fid, 17, 5) + wire.read(fid, 22) == b"0 0 0 3 46\nhi\n" + whole
+    with fails(errno.EINVAL):
+        wire.write(fid, b"args 2\n{}")
+    assert served.called() == [{"text": "hi"}]
+
+
+@pytest.mark.parametrize(
+    ("writes", "status", "cause"),
+    [
+        ([b"{}"], 2, "must begin with"),
+        ([b"args 2\n{} "], 2, "more than the 2 bytes"),
+        ([b"args 5\n{}", b"  x"], 2, "nothing after the object"),
+        ([b"args 1\n{"], 2, "ends too early"),
+        ([b"args 99999999999\n"], 3, "limit on arguments"),
+    ],
+)
+def test_a_write_that_fails_has_started_nothing(served, writes, status, cause):
+    with served.client().open(["m", "do", ".new"], ORDWR) as file:
+        next(file.chunks())
+        with fails(errno.EINVAL if status == 2 else errno.EFBIG, cause):
+            for piece in writes:
+                file.write(piece)
+        reply = b"".join(file.chunks()).decode()
+    assert reply.startswith(f"{status} ") and cause in reply and not served.called()
+
+
+def test_a_request_that_is_cut_off_calls_nothing_and_leaves_nothing(served):
+    wire = served.wire()
+    wire.read(fid := wire.open("m/do/.new", ORDWR))
+    wire.write(fid, b"args 3\n{}")
+    wire.close()
+    eventually(lambda: not served.ls("m/do/.calls"))
+    assert not served.called()
+
+
+def test_a_killed_caller_cancels_its_call(served):
+    caller = served.spawn("call", "m/do", '{"sleep": 60}')
+    eventually(served.called)
+    caller.kill()
+    caller.communicate()
+    assert eventually(lambda: served.journal("cancel"))[0]["id"] == served.journal("call")[0]["id"]
+
+
+def test_a_lost_daemon_is_an_unknown_outcome_only_once_the_call_is_sent(served):
+    caller = served.spawn("call", "m/do", '{"sleep": 60}')
+    waiting = served.spawn("call", "m/do", "-", stdin=-1)
+    eventually(lambda: served.called() and served.report()["fids"] == 6)
+    served.daemon.send_signal(signal.SIGKILL)
+    assert ("the outcome is unknown" in caller.communicate()[1], caller.returncode) == (True, 4)
+    assert ("unknown" in waiting.communicate("{}")[1], waiting.returncode) == (False, 3)
+
+
+def test_a_daemon_of_an_earlier_release_can_still_be_called(rig, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(rigs, "MCPFS", [sys.executable, "-c", EARLIER])
+        rig.serve()
+    with fails(errno.EACCES):
+        rig.client().open(["m", "do", ".new"], ORDWR)
+    assert rig.run("call", "m/echo", "text=hi").stdout == "hi\n"
+    with connect(address=rig.socket) as client:
+        assert client.call("m", "do", {"ask": {}}).text == '{"action": "decline"}\n'
+        for arguments, number, status in (("[", errno.EINVAL, 2), ({"error": {"code": 1}}, errno.EIO, 1)):
+            with pytest.raises(CallError) as caught:
+                client.call("m", "do", arguments)
+            assert (caught.value.errno, caught.value.status) == (number, status)

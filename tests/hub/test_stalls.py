@@ -1,0 +1,34 @@
+"""No request or server holds the event loop for long. scripts/bench has the real target; this allows for slow machines.
+
+What is measured is the daemon's own processor time in one pass of its loop, never the clock.
+"""
+
+import pytest
+from measures.stalls import LOADS, watched
+from remote import Scripted
+
+pytestmark = pytest.mark.xdist_group("stalls")
+MILLISECONDS = 150
+
+
+@pytest.fixture(scope="module")
+def web():
+    with Scripted() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory, web):
+    with watched(tmp_path_factory.mktemp("s"), {"w": {"url": web.url}}) as daemon:
+        daemon.read("w/.schema")  # which loads the HTTP library
+        yield daemon
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_heavy_requests(daemon, load):
+    assert daemon.longest_pass(load) < MILLISECONDS
+
+
+def test_a_flood_of_events_over_http(daemon, web):
+    web.on["tools/call"] = lambda visit: visit.stream(b"data:{\n\n" * 100_000, b"data:%b\n\n" % visit.reply({}))
+    assert daemon.longest_pass(lambda daemon: daemon.call("args", b"{}", "w/do")) < MILLISECONDS
