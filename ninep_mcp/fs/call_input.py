@@ -34,13 +34,14 @@ class ObjectInput:
         try:
             if not self.reader.complete:
                 self._view.check_arguments(self._share.amount + len(data.rstrip()))
-                self._share.grow(len(data))
             whole = self.reader.feed(data, Pacer())
+            if not self.reader.complete:
+                self._share.grow(len(data))
         except Error:
             self.close()
             raise
         if whole is not None:
-            self._share.close()
+            self._share.close()  # the call counts it from here
         return whole
 
     def close(self) -> None:

@@ -21,6 +21,7 @@ class Audit:
         self._path, self._max_size = "", 0
         self._folder: Folder | None = None
         self._place = ""  # where the folder was when it was opened
+        self._next_look = 0.0
         self._file: tuple[int, os.stat_result] | None = None
         self._size = 0  # of the file, after our last whole line
         self._cause, self._lost = "", 0
@@ -59,7 +60,7 @@ class Audit:
             "ms": event.ms,
         }
         try:
-            self._append(self._open_folder(), jsontext.dumps(entry) + b"\n")
+            self._append(jsontext.dumps(entry) + b"\n")
             self._cause, self._lost = "", 0
         except (Error, OSError) as error:
             self._lost += 1
@@ -71,8 +72,8 @@ class Audit:
         if was_well:
             log.warning("%s", self.problem)
 
-    def _open_folder(self) -> int:
-        """Return the folder's descriptor. It is opened again only if the folder has been removed or renamed.
+    def _open_folder(self) -> None:
+        """Open the folder, unless it is open and has not been removed or renamed.
 
         Its path is not looked up for each line, because our own mount may cover it, and that would deadlock.
         """
@@ -80,15 +81,22 @@ class Audit:
             self._close_folder()
             self._folder = Folder(os.path.dirname(self._path))
             self._place = _place_of(self._folder.fd)
-        return self._folder.fd
 
-    def _append(self, folder: int, line: bytes) -> None:
+    def _find_file(self, name: str) -> os.stat_result | None:
+        try:
+            return os.stat(name, dir_fd=self._folder.fd) if self._folder else None
+        except FileNotFoundError:
+            return None
+
+    def _append(self, line: bytes) -> None:
         """The name is looked up for each line, so that daemons can share the file, and anyone may move it away."""
         name = os.path.basename(self._path)
-        try:
-            found = os.stat(name, dir_fd=folder)
-        except FileNotFoundError:
-            found = None
+        found = self._find_file(name)
+        if found is None or time.monotonic() > self._next_look:  # once a second is enough to notice a rename
+            self._open_folder()
+            found, self._next_look = self._find_file(name), time.monotonic() + 1
+        assert self._folder is not None
+        folder = self._folder.fd
         if self._file is None or found is None or not os.path.samestat(found, self._file[1]):
             self._close_file()
             fd = os.open(name, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600, dir_fd=folder)

@@ -10,8 +10,8 @@ from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.calls.call import MAX_MESSAGE, Call, State
 from ninep_mcp.hub.calls.result import Result
-from ninep_mcp.hub.calls.spill import Spill
-from ninep_mcp.hub.calls.store import CallStore
+from ninep_mcp.hub.calls.spill import SMALL, Spill
+from ninep_mcp.hub.calls.store import CallStore, count_in_flight
 from ninep_mcp.hub.events import Asked, Event, Progress, Publisher
 from ninep_mcp.hub.keys import TOOLS
 from ninep_mcp.hub.policy.access import Access
@@ -20,15 +20,14 @@ from ninep_mcp.mcp.context import DECLINE, Question
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, RpcError
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime import span, workers
-from ninep_mcp.runtime.quota import Quota, Share
 from ninep_mcp.runtime.waits import Deadline, Interrupted
 
 log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    def __init__(self, access: Access, store: CallStore, spill: Spill, memory: Quota, events: Publisher) -> None:
-        self._access, self._store, self._spill, self._memory, self._events = access, store, spill, memory, events
+    def __init__(self, access: Access, store: CallStore, spill: Spill, events: Publisher) -> None:
+        self._access, self._store, self._spill, self._events = access, store, spill, events
 
     def dispatch(self, call: Call, arguments: bytes, *, bare: bool) -> None:
         """Run a new call to its end, in the background. This never waits or raises: call.done tells of the end.
@@ -46,21 +45,16 @@ class Dispatcher:
             return
 
         def proceed() -> None:
-            # The request is a copy of the arguments. The share goes on to count the reply, as that arrives.
-            with self._memory.force(len(arguments)) as in_flight:
-                context = _Context(call, backend, self._events, in_flight)
-                try:
-                    # 2. Wait for approval. No view asks for any; this is the place, as it is outside the retry.
-                    # 3, 4. Connect, list, check and send. They repeat only if the server provably has not had the call.
-                    attempt = partial(self._send, call, arguments, backend, context, bare)
-                    call.result = self._parse(
-                        call, backend.supervisor.perform(call.waiter, attempt, context), in_flight
-                    )
-                    outcome = _outcome_of_result(call.result, backend)
-                except Exception as fault:
-                    outcome = self._outcome_of_fault(call, fault, is_sent=context.sent)
+            context = _Context(call, backend, self._events)
+            try:
+                # 2. Wait for approval. No view asks for any; this is the place, as it is outside the retry.
+                # 3, 4. Connect, list, check and send. They repeat only if the server provably has not had the call.
+                attempt = partial(self._send, call, arguments, backend, context, bare)
+                call.result = self._parse(call, backend.supervisor.perform(call.waiter, attempt, context))
+                outcome = _outcome_of_result(call.result, backend)
+            except Exception as fault:
+                outcome = self._outcome_of_fault(call, fault, is_sent=context.sent)
             # 5. Store the outcome, and publish CallEnded.
-            self._spill.relieve()
             self._store.end(call, *outcome)
 
         workers.spawn(proceed)
@@ -89,12 +83,16 @@ class Dispatcher:
             backend.on_list_changed(kind)  # it wants other headers than our list says
         raise AssertionError("unreachable")
 
-    def _parse(self, call: Call, reply: list[jsontext.Raw], in_flight: Share) -> Result:
+    def _parse(self, call: Call, reply: list[jsontext.Raw]) -> Result:
         """Make a result of a reply. The memory for it is never refused, because the call has run."""
         if len(reply[0]) > (limit := self._access.limits.result):  # a shared server has the owner's limit
             raise Error(errno.EFBIG, f"the server's reply is past the limit on result ({limit} bytes)", public=True)
-        in_flight.resize(len(reply[0]))
-        return Result(contents.line(reply.pop()), f".calls/{call.number}", self._spill)
+        count_in_flight(call, len(reply[0]))
+        result = Result(contents.line(reply.pop()), f".calls/{call.number}", self._spill)
+        if result.size >= SMALL:
+            count_in_flight(call, 0)
+            self._spill.relieve()
+        return result
 
     def _outcome_of_fault(self, call: Call, fault: Exception, *, is_sent: bool) -> tuple[ExitStatus, Error]:
         """Return the exit status and the error of a call that has no result."""
@@ -125,8 +123,8 @@ def _outcome_of_result(result: Result, backend: Backend) -> tuple[ExitStatus, Er
 class _Context(CallContext):
     """Takes what a server says about a running call into its record, and to its view's subscribers."""
 
-    def __init__(self, call: Call, backend: Backend, events: Publisher, in_flight: Share) -> None:
-        self._call, self._backend, self._events, self._in_flight = call, backend, events, in_flight
+    def __init__(self, call: Call, backend: Backend, events: Publisher) -> None:
+        self._call, self._backend, self._events = call, backend, events
 
     @property
     def audience(self) -> object:
@@ -136,8 +134,7 @@ class _Context(CallContext):
         self._events.publish(self._call.key.server, event, self._call.ref)
 
     def on_partial_reply(self, size: int) -> None:
-        if self._call.state is State.RUNNING:
-            self._in_flight.resize(len(self._call.arguments) + size)
+        count_in_flight(self._call, size)
 
     def on_progress(self, fields: dict[str, Any]) -> None:
         text = fields.get("message")

@@ -5,7 +5,7 @@ A record's tag and fields are its line in .stream, so they are part of the inter
 
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -77,7 +77,7 @@ class ServersChanged(Event, frozen=True):
     """The view's servers or grants have changed. It is not in .stream."""
 
 
-class CallRef(NamedTuple):
+class CallRef(msgspec.Struct, frozen=True):
     """The call that an event is about."""
 
     number: int

@@ -40,10 +40,11 @@ class Stream:
     def _render(self) -> None:
         for when, event, call in self._pending:
             self._sequence += 1
-            fields = msgspec.to_builtins(event)
-            head = {"seq": self._sequence, "time": clock(when), "event": fields["event"]}
-            about = {call.key.noun: call.key.name, "call": call.number} if call else {}
-            line = jsontext.dumps({**head, **about, **fields}) + b"\n"
+            fields = {"seq": self._sequence, "time": clock(when), "event": ""}  # the tag goes here, before the call
+            if call is not None:
+                fields[call.key.noun], fields["call"] = call.key.name, call.number
+            fields.update(msgspec.to_builtins(event))
+            line = jsontext.dumps(fields) + b"\n"
             if len(self._lines[None]) + len(line) > MAX_SIZE:
                 self._lines.clear()
             self._lines[None] += line

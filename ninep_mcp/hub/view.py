@@ -53,7 +53,7 @@ class View(Access):
         self._spill = spill = Spill(memory, cache.nameless_file)
         self.disk_quota = spill.disk
         self._store = store = CallStore(memory, spill, self.events, partial(cache.call_numbers, name))
-        self._dispatcher = Dispatcher(self, store, spill, memory, self.events)
+        self._dispatcher = Dispatcher(self, store, spill, self.events)
         self._resources = Resources(memory)
         self._streams: dict[str, Stream] = {}
         self._followers: dict[Backend, Follower] = {}

@@ -10,6 +10,8 @@ from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.quota import Quota, Share
 
+_STEP = 1 << 16  # a listing is counted against memory each time that it has grown by this much
+
 
 class Fid:
     __slots__ = ("epoch", "handle", "node", "path_share", "reading", "share", "users", "writing")
@@ -40,9 +42,11 @@ class Listing(Handle):
     def load(self, entries: Iterable[bytes]) -> None:
         data, starts, share = bytearray(), array("Q", [0]), self._memory.force()
         for entry in paced(entries):
-            share.grow(len(entry) + starts.itemsize)
             data += entry
             starts.append(len(data))
+            if len(data) > share.amount + _STEP:
+                share.grow(len(data) - share.amount)
+        share.grow(len(data) + starts.itemsize * len(starts) - share.amount)
         self._data, self._starts, self._share, self.loaded = data, starts, share, True
 
     def index(self, offset: int) -> int:

@@ -37,10 +37,13 @@ class Pacer:
 
 def paced(items: Iterable[T]) -> Iterator[T]:
     """Give each item, pausing between them as a Pacer does."""
-    pace = Pacer()
-    for number, item in enumerate(items):
-        if number:
-            pace()
+    end = None
+    for item in items:
+        if end is None:
+            end = monotonic() + _FIRST_TURN
+        elif monotonic() > end:
+            pause()
+            end = monotonic() + _TURN
         yield item
 
 

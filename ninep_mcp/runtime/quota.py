@@ -66,8 +66,11 @@ class Share:
 
     def grow(self, more: int) -> None:
         """Raises Error if there is no room."""
-        self._quota.make_room(more)
-        self.resize(self.amount + more)
+        quota = self._quota
+        if quota.used + more > quota.limit:
+            quota.make_room(more)
+        quota.used += more
+        self.amount += more
 
     def resize(self, amount: int) -> None:
         """Change the amount, even past the limit."""
@@ -77,4 +80,5 @@ class Share:
         self.amount = amount
 
     def close(self) -> None:
-        self.resize(0)
+        if self.amount:
+            self.resize(0)

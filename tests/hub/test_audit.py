@@ -3,12 +3,14 @@
 import json
 import resource
 import shutil
+import time
 
 import pytest
 
 
 def audited(rig):
     rig.serve(yaml="audit: ~/logs/audit.jsonl").call("m/peek", {})
+    rig.report()  # by which time the line is written
     return rig.home / "logs/audit.jsonl"
 
 
@@ -18,7 +20,12 @@ def last_tool(rig, log):
     return json.loads(log.read_text().splitlines()[-1])["tool"]
 
 
-@pytest.mark.parametrize("remove", [shutil.rmtree, lambda folder: folder.rename(folder.with_name("old"))])
+def rename(folder):
+    folder.rename(folder.with_name("old"))
+    time.sleep(1.1)
+
+
+@pytest.mark.parametrize("remove", [shutil.rmtree, rename])
 @pytest.mark.parametrize("is_made_again", [False, True])
 def test_it_resumes_after_its_folder_has_gone(rig, remove, is_made_again):
     log = audited(rig)

@@ -2,7 +2,7 @@
 
 import errno
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -49,6 +49,14 @@ def _only_text(whole: bytes) -> _Usual | None:
     return usual if usual and usual.content else None
 
 
+def _joined(lines: list[bytes]) -> bytes:
+    """Join lines with newlines, and end the last with one unless it has one."""
+    end = [] if not lines or lines[-1].endswith(b"\n") else [b""]
+    if sum(map(len, lines)) <= contents.PIECE:
+        return b"\n".join(lines + end)
+    return contents.joined([part for line in lines + end for part in (b"\n", line) if part][1:])
+
+
 class Result:
     def __init__(self, whole: bytes, folder: str, spill: Spill) -> None:
         """whole is its JSON, on one line. folder is where the text says that attachments are."""
@@ -60,13 +68,11 @@ class Result:
             lines = [block.text.encode() for block in usual.content]
         else:
             lines = self._parse(whole)
-        ended = [part for line in lines for part in (line, b"\n")]
-        text = contents.joined(ended[:-1] if lines and lines[-1].endswith(b"\n") else ended)
-        parts = [whole, text, *self._attached.values()]
+        parts = [whole, _joined(lines), *self._attached.values()]
         self.size = sum(map(len, parts))
-        kept: list[Data] = spill.keep(parts) if self.size >= SMALL else [*parts]
-        self.json, self.text = kept[:2]
-        self.attachments = dict(zip(self._attached, kept[2:], strict=True))
+        kept: Sequence[Data] = spill.keep(parts) if self.size >= SMALL else parts
+        self.json, self.text = kept[0], kept[1]
+        self.attachments = dict(zip(self._attached, kept[2:], strict=True)) if self._attached else {}
         self._attached.clear()
 
     def _parse(self, whole: bytes) -> list[bytes]:

@@ -21,7 +21,6 @@ from ninep_mcp.hub.calls.spill import SMALL, Spill
 from ninep_mcp.hub.events import CallEnded, CallStarted, Publisher
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.runtime.quota import Quota
-from ninep_mcp.runtime.span import Span
 
 KEPT_PER_TOOL = 100
 RESERVED_SECONDS = 60.0
@@ -102,6 +101,7 @@ class CallStore:
         self.running[call] = self.lease(call)
         call.state, call.arguments = State.RUNNING, arguments
         call.started = call.changed = time.time_ns()
+        count_in_flight(call, 0)
         self._events.publish(call.key.server, CallStarted(), call.ref)
 
     def cancel(self, call: Call) -> None:
@@ -136,7 +136,8 @@ class CallStore:
         if not call.is_read and call.state not in (State.NEW, State.RUNNING):
             call.is_read = True
             has_more = call.pickup is Pickup.DIRECTORY or (call.result is not None and call.result.attachments)
-            self._hold(call, READ_SECONDS if has_more and not call.is_orphan else None)
+            if has_more or call in self._timed:
+                self._hold(call, READ_SECONDS if has_more and not call.is_orphan else None)
 
     def forget_server(self, server: str) -> None:
         """Drop its calls as soon as nobody needs them, so that a new server of that name inherits no result."""
@@ -167,9 +168,10 @@ class CallStore:
         if isinstance(call.arguments, bytes) and len(call.arguments) >= SMALL:
             call.memory.close()
             (call.arguments,) = self._spill.keep([call.arguments])
-        small = sum(len(part) for part in (call.arguments, call.help) if not isinstance(part, Span))
-        small += call.result.size if call.result and call.result.size < SMALL else 0
-        call.memory.resize(OVERHEAD + small + (len(call.error.message) if call.error else 0))
+        size = OVERHEAD + (len(call.error.message) if call.error else 0)
+        for part in (len(call.arguments), len(call.help), call.result.size if call.result else 0):
+            size += part if part < SMALL else 0
+        call.memory.resize(size)
 
     def _make_latest(self, call: Call) -> None:
         tool = self._tools[call.key]
@@ -214,6 +216,12 @@ class CallStore:
             tool.latest.error = Error(errno.EFBIG, f"the outcome of call {call.number} was dropped to make room")
         if not tool.calls and tool.latest is None:
             del self._tools[call.key]
+
+
+def count_in_flight(call: Call, reply_size: int) -> None:
+    """Count what a running call has in memory: its arguments, their copy in the request, and so much of the reply."""
+    if call.state is State.RUNNING:
+        call.memory.resize(OVERHEAD + 2 * len(call.arguments) + reply_size)
 
 
 def _is_large(call: Call) -> bool:
