@@ -30,7 +30,7 @@ class Result:
 
 
 class CallError(Error):
-    """status is as for mcpfs call: 1 the tool failed, 2 bad arguments, 3 never sent, 4 outcome unknown."""
+    """A failed call. status is as for mcpfs call: 1 tool failed, 2 bad arguments, 3 never sent, 4 outcome unknown."""
 
     def __init__(self, errno: int, message: str, status: int) -> None:
         super().__init__(errno, message)
@@ -46,7 +46,7 @@ class Client:
         address: str | None = None,
         token: str | None = None,
     ) -> None:
-        """Connects when it is first used."""
+        """Make a client. It connects when it is first used."""
         self._options = {"--config": config, "--view": view, "--address": address, "--token": token}
         self._idle: list[tuple[int, ninep.Client]] = []  # each with the pid that made it, so a fork shares none
 
@@ -76,7 +76,7 @@ class Client:
             return link.read(names.resource_path(server, uri))
 
     def call(self, server: str, tool: str, arguments: Arguments = None) -> Result:
-        """Raises CallError. The call is made once, and is cancelled if an exception interrupts the wait."""
+        """Call a tool once, or raise CallError. The call is cancelled if an exception interrupts the wait."""
         return self._call(f"{server}/{tool}", [*names.server_path(server), names.escape(tool)], arguments)
 
     def prompt(self, server: str, name: str, arguments: Arguments = None) -> Result:
@@ -84,7 +84,7 @@ class Client:
 
     @contextlib.contextmanager
     def connection(self) -> Iterator[ninep.Client]:
-        """A 9P connection that is the caller's alone until the block ends."""
+        """Lend a 9P connection, which nobody else uses until the block ends."""
         link = self._take()
         try:
             yield link
@@ -147,7 +147,7 @@ def _run(call: Call, arguments: bytes) -> Result | Error:
 def connect(
     *, config: str | None = None, view: str | None = None, address: str | None = None, token: str | None = None
 ) -> Client:
-    """The daemon, started if need be; or one of its views; or the one at an address."""
+    """Connect to the daemon, starting it if need be; or to one of its views; or to the daemon at an address."""
     client = Client(config=config, view=view, address=address, token=token)
     with client.connection():
         return client
@@ -155,7 +155,7 @@ def connect(
 
 @contextlib.contextmanager
 def about(what: str) -> Iterator[None]:
-    """Put what an error is about in front of its message."""
+    """Prefix an error's message with what it is about."""
     try:
         yield
     except ninep.NoSuchName:

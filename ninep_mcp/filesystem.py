@@ -1,4 +1,4 @@
-"""An fsspec file system for mcp://SERVER/URI. The URI is opaque: nothing in it is decoded or tidied."""
+"""An fsspec file system for mcp://SERVER/URI. The URI is opaque: nothing in it is decoded or normalised."""
 
 import contextlib
 import errno
@@ -43,7 +43,7 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def hold(self, path: str) -> Iterator["Held"]:
-        """A snapshot of the resource, on a connection of its own."""
+        """Open a snapshot of the resource, on a connection of its own."""
         with _as_os_error(path):
             server, uri = names.split_url(path)
             client = self.client_for(server, uri)
@@ -62,7 +62,7 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return _SCHEME + name.removeprefix(_SCHEME)
 
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
-        """The servers; or the resources of a server that begin with what follows its name. Details fetch each one."""
+        """List the servers, or a server's resources under a URI prefix. With detail, each resource is fetched."""
         path = self._strip_protocol(path)
         with _as_os_error(path):
             server, start = names.split_url(path)
@@ -94,7 +94,7 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(self.info(path).get("mtime", 0), UTC)
 
     def glob(self, path: str, maxdepth: int | None = None, detail: bool = False, **options: Any) -> Any:
-        """Over a server's listed resources. Without a *, it is first tried as a URI, as ? and [ are common in those."""
+        """Match a server's listed resources. A path with no * is first tried as a URI, as URIs often have ? or [."""
         path = self._strip_protocol(path)
         if "*" not in path and self._is_there(path):
             paths = [path]
@@ -117,7 +117,7 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return _File(_Raw(stack.enter_context(self.hold(path)), stack.close))
 
     def _is_there(self, path: str) -> bool:
-        """Unlike exists(), it hides no other error."""
+        """Return whether a path is a resource. Unlike exists(), this raises every error but "not found"."""
         try:
             return bool(self.info(path)["type"] == "file")
         except FileNotFoundError:
@@ -200,7 +200,7 @@ def _regex(pattern: str) -> re.Pattern[str]:
 
 @contextlib.contextmanager
 def _as_os_error(path: str) -> Iterator[None]:
-    """OSError picks its subclass, such as FileNotFoundError, by the errno."""
+    """Turn an Error into an OSError. The errno selects the subclass, such as FileNotFoundError."""
     try:
         yield
     except Error as error:

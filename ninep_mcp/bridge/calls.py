@@ -1,4 +1,4 @@
-"""Make a client's calls. Progress and questions go up to it, and cancellation and answers come down."""
+"""Make a client's calls. Send it progress and questions, and pass its cancellations and answers to the server."""
 
 import errno
 import os
@@ -33,7 +33,7 @@ class Calls:
             return self._follow(request, call)
 
     def resume(self, request: Request) -> Result | bytes:
-        """Go on with the call that a request brings answers for. It never makes another."""
+        """Resume the paused call that a request brings answers for. This never starts a new call."""
         answers = jsontext.members(request.params["inputResponses"]) if request.param("inputResponses") else {}
         paused = self._paused.pop(str(request.param("requestState")), None)
         if paused is None:

@@ -127,5 +127,5 @@ def _typed(fields: object, types: Mapping[str, type]) -> Json:
 def _encoded(item: Json) -> bytes:
     try:
         return jsontext.utf8(json.dumps(item, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
-    except (ValueError, RecursionError):  # only a schema can hold such a thing
+    except (ValueError, RecursionError):  # only a schema can hold NaN or deep nesting
         return _encoded({key: {"type": "object"} if key.startswith("input") else it for key, it in item.items()})

@@ -146,7 +146,7 @@ class Methods:
 
 
 def _arguments(raw: Raw | None) -> bytes:
-    """Exactly as they were written. A model may also give the object as a string."""
+    """Return the arguments exactly as they were written. A model may also give the object as a string."""
     text = b"{}" if raw is None or raw == Raw(b"null") else bytes(raw)
     try:
         if text.startswith(b'"'):
@@ -163,7 +163,7 @@ def _text_result(text: str, **more: bool) -> bytes:
 
 
 def _json(result: Result | bytes) -> Data:
-    return cut(result.json, 0, len(result.json) - 1) if isinstance(result, Result) else result  # less its newline
+    return cut(result.json, 0, len(result.json) - 1) if isinstance(result, Result) else result  # drop the newline
 
 
 def _completed(result: Result | bytes, *, cacheable: bool) -> list[Data]:

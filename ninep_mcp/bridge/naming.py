@@ -1,8 +1,8 @@
-"""One name space for all servers: SHORTNAME__NAME, and mcpd://SHORTNAME/URI.
+"""Name the items of all servers in one name space: SHORTNAME__NAME, and mcpd://SHORTNAME/URI.
 
-The longest short name that fits owns a name. One that cannot be had that way ends in a hash of server and name
-instead, as does a flat name that is too long, has unsafe characters or could be split in two ways. So a flat name
-never depends on what else there is.
+A name belongs to the server with the longest short name that matches. An item that would lose its name this way gets
+one that ends in a hash of server and name. So does a flat name that is too long, has unsafe characters or could be
+split in two ways. A flat name therefore never depends on which other servers or tools exist.
 """
 
 import errno
@@ -32,7 +32,7 @@ class Naming:
 
     @property
     def servers(self) -> dict[str, str]:
-        """By their short names."""
+        """The servers' full names, by their short names."""
         if self._epoch != self._view.epoch:
             self._epoch = self._view.epoch
             self._servers = {names.short_name(each): each for each in self._view.backends}
@@ -51,7 +51,7 @@ class Naming:
         return f"{short[: max(16, 51 - len(own))]}__{own}"[:53] + f"_{digest}"
 
     def resolve(self, name: str, kind: str, waiter: Waiter) -> Key:
-        """Return the tool or prompt of exactly that name. A near one is suggested, and never used."""
+        """Return the tool or prompt of exactly that name. A similar name is suggested in the error, but never used."""
         found, near = self._split(name), ""
         if found and not (self._flat and _HASHED.fullmatch(name)):
             server, own = found

@@ -66,7 +66,7 @@ class Peer:
             self.line.send(b'{"jsonrpc":"2.0","method":"%b","params":%b}\n' % (method.encode(), jsontext.join(params)))
 
     def ask(self, method: str, params: bytes, on_answer: Callable[[bytes | None], None]) -> str:
-        """The id is random, so that a late answer meant for an earlier daemon fits nothing."""
+        """Send a request and return its id. The id is random, so a late answer to an earlier daemon matches nothing."""
         name = os.urandom(8).hex()
         self._asked[name] = on_answer
         head = b'{"jsonrpc":"2.0","method":"%b","id":"%b","params":' % (method.encode(), name.encode())

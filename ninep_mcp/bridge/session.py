@@ -1,4 +1,4 @@
-"""One client's connection: a line per message, and a greenlet per request."""
+"""Serve one client's connection: a line per message, and a greenlet per request."""
 
 import logging
 import re
@@ -17,11 +17,11 @@ from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.span import Data
 from ninep_mcp.runtime.waits import Interrupted
 
-# After a reconnection the relay repeats what set the session up, behind this mark. Such a request gets no reply.
+# After a reconnection the relay repeats what set the session up, with this prefix. Such a request gets no reply.
 REPLAY = b"~"
 _REPLAYED = ("initialize", "resources/subscribe")
 _ENVELOPE = 65536  # allowed on top of the limit on arguments
-_SPARE_REQUESTS = 64  # likewise on calls
+_SPARE_REQUESTS = 64  # allowed on top of the limit on calls
 _REQUEST_COST = 8192  # about the memory of the greenlet that serves one
 _ID = rb'"id"\s*:\s*(-?[0-9]+|"[^"\\]*")\s*'
 _ID_AT_AN_END = re.compile(rb'\A\s*\{(?:\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,)*\s*%b,|,\s*%b\}\s*\Z' % (_ID, _ID))
@@ -33,10 +33,10 @@ class Session:
     def __init__(self, view: View, caller: Caller, line: Line, *, flat: bool) -> None:
         self._view, self._peer = view, Peer(line)
         self._methods = Methods(view, caller, self._peer, flat=flat)
-        self._requests: dict[Request, bytes] = {}  # each with its id, in one spelling
+        self._requests: dict[Request, bytes] = {}  # each with its id, re-encoded for comparing
 
     def run(self) -> None:
-        """Serve requests until the line raises. Then whatever the client was waiting for is cancelled."""
+        """Serve requests until reading the connection raises. Then cancel whatever the client was waiting for."""
         message, unfinished = self._new_message(), self._view.memory_quota.force()
         try:
             while True:

@@ -1,4 +1,4 @@
-"""mcpfs auth: a secret that is pasted, or a login."""
+"""mcpfs auth: store a pasted secret, or log in."""
 
 import errno
 import re
@@ -71,7 +71,7 @@ def _check(options: Options) -> None:
 
 
 def _store(folder: Folder, name: str, key: str, value: str, *, in_keychain: bool) -> None:
-    """A secret that is in the keychain stays there. The old one goes only once the file names the new."""
+    """Store a secret. One that is in the keychain stays there; its old item is removed once the file names the new."""
     if in_keychain or store.kept_item(folder, name, key):
         item = store.Kept(keychain.new_item(name, key))
         keychain.put(item, value)
@@ -85,7 +85,7 @@ def _store(folder: Folder, name: str, key: str, value: str, *, in_keychain: bool
 
 
 def _log_out(folder: Folder, name: str, key: str | None) -> None:
-    """The server need not be in the config any more."""
+    """Forget a server's login, or else its secret. The server need not be in the config any more."""
     if key is None and folder.has(store.login_file(name)):
         from ninep_mcp.cli import login
 

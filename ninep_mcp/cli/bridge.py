@@ -26,7 +26,7 @@ Options:
   --flat            list every tool natively, in place of those two
 """
 _REPLY = b'{"jsonrpc":"2.0","id":'
-_LAST_ANSWERS = 3.0  # how long they are waited for, once the input has ended
+_LAST_ANSWERS = 3.0  # seconds to wait for replies after the input has ended
 _MAX_LINE = 1 << 30
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -51,7 +51,7 @@ class _Relay:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._setup: dict[str, bytes] = {}
-        self._changed = threading.Condition()  # guards the links' tables
+        self._changed = threading.Condition()  # guards each connection's unanswered and is_lost
         self._printing = threading.Lock()
         self._link = self._connect()
 
@@ -71,7 +71,7 @@ class _Relay:
             self._setup[f"uri {params.get('uri')}"] = line
         elif method == "resources/unsubscribe":
             self._setup.pop(f"uri {params.get('uri')}", None)
-        with contextlib.suppress(OSError):  # the reader sees the loss too, and answers for it
+        with contextlib.suppress(OSError):  # the reading thread sees the loss too, and fails the request
             link.socket.sendall(line)
 
     def finish(self) -> None:
@@ -82,7 +82,7 @@ class _Relay:
                 self._fail(name, "cancelled, as the input has ended; the outcome is unknown")
 
     def _register(self, name: str | None, method: str, cancelled: str) -> _Link:
-        """The link to send on. Only a request makes a new one."""
+        """Record a request as unanswered, and return the connection to send on. Only a request causes a reconnect."""
         while True:
             with self._changed:
                 link = self._link
@@ -139,7 +139,7 @@ class _Relay:
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
-    """Empty for what the daemon will refuse."""
+    """Parse a message. Return {} for one that the daemon will refuse."""
     try:
         message = _DECODER.decode(line.decode("utf-8-sig", errors="replace"))
     except (ValueError, RecursionError):
@@ -148,7 +148,7 @@ def _parsed(line: bytes) -> dict[str, Any]:
 
 
 def _id_of(reply: bytes) -> str:
-    """Without parsing the result, which may be large."""
+    """Return a reply's id as JSON, without parsing the result, which may be large."""
     for text in (reply[:1024], reply):
         with contextlib.suppress(ValueError):
             return json.dumps(_DECODER.raw_decode(text.decode(errors="replace"), len(_REPLY))[0])

@@ -1,4 +1,4 @@
-"""mcpfs call: one call, its own reply, and an honest exit status. It does what a tool's run script does, and more."""
+"""mcpfs call: make one call, print its reply, and exit with its outcome. It is a superset of a tool's run script."""
 
 import contextlib
 import errno

@@ -1,4 +1,4 @@
-"""Which module has each command. A command is the function of its name, with a trailing underscore."""
+"""Map each command to its module. A command is the function of its name, with a trailing underscore."""
 
 _MODULES = {
     "auth": ("auth",),

@@ -1,4 +1,4 @@
-"""mcpfs demo: the main job, on a bundled server, with a config and a socket of its own."""
+"""mcpfs demo: show the basic use on a bundled server, with a temporary config and socket."""
 
 import contextlib
 import errno
@@ -25,7 +25,7 @@ Serve a bundled example server, and make some calls. Your config is not touched.
 Options:
 """
 _PYTHON = [sys.executable, "-P", "-m"]
-# What is said, the standard input, the command, and the exit status that it must have.
+# The remark to print, the standard input, the command, and the exit status that it must have.
 _STEPS = (
     ("A server is a directory, and so is each of its tools.", "", "ls demo", 0),
     ("", "", "read demo/word_count/help", 0),

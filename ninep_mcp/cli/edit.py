@@ -59,7 +59,7 @@ def add_(words: list[str]) -> None:
 
 
 def check_name(name: str, known: dict[str, str], *, any_form: bool = False) -> None:
-    """known has the names in use, by their short names."""
+    """Raise if a new server cannot have this name. known has the names in use, by their short names."""
     well_formed = re.fullmatch(r"(@[^/]+/)?[^/@][^/]*", name) and name.isprintable() and name == name.strip()
     if not (well_formed or any_form) or not names.short_name(name) or name == store.WRAPPER:
         raise UsageError(f"{name!r} cannot name a server; use a word, or @scope/word")
@@ -69,7 +69,7 @@ def check_name(name: str, known: dict[str, str], *, any_form: bool = False) -> N
 
 
 def stale_token_note(folder: Folder, name: str, entry: dict[str, Any]) -> str | None:
-    """A removed server's token would go to the new one's URL."""
+    """Return a warning if a stored token, such as a removed server's, would be sent to the new server's URL."""
     with contextlib.suppress(Error):
         if "url" in entry and "token" in store.read_auth(folder, name):
             return f"it will be sent the token that is already in {folder.where(store.auth_file(name))}"
@@ -105,7 +105,7 @@ def remove_(words: list[str]) -> None:
     options = parse("remove", _REMOVE, words)
     name, folder = options["NAME"], open_folder(options)
     with folder.editing():
-        # Not the whole config: removing a server is how a clash between two is mended.
+        # Not the whole config: removing a server is how a clash between two is fixed.
         if name not in store.server_map(store.document(folder, store.SERVERS)):
             require(folder, name)
             raise Error(errno.EPERM, f"{name} is in {folder.where(store.YAML)}, which mcpfs never rewrites")
@@ -149,7 +149,7 @@ def _variable(pair: str) -> tuple[str, str]:
 
 
 def _current_folder() -> str | None:
-    """None if it is gone, or inside the tree, where a server would keep the mount busy."""
+    """Return the current folder; None if it is gone, or inside the tree, where a server would keep the mount busy."""
     try:
         here = os.getcwd()
     except OSError:

@@ -1,4 +1,4 @@
-"""mcpfs ls, read and write: the tree without a mount."""
+"""mcpfs ls, read and write: use the tree without a mount."""
 
 import contextlib
 import errno
@@ -67,7 +67,7 @@ def write_(words: list[str]) -> None:
 
     options = parse("write", _WRITE + REACH, words)
     client, path = daemon.connect(options, output.complain), split(options["PATH"])
-    # 9P has no way to fail a close, so it is for us to notice an object that never ends.
+    # 9P has no way to fail a close, so the client must detect an incomplete object itself.
     check = ObjectReader() if path and path[-1] in _TAKE_JSON else None
     with _about(client, path), client.open(path, OWRITE) as file:
         while data := sys.stdin.buffer.read(client.iounit):

@@ -44,7 +44,7 @@ def import_(words: list[str]) -> int:
 
 
 def _take(folder: Folder, found: foreign.Found, known: dict[str, str]) -> list[str]:
-    """Add one server, and say what was done."""
+    """Add one server, and return the lines that report what was done."""
     name, notes = found.name, list[str]()
     try:
         check_name(name, known, any_form=True)

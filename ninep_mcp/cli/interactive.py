@@ -1,4 +1,4 @@
-"""A call with a person at the terminal: its progress on standard error, and the server's questions."""
+"""Follow a call at a terminal: show its progress on standard error, and ask the user the server's questions."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _SLOWEST_POLL = 0.1
 
 
 def follow(client: Client, call: File) -> None:
-    """Until the call ends."""
+    """Show progress and ask questions until the call ends."""
     shown, pause = "", 0.002
     try:
         while True:
@@ -79,7 +79,7 @@ def _interview(question: dict[str, Any]) -> str:
 
 
 def _field(name: str, field: Shape, required: bool) -> str | None:
-    """The value as JSON; None leaves it to its default."""
+    """Ask for one field, and return its value as JSON. None leaves it to its default."""
     is_list = "array" in field.types
     choices = [str(each) for each in (field.child("items") if is_list else field).choices]
     hints = [field.description, "/".join(choices) or "|".join(field.types), "separated by commas" if is_list else ""]

@@ -1,4 +1,4 @@
-"""mcpfs auth with no token: the options of a login, the browser, and the address that is pasted back."""
+"""mcpfs auth with no token: check the login options, open the browser, and read an address that is pasted back."""
 
 import errno
 import os
@@ -67,7 +67,7 @@ def _target(folder: Folder, name: str) -> Remote:
 
 
 def _browser() -> list[str] | None:
-    """A command with %s for the URL."""
+    """Return the command that opens a browser, with %s for the URL, or None if there is none."""
     has_screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     usual = "open" if sys.platform == "darwin" else "xdg-open" if has_screen else ""
     for line in [*os.environ.get("BROWSER", "").split(os.pathsep), usual]:

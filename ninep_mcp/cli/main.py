@@ -85,7 +85,7 @@ def _run(words: list[str]) -> int:
 
 
 def _mend_streams() -> None:
-    """A closed stream becomes /dev/null, so that no socket can take its number; and any text can be printed."""
+    """Open /dev/null for a closed stream, so that no socket takes its number, and let any text be printed."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

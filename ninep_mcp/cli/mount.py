@@ -106,7 +106,7 @@ def _no_v9fs() -> int:
 
 
 def _is_ours(mount: mounts.Mount) -> bool:
-    """Made by mcpfs mount, or by hand from the owner's socket or a view's default one."""
+    """Return whether mcpfs mount made it, or it was made by hand from the owner's socket or a view's default one."""
     socket = places.owner_socket()
     return mount.marked or mount.source == socket or mount.source.startswith(f"{os.path.dirname(socket)}/views/")
 
@@ -118,7 +118,7 @@ def _clear_dead(folder: str) -> None:
 
 
 def _make_way(folder: str, config: str | None, client: Client | None) -> None:
-    """Make the mount point, and see that the mount will hide nothing that mcpfs needs."""
+    """Make the mount point, and check that the mount will hide nothing that mcpfs needs."""
     in_use = places.config_folder(config)
     movable = places.named_config(config) is None and in_use == places.home_config()
     needed = {
@@ -144,7 +144,7 @@ def _make_way(folder: str, config: str | None, client: Client | None) -> None:
 
 
 def _copy_config(old: str, new: str) -> None:
-    """The copy appears whole or not at all, because commands use it from the moment that it exists."""
+    """Copy the config folder atomically, because commands use the copy as soon as it exists."""
     os.makedirs(os.path.dirname(new), exist_ok=True)
     draft = tempfile.mkdtemp(dir=os.path.dirname(new))
     try:
@@ -163,7 +163,7 @@ def _unmount(mount: mounts.Mount, *, lazily: bool) -> None:
 
 
 def _release(source: str, config: str | None) -> None:
-    """Let the daemon that served a mount end, if it is ours and has nobody else."""
+    """Let the daemon that served a mount end, if it is ours and has no other client."""
     with contextlib.suppress(Error):
         owner = daemon.running(config) or (None if source.startswith("tcp!") else daemon.at(source))
         if owner is None or not any(source in each for each in daemon.report(owner).get("views", {}).values()):
@@ -179,7 +179,7 @@ def _release(source: str, config: str | None) -> None:
 
 
 def _stay(folder: str, client: Client) -> None:
-    """Until a signal, an umount from elsewhere, or the end of the daemon."""
+    """Wait for a signal, an umount from elsewhere, or the end of the daemon. Then unmount."""
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     with contextlib.suppress(KeyboardInterrupt), open(mounts.TABLE, "rb") as table:
         for number in endings:

@@ -1,4 +1,4 @@
-"""What the kernel says about 9P mounts. Only is_alive touches one."""
+"""Read the kernel's table of 9P mounts. Only is_alive accesses a mount itself."""
 
 import os
 import re
@@ -41,7 +41,7 @@ def of_socket(socket: str) -> list[str]:
 
 
 def is_alive(mount: Mount) -> bool:
-    """A mount never reconnects: once its daemon has gone, everything on it fails."""
+    """Return whether a mount still works. It never reconnects, so once its daemon has gone, everything on it fails."""
     try:
         os.statvfs(mount.folder)
     except PermissionError:
@@ -52,7 +52,7 @@ def is_alive(mount: Mount) -> bool:
 
 
 def kernel_has_v9fs() -> bool:
-    """Now, or as a module that mount(8) will load."""
+    """Return whether v9fs is loaded, or is a module that mount(8) will load."""
     for path, sign in (("/proc/filesystems", b"\t9p\n"), (f"/lib/modules/{os.uname().release}/modules.dep", b"/9p.ko")):
         try:
             with open(path, "rb") as file:

@@ -1,8 +1,8 @@
-"""What mcpfs mount --notify leaves running: it makes inotify fire on a .result when a call finishes.
+"""Make inotify fire on a .result when a call finishes. mcpfs mount --notify leaves this process running.
 
-inotify sees only changes made through the mount, and only on a file that something has held since before the watch.
-So this holds every .result, and sets its time when the daemon says so. It holds them through a second mount of the
-same tree that is attached nowhere, so the visible one is never busy; when that is unmounted, this ends.
+inotify sees only changes made through the mount, and only on a file that has been held open since before the watch.
+So this holds every .result open, and sets its mtime when the daemon reports a result. It uses a second, detached
+mount of the same tree, so the visible one is never busy. It exits when the visible one is unmounted.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ _PATIENCE = 20.0  # for servers to start, before mount returns
 
 
 def start(folder: str, client: Client) -> None:
-    """Returns once the files are held."""
+    """Start the notifying process, and return once it holds the files open."""
     spare = tempfile.mkdtemp(prefix="mcpfs-notify.")
     try:
         if complaint := privilege.run_as_root(["mount", "--bind", folder, spare]):
@@ -63,7 +63,7 @@ class _Holder:
             yield from (f"{name}/{each}" for each in self._folders(name)) if name.startswith("@") else [name]
 
     def hold(self, server: str) -> None:
-        """This starts the server, the first time: its tools must be held before anyone can watch them."""
+        """Hold a server's result files open, as they must be before anyone watches. The first time, this starts it."""
         for folder in (server, f"{server}/.prompts"):
             for path in (f"{folder}/{tool}/{file}" for tool in self._folders(folder) for file in _RESULTS):
                 if path not in self._held:
@@ -94,7 +94,7 @@ class _Holder:
 
 
 def _set_mtime(folder: int, path: str) -> None:
-    """Only a change of the mtime alone counts as MODIFY, and os.utime cannot leave the atime out."""
+    """Set the mtime alone, as only that counts as MODIFY. os.utime cannot leave the atime out."""
     omit, now = (1 << 30) - 2, (1 << 30) - 1
     LIBC.utimensat(folder, os.fsencode(path), (ctypes.c_long * 4)(0, omit, 0, now), 0)
 

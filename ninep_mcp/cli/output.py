@@ -1,4 +1,4 @@
-"""Printing."""
+"""Print messages, data and tables."""
 
 import codecs
 import re
@@ -9,12 +9,12 @@ from ninep_mcp.formats.terminal import escape_controls
 
 
 def complain(message: str) -> None:
-    """One line, on standard error."""
+    """Print a message as one line on standard error."""
     print("mcpfs:", escape_controls(re.sub(r"\s*\n\s*", " ", message.strip())), file=sys.stderr)
 
 
 def emit(chunks: Iterable[bytes]) -> None:
-    """To standard output: exactly, unless that is a terminal."""
+    """Write to standard output, unchanged. On a terminal, control characters are escaped."""
     if sys.stdout.isatty():
         chunks = (escape_controls(text).encode() for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"))
     sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Under sudo, mcpfs is still the user who typed it. Only mount(8) and umount(8) run as root."""
+"""Under sudo, run as the user who typed the command. Only mount(8) and umount(8) run as root."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from ninep_mcp.errors import Error
 
 
 def become_invoking_user(*, keep_root: bool) -> None:
-    """With keep_root, root stays the saved uid. An exec drops it, so only run_as_root's child can have it."""
+    """Drop sudo's root. keep_root leaves it as the saved uid, which exec drops, so only run_as_root can use it."""
     invoker = os.environ.get("SUDO_UID", "")
     if os.geteuid() != 0 or not invoker.isdigit() or not int(invoker):
         return
@@ -34,7 +34,7 @@ def become_invoking_user(*, keep_root: bool) -> None:
 
 
 def run_as_root(command: list[str]) -> str | None:
-    """Run a system command, through sudo or doas if need be. Returns its complaint, or None if it worked."""
+    """Run a system command, through sudo or doas if need be. Return its error message, or None if it worked."""
     import shutil
     import subprocess
 

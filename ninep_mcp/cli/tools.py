@@ -1,4 +1,4 @@
-"""Finding a tool: mcpfs tools, and completion in the shell."""
+"""Find a tool: mcpfs tools, and completion in the shell."""
 
 import contextlib
 import json
@@ -59,7 +59,7 @@ def completion_(words: list[str]) -> None:
 
 
 def complete_(words: list[str]) -> None:
-    """For the scripts: the words so far, the last of them unfinished. Prints what it may become."""
+    """Print the completions of the last word, given the words so far. The completion scripts call this."""
     *before, word = words or [""]
     options = {name: value for name, value in pairwise(before) if name in _VALUED}
     plain = [it for last, it in zip(["", *before], before, strict=False) if last not in _VALUED and it[:1] != "-"]

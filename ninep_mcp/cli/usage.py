@@ -1,4 +1,4 @@
-"""Parsing a command's words against its usage text."""
+"""Parse a command's words against its usage text."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class UsageError(Error):
 
 
 def parse(command: str, usage: str, words: list[str]) -> Options:
-    """usage ends with its list of options. --config and --help are added to it."""
+    """Return the parsed options. usage must end with its list of options; --config and --help are added to it."""
     from docopt import DocoptExit, docopt
 
     usage += _CONFIG

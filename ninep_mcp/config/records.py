@@ -10,13 +10,13 @@ from ninep_mcp.config.folder import Folder
 from ninep_mcp.formats.address import Address
 
 OWNER = "owner"
-PERSON, MACHINE = "authorization_code", "client_credentials"  # the grants that a login may be of
+PERSON, MACHINE = "authorization_code", "client_credentials"  # the OAuth grant types of a login
 CHOICES = {"bare_read": ("unless-destructive", "read-only", "never"), "resource_sizes": ("true", "lazy")}
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What may change without a restart. A duration is in seconds; None is never."""
+    """The settings that can change without a restart. A duration is in seconds; None is never."""
 
     idle_timeout: float | None = 300.0
     timeout: float | None = 120.0
@@ -39,7 +39,7 @@ class Limits:
 @dataclass(frozen=True, kw_only=True)
 class _Target:
     transport: str
-    protocol: str = ""  # a revision to insist on
+    protocol: str = ""  # a revision to require
     roots: tuple[str, ...] = ()
 
 
@@ -67,14 +67,14 @@ class Program(_Target):
 
 @dataclass(frozen=True)
 class Broken:
-    """An entry that cannot be used. It fails alone."""
+    """An entry that cannot be used. The other servers are not affected."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class KeychainEntry:
-    """An entry with secrets in the keychain. They are fetched for each connection, as that may take a prompt."""
+    """An entry with secrets in the keychain. Fetching them may prompt the user, so it is done when connecting."""
 
     identity: str
     items: Mapping[str, str]  # for each key, its item
@@ -84,7 +84,7 @@ class KeychainEntry:
 @dataclass(frozen=True, kw_only=True)
 class Login:
     id: str  # new at each login, and the same through its renewals
-    place: str  # of the URL that it is for; it is sent to no other
+    place: str  # the digest of the URL that it is for; it is sent to no other
     resource: str
     issuer: str
     token_endpoint: str
@@ -120,12 +120,12 @@ class Login:
 
     @property
     def is_needed(self) -> bool:
-        """Whether nothing but a new login can help."""
+        """Whether the user must log in again."""
         return bool(self.refused) or (self.has_expired and not self.renewal)
 
 
 def place_of(url: str) -> str:
-    """A digest, as a URL may hold a secret."""
+    """Return a digest that identifies a URL, as the URL itself may hold a secret."""
     return hashlib.sha256(ascii(url.rstrip("/")).encode()).hexdigest()[:32]
 
 
@@ -168,4 +168,4 @@ class Config:
     audit: str = ""  # the log's path; empty for none
     audit_size: int = 10 << 20
     shutdown_timeout: float | None = 5.0
-    problem: str = ""  # a file that did not parse, and for which what was there before stays in force
+    problem: str = ""  # the error of a file that did not parse; its previous content stays in force

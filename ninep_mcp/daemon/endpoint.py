@@ -35,7 +35,7 @@ class Endpoint:
         self._server = Server(listener.socket, self._admit)
 
     def review(self) -> None:
-        """After a change of config: drop whoever would no longer be let in."""
+        """Drop the connections that a changed config no longer allows."""
         view = self.daemon.hub.views.get(self.view)
         self.listener.open_to(anyone=view is not None and view.config.anyone)
         for connection in list(self.connections):
@@ -56,7 +56,7 @@ class Endpoint:
 
 
 class _Connection(Tree):
-    """Until it has entered its view it counts against none of the view's limits, so a stranger cannot use them up."""
+    """A client's connection. Until admitted it counts against no view's limits, so strangers cannot use them up."""
 
     def __init__(self, endpoint: Endpoint, view: View) -> None:
         nothing = Quota("a connection that has not attached", 0, errno.EAGAIN)
@@ -104,7 +104,7 @@ class _Connection(Tree):
     def _wait_for_attach(self) -> None:
         unattached = self._endpoint.unattached
         self._timer = gevent.spawn_later(ATTACH_SECONDS, lambda: self.hang_up())
-        if len(unattached) >= MAX_UNATTACHED:  # the oldest goes, so that idlers cannot keep others out
+        if len(unattached) >= MAX_UNATTACHED:  # drop the oldest, so idle ones cannot keep others out
             oldest = next(iter(unattached))
             del unattached[oldest]
             oldest.hang_up()
@@ -129,7 +129,7 @@ class _UnixConnection(_Connection):
             self._enter(self._name)
 
     def attach(self, name: str, dialect: str) -> Node:
-        """The owner's status and stop attach as CONTROL, and get in even when its view is full."""
+        """Attach a local client. The owner's status and stop attach as CONTROL, which works even in a full view."""
         is_control = name == CONTROL and self.view.is_owner
         if self._caller is None:
             self._enter(self._name, spare=_CONTROL_CONNECTIONS if is_control else 0)
@@ -154,7 +154,7 @@ class _TcpConnection(_Connection):
         return self._accepts(self._token)
 
     def attach(self, name: str, dialect: str) -> Node:
-        """The name is TOKEN, or TOKEN/UID to have the files shown as that user's, for a mount on another machine."""
+        """Check the attach name: TOKEN, or TOKEN/UID to show the files as that user's, for a remote mount."""
         token, _, uid = name.partition("/")
         if not self._accepts(token) or self.view is not self._endpoint.daemon.hub.views.get(self._endpoint.view):
             raise Error(errno.EACCES, "a wrong or missing token; give the view's as the attach name")

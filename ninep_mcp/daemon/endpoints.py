@@ -1,4 +1,4 @@
-"""All the listeners, kept in step with the command line and the config."""
+"""Keep the listeners in step with the command line and the config."""
 
 import contextlib
 import errno
@@ -46,7 +46,7 @@ class Endpoints:
                 self._fixed[where] = self._listen(self._known(view), where)
             elif self._fixed[where].view != view:
                 raise Error(errno.EINVAL, f"{where} cannot show both {self._fixed[where].view} and {view}")
-        # Be the service "mcp" in plan9port's name space.
+        # Post the service "mcp" in plan9port's name space.
         if (namespace := places.plan9_namespace()) and (posted := Address(f"{namespace}/mcp")) not in self._fixed:
             try:
                 self._fixed[posted] = self._listen(OWNER, posted)
@@ -54,7 +54,7 @@ class Endpoints:
                 log.warning("%s", error)
 
     def follow_config(self) -> str:
-        """Returns what could not be done, if anything. One view's trouble does not keep another shut."""
+        """Open and close listeners to match the config, and return any problem. One view's failure stops no other."""
         claims: dict[Address, list[str]] = {}
         for name, view in self._daemon.hub.config.views.items():
             for where in dict.fromkeys(
@@ -94,9 +94,8 @@ class Endpoints:
             return self._endpoint(view, sockets.tcp_listener(where))
         is_new = not os.path.isdir(folder := os.path.dirname(where.path))
         places.make_socket_folder(where.path)
-        if (
-            is_new and view != OWNER
-        ):  # so that any uid can use a bind mount of it; the socket's own mode decides who may
+        # Let any uid use a bind mount of the folder. The socket's own mode decides who may connect.
+        if is_new and view != OWNER:
             with contextlib.suppress(OSError):
                 os.chmod(folder, 0o755)
         return self._endpoint(view, sockets.UnixListener(where.path))

@@ -37,7 +37,7 @@ class Daemon:
     def __init__(
         self, config: str | None, listen: Sequence[str], *, automatic: bool, no_auth: bool, cache: str | None = None
     ) -> None:
-        """An automatic daemon was started by a command that needed it, and ends at the last umount."""
+        """Claim the config folder. An automatic daemon is one that a command started; it ends at the last umount."""
         self._named_config = places.named_config(config)
         self._automatic = automatic
         self._stopping = Flag()
@@ -70,7 +70,7 @@ class Daemon:
             self.hub.close()
             process.end_descendants()
             self._folder.remove(places.DAEMON_FILE)
-            gevent.idle()  # the last replies leave
+            gevent.idle()  # let the last replies be sent
 
     def facts(self) -> dict[str, object]:
         return {
@@ -85,7 +85,7 @@ class Daemon:
         }
 
     def reload(self) -> None:
-        """Files that do not parse leave the last good config in force."""
+        """Read the config again and apply it. If a file does not parse, the last good config stays in force."""
         try:
             self._follow_folder()
             self._watch.mark()
@@ -110,7 +110,7 @@ class Daemon:
         gevent.spawn(watch)
 
     def release(self) -> None:
-        """Stop, if the daemon is automatic and the one who asks is its only client."""
+        """Stop, if the daemon is automatic and the caller is its only client."""
         if self._automatic and self.hub.client_count() == 1:
             if self.hub.running():
                 gevent.spawn(self._release_later)
@@ -118,7 +118,7 @@ class Daemon:
                 self.stop()
 
     def _release_later(self) -> None:
-        """A call that has its arguments runs to its end."""
+        """Wait for the running calls to end, then stop if there is no client."""
         while running := self.hub.running():
             Waiter().wait(running[0][1].done)
         if not self.hub.client_count():
@@ -136,7 +136,7 @@ class Daemon:
             log.warning("%s", problem)
 
     def _sign(self) -> None:
-        """Tell commands where we listen, whatever their environment. The folder may be read-only."""
+        """Write our pid and socket to the config folder, if writable, so commands find us in any environment."""
         with contextlib.suppress(Error):
             self._folder.write(places.DAEMON_FILE, f"{os.getpid()}\n{self._endpoints.owner_socket}\n")
 
@@ -158,9 +158,9 @@ def _claim(path: str) -> Folder:
 
 
 def _prepare_for_requests() -> None:
-    """It is imported later or never."""
+    """Patch the standard library for requests, which is imported later, if at all."""
     monkey.patch_all(os=False, select=False, thread=False, subprocess=False, signal=False, queue=False, builtins=False)
-    # It runs without a guesser of character sets, which takes 3 MB and serves only Response.text.
+    # Keep it from loading a character set detector, which takes 3 MB and serves only Response.text.
     for name in ("chardet", "charset_normalizer"):
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     warnings.filterwarnings("ignore", "Unable to find acceptable character detection")

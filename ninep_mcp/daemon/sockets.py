@@ -1,4 +1,4 @@
-"""Listening sockets: made here, or handed over by systemd."""
+"""Make listening sockets, or take them over from systemd."""
 
 import contextlib
 import errno
@@ -28,7 +28,7 @@ class Listener:
 
 class UnixListener(Listener):
     def __init__(self, path: str) -> None:
-        """Takes the place of a dead socket, but never of a live one or of any other file."""
+        """Listen on a path. A dead socket there is replaced, but never a live one or any other file."""
         sock = socket.socket(socket.AF_UNIX)
         try:
             _clear(path)
@@ -38,7 +38,7 @@ class UnixListener(Listener):
             finally:
                 os.umask(old_mask)
             sock.listen(_BACKLOG)
-            # The folder is held, as a mount may cover its path before we clean up.
+            # The folder is kept open, as a mount may cover its path before we clean up.
             self._folder = os.open(os.path.dirname(path), getattr(os, "O_PATH", os.O_RDONLY))
             self._inode = os.stat(path).st_ino
         except OSError as error:
@@ -72,7 +72,7 @@ def tcp_listener(address: Address) -> Listener:
 
 
 def activated() -> list[tuple[str, Listener]]:
-    """What systemd passed, each with its FileDescriptorName."""
+    """Return the sockets that systemd passed, each with its FileDescriptorName."""
     pid, count, names = (os.environ.pop(f"LISTEN_{key}", "") for key in ("PID", "FDS", "FDNAMES"))
     found = []
     for at in range(int(count) if pid == str(os.getpid()) and count.isdigit() else 0):

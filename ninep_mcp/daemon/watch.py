@@ -1,4 +1,4 @@
-"""Noticing that the config files have changed: by inotify where there is one, and else by looking now and then."""
+"""Detect changes to the config files: by inotify where it is available, and otherwise by polling."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ class Watch:
         gevent.spawn(self._run)
 
     def mark(self) -> None:
-        """Call before reading the files: a change from now on is a new one."""
+        """Record the files' state. Call this before reading them, so that any later change is noticed."""
         self._seen = self._look()
 
     def _run(self) -> None:
@@ -37,14 +37,14 @@ class Watch:
             else:
                 wait_read(self._fd)
                 with contextlib.suppress(BlockingIOError):
-                    for _ in range(20):  # until a quiet moment
+                    for _ in range(20):  # until the events stop
                         os.read(self._fd, 65536)
                         gevent.sleep(_SETTLE)
             if self._look() != self._seen:
                 self._on_change()
 
     def _look(self) -> object:
-        """The state of every file, and a watch on each folder that one of them, or its link's target, is in."""
+        """Return the state of every file, and watch each folder that holds one of them or its symlink's target."""
         base = self._folder().fd
         files = [store.SERVERS, store.YAML, store.TOKENS]
         for folder in (store.AUTH, store.LOGINS):

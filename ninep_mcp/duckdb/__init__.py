@@ -46,7 +46,7 @@ CREATE OR REPLACE TEMP MACRO mcp_list_resources(server) AS TABLE
 
 
 class _Whole(io.BytesIO):
-    """In memory, because DuckDB's threads seek and read one file with no lock: no Python may run between the two."""
+    """A file in memory. DuckDB's threads seek and read one file with no lock, so no Python may run between the two."""
 
     def __init__(self, data: bytes, info: Info, client: Client, until: float) -> None:
         super().__init__(data)
@@ -55,7 +55,7 @@ class _Whole(io.BytesIO):
 
 
 class _Servers(MCPFileSystem):
-    """Those attached to one database, and behind them the user's own."""
+    """The servers of one database: those attached to it, and then the user's own."""
 
     def __init__(self, guard: Guard, **options: Any) -> None:
         super().__init__(**options)
@@ -81,7 +81,7 @@ class _Servers(MCPFileSystem):
         return super().info(path) if file is None else file.info
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> BinaryIO:
-        """A query opens a file many times, and must see one content throughout, fetched once."""
+        """Open a resource. Opens share one fetch, as a query opens a file many times and must see one content."""
         if mode != "rb":
             return super()._open(path, mode)
         if (other := self._open_file(path)) is not None:
@@ -96,7 +96,7 @@ class _Servers(MCPFileSystem):
         return file
 
     def glob(self, path: str, maxdepth: int | None = None, detail: bool = False, **options: Any) -> Any:
-        """Nothing found is an error here, or DuckDB would tidy the URL and try that as a folder."""
+        """Glob, and raise if nothing matches. Otherwise DuckDB would normalise the URL and try it as a folder."""
         found = super().glob(path, maxdepth, detail)
         if not found:
             raise FileNotFoundError(errno.ENOENT, "there is no such resource", self.unstrip_protocol(path))
@@ -158,7 +158,7 @@ _registered: WeakValueDictionary[str, _Servers] = WeakValueDictionary()
 
 
 def _servers_of(connection: DuckDBPyConnection) -> _Servers | None:
-    """The database's, which its cursors share."""
+    """Return the database's servers, which its cursors share, or None if register has not been called."""
     if not connection.filesystem_is_registered("mcp"):
         return None
     (key,) = connection.execute("SELECT mcp_list('self', '')[1]").fetchall()[0]

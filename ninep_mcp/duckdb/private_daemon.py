@@ -1,4 +1,4 @@
-"""A daemon of this process's own, with a temporary config. It ends when the process does, however that ends."""
+"""Run a private daemon with a temporary config. It ends when this process does, even if that is killed."""
 
 import errno
 import json

@@ -1,4 +1,4 @@
-"""Where a daemon listens: unix!PATH or tcp!HOST!PORT. A plain path and HOST:PORT work too."""
+"""Parse a daemon's address: unix!PATH or tcp!HOST!PORT. A plain path and HOST:PORT work too."""
 
 import errno
 import os

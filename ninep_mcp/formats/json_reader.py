@@ -1,4 +1,4 @@
-"""Gather one JSON object from bytes that arrive in any pieces.
+"""Read one JSON object from bytes that arrive in pieces of any size.
 
 Input is checked as it comes, so the piece that makes an object impossible is the one refused. The object's
 text is kept as written. It may be UTF-8, or UTF-16 with a BOM; white space and a BOM around it are skipped.
@@ -47,7 +47,7 @@ class ObjectReader:
         self._decoder: codecs.IncrementalDecoder | None = None
         self._sniffed = b""
         self._state = _START
-        self._open: list[str] = []  # the closing brackets that are owed
+        self._open: list[str] = []  # the closing brackets still expected
         self._in_string = False
         self._carry = ""  # the start of a number, literal or escape, to be read again with what follows
         self._passed = 0  # characters before the carry
@@ -55,7 +55,7 @@ class ObjectReader:
 
     @property
     def begun(self) -> bool:
-        """Whether anything but white space has come."""
+        """Whether anything but white space has arrived."""
         return self._state is not _START
 
     @property
@@ -105,7 +105,7 @@ class ObjectReader:
             raise Error(errno.EINVAL, f"not a JSON object: the text is not valid {error.encoding.upper()}") from None
 
     def _scan(self, text: str, at: int) -> int:
-        """Take every whole token, and return where the rest begins."""
+        """Consume every whole token, and return where the rest begins."""
         while at < len(text):
             if self._in_string:
                 end = _end(_STRING_PART, text, at)
@@ -139,7 +139,7 @@ class ObjectReader:
         return at
 
     def _container(self, text: str, start: int) -> int:
-        """Take a whole object or array at the speed of C. 0 if it must go token by token, which gives the reason."""
+        """Consume a container with the fast C parser; return its end, or 0 to go token by token and find any error."""
         if self._state not in (_VALUE, _FIRST_VALUE) and not (self._state is _START and text[start] == "{"):
             return 0
         try:
@@ -152,7 +152,7 @@ class ObjectReader:
         return end
 
     def _scalar(self, text: str, start: int, end: int) -> bool:
-        """Take a number or literal, unless more of it may follow."""
+        """Consume a number or literal, and return True; or return False if more of it may follow."""
         word = text[start:end]
         if self._state is not _VALUE and self._state is not _FIRST_VALUE:
             self._refuse(text, start, self._state)
@@ -194,7 +194,7 @@ class ObjectReader:
 
 
 def _end(pattern: re.Pattern[str], text: str, at: int) -> int:
-    """Where a pattern that can match nothing stops."""
+    """Return where a match ends. The pattern must be able to match the empty string."""
     match = pattern.match(text, at)
     assert match is not None
     return match.end()

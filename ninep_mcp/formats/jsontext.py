@@ -1,4 +1,4 @@
-"""Taking JSON apart without changing it: values stay the bytes they came as, until someone needs one.
+"""Split and join JSON without changing it. Values keep their original bytes until they are needed.
 
 msgspec does the work. What it refuses but real servers send (half a surrogate pair, NaN, bytes that are not
 UTF-8) goes to the standard library. Every function raises ValueError for anything else.
@@ -38,7 +38,7 @@ def elements(text: Text) -> list[Raw]:
 
 
 def loads(text: Text | None) -> Any:
-    """The value; None for an absent one."""
+    """Parse a value. Return None for an absent one."""
     if text is None:
         return None
     try:
@@ -55,7 +55,7 @@ def dumps(value: object) -> bytes:
 
 
 def join(members: Mapping[str, Text]) -> bytes:
-    """An object, from values that are already JSON."""
+    """Build an object from values that are already JSON."""
     return b"{%b}" % b",".join([dumps(key) + b":" + value for key, value in members.items()])
 
 
@@ -71,7 +71,7 @@ def line(text: Text) -> bytes:
 
 
 def flat(text: Text) -> bytes:
-    """On one line. In JSON a bare line break can only be white space."""
+    """Put JSON on one line. This is safe, as a bare line break in JSON can only be white space."""
     return bytes(text).replace(b"\n", b" ").replace(b"\r", b" ")
 
 
@@ -90,7 +90,7 @@ def _lenient(source: str) -> Any:
 
 
 def _parts(text: Text, kind: type) -> Iterator[Raw]:
-    """The values of an array, or the keys and values of an object in turn."""
+    """Yield the values of an array, or the keys and values of an object in turn."""
     source = bytes(text).decode(errors="surrogateescape").strip()
     if not isinstance(_lenient(source), kind):
         raise ValueError("not a JSON object" if kind is dict else "not a JSON array")

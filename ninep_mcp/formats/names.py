@@ -1,4 +1,4 @@
-"""Any name as a file name, and back.
+"""Turn any name into a file name, and back.
 
 "%", "/", control characters, a leading dot and the first letter of a taken name become %XX. A result over 255
 bytes is cut and ends in ~HASH.
@@ -40,7 +40,7 @@ def cut(escaped: str, limit: int = NAME_MAX) -> str:
 
 
 def find(file_name: str, names: Collection[str], scan: Callable[[Collection[str]], Iterable[str]] = iter) -> str | None:
-    """Return the name that is shown as this file name. One that was cut is sought among them all, through scan."""
+    """Return the name that is shown as this file name. A shortened one is searched for in scan(names)."""
     try:
         name = re.sub(_ESCAPES, _unpercent, file_name) if "%" in file_name else file_name
     except UnicodeDecodeError:
@@ -53,14 +53,14 @@ def find(file_name: str, names: Collection[str], scan: Callable[[Collection[str]
 
 
 def server_path(name: str) -> tuple[str, ...]:
-    """Where a server sits under the root: (scope, server) or (server,)."""
+    """Return a server's path under the root: (scope, server) or (server,)."""
     if scoped := re.fullmatch(_SCOPED, name):
         return escape(scoped[1]), escape(scoped[2])
     return (escape(name, taken=name in _TAKEN_AT_ROOT or name.startswith("@")),)
 
 
 def split_url(url: str) -> tuple[str, str]:
-    """The server and the URI of mcp://SERVER/URI. The URI is opaque: nothing in it is decoded or tidied."""
+    """Split mcp://SERVER/URI into server and URI. The URI is opaque: nothing in it is decoded or normalised."""
     path = url.removeprefix("mcp://")
     depth = 2 if path.startswith("@") else 1
     parts = path.split("/", depth)
@@ -74,7 +74,7 @@ def resource_path(server: str, uri: str) -> list[str]:
 
 
 def encode_uri(uri: str) -> str:
-    """Its name in .resources/.uri, which only a kernel needs cut to length."""
+    """Return a URI's name in .resources/.uri. It is not shortened, as only a kernel mount limits the length."""
     return re.sub(r"[^-\w.~]|\A\.", lambda unsafe: _percent(unsafe[0]), uri, flags=re.ASCII)
 
 
@@ -83,7 +83,7 @@ def short_name(name: str) -> str:
 
 
 def native(text: str) -> str:
-    """Text that goes to the system as UTF-8, whatever the locale."""
+    """Convert text so that it reaches the operating system as UTF-8, whatever the locale."""
     return os.fsdecode(text.encode(errors="surrogateescape"))
 
 

@@ -1,4 +1,4 @@
-"""The kinds of file that the tree is made of. A directory is a table of them."""
+"""The kinds of file that the tree is made of. A directory has a table that maps names to them."""
 
 import errno
 import itertools
@@ -25,7 +25,7 @@ _targets = itertools.count()
 _MAX_SEEN = 4096
 _last_seen: OrderedDict[int, tuple[int, int]] = (
     OrderedDict()
-)  # by the hash of a file's path: its own hash, and since when
+)  # by the hash of a file's path: the hash of its content, and when that was first seen
 
 # Makes the node of a given name in a given directory.
 Maker = Callable[[Any, str], Node]
@@ -61,7 +61,7 @@ class Directory(Node):
         return itertools.chain(fixed, others)
 
     def has(self, name: str) -> bool:
-        """Whether a name of the table exists in this view."""
+        """Return whether a name in the table exists in this view."""
         return True
 
     def lists(self, name: str, waiter: Waiter) -> bool:
@@ -72,7 +72,7 @@ class Directory(Node):
         return None
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
-        """Give the entries that are not in the table. There may be many, so each should be made as it is taken."""
+        """Return the entries that are not in the table. There may be many, so they should be made lazily."""
         return ()
 
 
@@ -92,7 +92,7 @@ class Snapshot(Handle):
 
 
 class Content(Node):
-    """A read-only file with a true size. Each open keeps what it said at that moment."""
+    """A read-only file with a true size. Each open keeps the content that the file had at that moment."""
 
     def __init__(self, parent: Directory, name: str, make: Callable[[Waiter], bytes], perm: int = READ) -> None:
         super().__init__(parent, name, perm)
@@ -113,7 +113,7 @@ class Content(Node):
 
 
 class Control(Node):
-    """Takes a command word per line; a read lists them."""
+    """A control file. A write runs one command word per line; a read lists the commands."""
 
     def __init__(self, parent: Directory, name: str, commands: Mapping[str, Callable[[Waiter], None]]) -> None:
         super().__init__(parent, name, READ_WRITE)
@@ -142,7 +142,7 @@ class _ControlHandle(Snapshot):
 
 
 class Active(Node):
-    """A file that acts or blocks. Its size is 0, and every open is a conversation of its own."""
+    """A file that acts or blocks. Its size is 0, and each open has its own state."""
 
     def __init__(
         self, parent: Directory, name: str, perm: int, opener: Callable[[bool, bool], Handle], identity: str = ""
@@ -157,7 +157,7 @@ class Active(Node):
 class Link(Node):
     """A link to an Active file, under a fresh name each time it is read.
 
-    GNU grep -r, cp -r and tar pass a link by. And Linux makes an inode per name, without which 6.12 runs parallel
+    GNU grep -r, cp -r and tar skip a symlink. And Linux makes an inode per name, without which 6.12 runs parallel
     writers one at a time. All the targets share a qid, or cp would find its source replaced.
     """
 
@@ -188,7 +188,7 @@ def time_of(view: View, node: Node, data: bytes) -> int:
 
 
 def key_lines(fields: Mapping[str, object]) -> bytes:
-    """A "key: value" line for each field that has a value."""
+    """Return a "key: value" line for each field that has a value."""
     return "".join(f"{key}: {one_line(value)}\n" for key, value in fields.items() if value not in (None, "")).encode()
 
 

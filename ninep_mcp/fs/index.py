@@ -1,4 +1,4 @@
-"""INDEX and .index.json. Their stat asks no server, so that ls -l of the root starts nothing; their open does."""
+"""INDEX and .index.json. Only an open asks servers; a stat does not, so that ls -l of the root starts nothing."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-""".resources: resources as plain files with true sizes, because tar, mmap and DuckDB silently believe a 0."""
+""".resources: resources as plain files. Sizes are true, because tar, mmap and DuckDB take size 0 for an empty file."""
 
 import errno
 import re
@@ -98,7 +98,7 @@ class ResourcesDirectory(_Folder):
 
 
 class _ByUri(_Folder):
-    """Any URI is here, percent-encoded. Only those that have no other path are listed."""
+    """A folder in which any percent-encoded URI can be opened. Only those that have no other path are listed."""
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         uri = None

@@ -1,4 +1,4 @@
-"""The top of the tree, and one connection's way into it."""
+"""The root of the tree. Each attach gets a Root of its own."""
 
 import json
 import os
@@ -41,7 +41,7 @@ Listing, stat and grep -r never run a tool. The manual is mcpfs(4).
 
 
 class Daemon(Protocol):
-    """What the tree asks of the process that serves it."""
+    """What the tree needs from the process that serves it."""
 
     hub: Hub
 
@@ -70,7 +70,7 @@ class _Scope(Directory):
 
 @lru_cache(maxsize=64)
 def _layout(servers: tuple[str, ...]) -> dict[str, dict[str, str | None]]:
-    """For the root ("") and each scope, its entries: a server, or None for a scope."""
+    """Return the entries of the root ("") and of each scope. An entry is a server, or None for a scope."""
     layout: dict[str, dict[str, str | None]] = {"": {}}
     for server in servers:
         *scope, name = names.server_path(server)

@@ -13,7 +13,7 @@ from ninep_mcp.runtime.quota import Share
 
 
 class StatusFile(Content):
-    """The owner's opens however full its view is, as it is how the owner finds out why."""
+    """A status file. The owner can open it even when its view is full, in order to find out why."""
 
     def _count(self, size: int) -> Share:
         return self._view.memory_quota.force(size) if self._view.is_owner else super()._count(size)

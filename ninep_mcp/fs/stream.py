@@ -1,4 +1,4 @@
-""".stream: a regular file that grows and never blocks, which is what tail -f needs on every route."""
+""".stream: a regular file that grows and never blocks, so that tail -f works however the tree is accessed."""
 
 import contextlib
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from ninep_mcp.runtime.waits import Waiter
 
 class StreamFile(Node):
     def __init__(self, parent: Directory, name: str, server: str, key: Key | None = None) -> None:
-        """With a key, only that tool's lines."""
+        """Show a server's events, or with a key, only those of that tool."""
         super().__init__(parent, name, READ)
         self._directory, self._server, self._key = parent, server, key
 

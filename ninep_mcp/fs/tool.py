@@ -28,7 +28,7 @@ RUN = Path(__file__).with_name("run.sh").read_bytes()
 
 
 class Callables(Directory):
-    """A directory with one for each of a server's tools, or each of its prompts."""
+    """A directory with a subdirectory for each of a server's tools, or for each of its prompts."""
 
     def __init__(self, parent: Directory, name: str, server: str, kind: str) -> None:
         super().__init__(parent, name)
@@ -38,7 +38,7 @@ class Callables(Directory):
         self.view.backend(self.server, None if self._kind == TOOLS else self._kind)
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
-        if name.startswith("."):  # no tool's name does, so a prompt that looks for .git starts nothing
+        if name.startswith("."):  # no tool's name does, so a shell prompt looking for .git starts nothing
             return None
         found = self._name_of(name, waiter)
         return None if found is None else _ToolDirectory(self, Key(self.server, found, self._kind))
@@ -70,7 +70,7 @@ class _ToolDirectory(Directory):
         self.view.check(self.key)
 
     def lists(self, name: str, waiter: Waiter) -> bool:
-        """No listing names a file whose mere reading would run a tool."""
+        """Leave .call out of the listing if reading it would run the tool."""
         return name != ".call" or self.view.bare_refusal(self.key, waiter) is not None
 
     def _schema(self, waiter: Waiter) -> bytes:

@@ -1,1 +1,1 @@
-"""What every door to the servers shares: the pool, catalogues, calls and views."""
+"""The core that the file tree and the bridge share: the servers, their lists, calls and views."""

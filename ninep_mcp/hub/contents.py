@@ -1,5 +1,5 @@
-"""Text and blobs out of a server's JSON. A large one is done a piece at a time, so that it is never in memory as a
-Python string, and other clients are served in between. Each function raises ValueError for what is malformed."""
+"""Extract text and blobs from a server's JSON. A large value is decoded in pieces, so that it is never in memory as a
+Python string, and other clients are served in between. Each function raises ValueError for malformed input."""
 
 import base64
 import io
@@ -14,12 +14,12 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def text(string: Raw) -> bytes:
-    """A JSON string, as UTF-8."""
+    """Decode a JSON string to UTF-8."""
     return _decoded(string) if len(string) <= PIECE else _concatenated(_pieces(string))
 
 
 def blob(string: Raw) -> bytes:
-    """Base64 in either alphabet, with or without padding and line breaks."""
+    """Decode base64 in either alphabet, with or without padding and line breaks."""
 
     def parts() -> Iterator[bytes]:
         rest = b""
@@ -36,7 +36,7 @@ def blob(string: Raw) -> bytes:
 
 
 def line(value: Raw) -> bytes:
-    """As jsontext.line."""
+    """Return what jsontext.line does, but work on a large value in pieces."""
     if len(value) <= PIECE:
         return jsontext.line(value)
     return _concatenated((jsontext.flat(piece) for piece in _cut([value])), end=b"\n")
@@ -105,7 +105,7 @@ def _pieces(string: Raw) -> Iterator[bytes]:
 
 
 def _boundary(window: bytes) -> int:
-    """Near the end, a place that is inside neither an escape nor a character. The window starts at such a place."""
+    """Return an offset near the end that splits no escape or character. The window must start at such an offset."""
     last = window.rfind(b"\\", -6)
     if last >= 0:
         return last - (last - len(window[:last].rstrip(b"\\"))) % 2

@@ -1,6 +1,6 @@
-"""What outlives the daemon, in the user's cache folder: each server's revision and tools, and the call numbers used.
+"""Keep each server's revision and lists, and the call numbers used, in the user's cache folder across restarts.
 
-All of it may be lost at any time, so a file that cannot be read or written is passed over.
+All of it may be lost at any time, so a file that cannot be read or written is ignored.
 """
 
 import contextlib
@@ -28,13 +28,13 @@ class DiskCache:
             self._folder = Folder(os.path.join(cache or places.cache_folder(), name))
 
     def of_view(self, view: str) -> "DiskCache":
-        """A view's own servers may have other tools than the owner's."""
+        """Return a separate cache for a view, as its own servers may have other tools than the owner's."""
         theirs = copy.copy(self)
         theirs._view = view
         return theirs
 
     def recall(self, server: Server, what: str) -> bytes | None:
-        """Only what was kept for this very entry."""
+        """Return a cached value, or None unless it was stored for this same config entry."""
         identity, _, value = self._read(self._file(server, what)).partition("\n")
         return value.encode() if identity == server.identity else None
 
@@ -46,7 +46,7 @@ class DiskCache:
             self._folder.remove(self._file(server, what))
 
     def call_numbers(self, view: str, after: int) -> range:
-        """Numbers that no earlier daemon has given out, so that an old path never shows another caller's result."""
+        """Reserve call numbers that no earlier daemon used, so that an old path never shows another caller's result."""
         file = f"{names.escape(view, limit=200)}.numbers"
         with contextlib.suppress(ValueError, TypeError):
             after = max(after, int(jsontext.loads(self._read(file).encode())) % 10**15)
@@ -55,7 +55,7 @@ class DiskCache:
         return range(after + 1, end + 1)
 
     def nameless_file(self) -> BinaryIO:
-        """Raises OSError."""
+        """Open an unlinked temporary file in the cache folder. Raises OSError."""
         if self._folder is None:
             raise OSError(errno.ENOENT, "there is no cache folder")
         name = f"spill.{os.urandom(8).hex()}"

@@ -85,7 +85,7 @@ class Hub:
     def _add_view(self, name: str) -> View:
         def audit(server: str, event: CallEnded, call: CallRef | None) -> None:
             assert call is not None
-            # Behind the reply, so that it is written while the caller wakes, and before any other request is read.
+            # Run after the reply, so that it is written while the caller wakes, and before any other request is read.
             gevent.get_hub().loop.run_callback(self.audit.record, name, event, call)
 
         view = self.views[name] = View(name, self._cache)

@@ -1,4 +1,4 @@
-"""Every tool of a view, for searching. It starts only servers that have never been seen, and none holds up the rest."""
+"""Index a view's tools for searching. Only servers never seen are started, and a slow one does not delay the rest."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +16,7 @@ from ninep_mcp.runtime.waits import Deadline, Waiter
 from ninep_mcp.schema.help import signature
 from ninep_mcp.schema.shape import Shape
 
-PATIENCE = 5.0  # from a server's first being asked, however many then wait for it
+PATIENCE = 5.0  # seconds from when a server is first asked, however many callers then wait for it
 _MAX_SUMMARY = 160
 
 
@@ -59,7 +59,7 @@ def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
 
 
 def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
-    """What is known now. A server that has never been asked has no section."""
+    """Yield each server's list as it is known now. A server that has never been asked has no section."""
     for name, backend in paced(view.backends.items()):
         tools = backend.last_list(kind) if view.shows(name, kind) else Catalogue()
         if tools is not None:

@@ -1,1 +1,1 @@
-"""OAuth logins and the keychain: where the config's store meets the protocol. None of it runs inside the daemon."""
+"""OAuth logins and keychain access, joining the config store to the protocol. None of it runs inside the daemon."""

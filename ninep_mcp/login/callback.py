@@ -1,4 +1,4 @@
-"""The loopback address that a browser is sent from, and comes back to."""
+"""Serve the loopback address that redirects a browser to the login page, and receives its answer."""
 
 import errno
 import queue
@@ -21,7 +21,7 @@ class Callback(socketserver.ThreadingTCPServer):
     authorization: Authorization
 
     def __init__(self, redirect_uri: str) -> None:
-        """With no URI, on a free port."""
+        """Listen on the redirect URI's port, or on a free port if there is no URI."""
         try:
             parts = urlsplit(redirect_uri or "http://127.0.0.1:0/callback")
             where = _HOSTS[parts.hostname or ""], parts.port
@@ -31,12 +31,12 @@ class Callback(socketserver.ThreadingTCPServer):
             raise Error(errno.EINVAL, "the redirect URI must be like http://localhost:PORT/PATH") from None
         self.address_family = socket.AF_INET6 if ":" in where[0] else socket.AF_INET
         try:
-            super().__init__((where[0], where[1]), _Visit)
+            super().__init__((where[0], where[1]), _Handler)
         except OSError as error:
             raise from_os(error, f"cannot listen on {parts.netloc} for the browser") from None
         origin = f"http://{parts.netloc.rpartition(':')[0]}:{self.server_address[1]}"
         self.redirect_uri = redirect_uri or f"{origin}/callback"
-        # A browser is started on this, which sends it on. So no text of a server's is ever in a command line.
+        # The browser opens this URL and is redirected, so no text from a server is ever in a command line.
         self.start_url = f"{origin}/start/{secrets.token_hex(16)}"
         self._answers: queue.Queue[str | None] = queue.Queue()
 
@@ -55,7 +55,7 @@ class Callback(socketserver.ThreadingTCPServer):
         self._answers.put(None)
 
     def wait(self) -> str:
-        """The query of the answer."""
+        """Wait for the browser's answer, and return its query string."""
         try:
             query = self._answers.get(timeout=PATIENCE)
         except queue.Empty:
@@ -65,10 +65,10 @@ class Callback(socketserver.ThreadingTCPServer):
         return query
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A browser may drop a connection at any time."""
+        """Ignore the error, as a browser may drop a connection at any time."""
 
 
-class _Visit(BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     server: Callback
     timeout = 10
 
@@ -90,4 +90,4 @@ class _Visit(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
     def log_message(self, format: str, *args: object) -> None:
-        """The path holds the code."""
+        """Log nothing, as the path holds the authorization code."""

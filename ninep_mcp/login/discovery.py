@@ -1,4 +1,4 @@
-"""From a protected server to its authorization server: the challenge, RFC 9728, and RFC 8414 or OpenID Connect."""
+"""Find a protected server's authorization server, by its challenge, RFC 9728, and RFC 8414 or OpenID Connect."""
 
 import errno
 import json
@@ -18,7 +18,7 @@ _ENVELOPE = {
     f"{META}clientInfo": IDENTITY,
     f"{META}clientCapabilities": {},
 }
-# Some servers let a stranger begin, and refuse only what comes next. None of these runs anything.
+# Some servers allow initialize with no token, and refuse only later requests. None of these runs anything.
 _PROBES: tuple[tuple[str, str, object], ...] = (
     ("", "initialize", {"protocolVersion": revisions.LEGACY[0], "capabilities": {}, "clientInfo": IDENTITY}),
     (revisions.LEGACY[0], "tools/list", {}),
@@ -41,7 +41,7 @@ class Authority(NamedTuple):
 
 
 def discover(http: LoginHttp, transport: str, preferred: str = "") -> Authority:
-    """Of several authorization servers, the preferred one is taken, or else the first."""
+    """Find the authorization server. If there are several, take the preferred one, or else the first."""
     refusal = _probe(http, transport)
     found = _resource_metadata(http, refusal.resource_metadata if refusal else "")
     parts = urlsplit(http.url)
@@ -61,7 +61,7 @@ def discover(http: LoginHttp, transport: str, preferred: str = "") -> Authority:
 
 
 def _probe(http: LoginHttp, transport: str) -> Challenge | None:
-    """How the server refuses a stranger; None if it does not."""
+    """Return the challenge that the server gives a client with no token, or None if it refuses nothing."""
     session: dict[str, str] = {}
     for revision, method, params in _PROBES if transport == "http" else ():
         headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}

@@ -1,4 +1,4 @@
-"""Logging in, and out."""
+"""Log in to a server, and log out."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,7 @@ from ninep_mcp.login.http import LoginHttp
 
 
 class LoginOptions(NamedTuple):
-    """What is left empty is as it was at the last login."""
+    """The options of a login. One that is left empty keeps its value from the last login."""
 
     scopes: tuple[str, ...] = ()
     client_id: str = ""
@@ -33,11 +33,11 @@ class LoginOptions(NamedTuple):
 def log_in(
     folder: Folder, server: str, target: Remote, options: LoginOptions, browse: Callable[[Callback], None]
 ) -> Login:
-    """browse sends a person on their way. The old login stays until the new one is whole."""
+    """Log in and store the login. browse opens the user's browser. The old login stays until the new is complete."""
     http, old = LoginHttp(target.url, target.headers, target.network), _stored(folder, server)
     item = keychain.new_item(server, "login") if options.keychain or (old and old.keychain) else ""
     if item:
-        keychain.remove(item)  # so that a locked one fails now, and not after the browser
+        keychain.remove(item)  # so that a locked keychain fails now, and not after the browser
     old = old if old and old.place == place_of(target.url) else None
     authority = discovery.discover(http, target.transport, old.issuer if old else "")
     login = _draft(authority, target, _remembering(options, old, authority), old, item)
@@ -52,20 +52,20 @@ def log_in(
         replaced = _stored(folder, server)
         save(login)
     if replaced is not None:
-        # Revoking a token may end all of its client's, so only if that is another.
+        # Revoking one token may revoke all of its client's, so revoke only if the client has changed.
         _retire(replaced, target, revoking=replaced.client_id != login.client_id)
     return login
 
 
 def log_out(folder: Folder, server: str, target: Remote | None) -> str:
-    """Returns why the tokens could not be revoked, if so. The login ends all the same."""
+    """Remove the login, even if its tokens cannot be revoked. Return why they could not, or an empty string."""
     with logins.locked(folder, server):
         login = _stored(folder, server)
         try:
             if login is not None:
                 logins.with_secrets(login)
         except Error as error:
-            if error.errno == errno.EACCES:  # it is only locked, so this can be done properly later
+            if error.errno == errno.EACCES:  # the keychain is only locked, so a later logout can revoke
                 raise
         logins.remove(folder, server)
     return _retire(login, target, revoking=True) if login else ""
@@ -89,14 +89,14 @@ def _retire(login: Login, target: Remote | None, *, revoking: bool) -> str:
 
 
 def _stored(folder: Folder, server: str) -> Login | None:
-    """One that cannot be read is as good as none, since logging in or out is how it is mended."""
+    """Return the stored login. An unreadable one counts as none, since logging in or out is how it is fixed."""
     with contextlib.suppress(Error):
         return logins.read(folder, server)
     return None
 
 
 def _remembering(options: LoginOptions, old: Login | None, authority: Authority) -> LoginOptions:
-    """A client that the user named is kept, but never shown to another issuer."""
+    """Fill in options from the old login. A client that the user named is kept, but never sent to another issuer."""
     if old is None or options.client_id:
         return options
     options = options._replace(
@@ -123,7 +123,7 @@ def _remembering(options: LoginOptions, old: Login | None, authority: Authority)
 
 
 def _draft(authority: Authority, target: Remote, options: LoginOptions, old: Login | None, item: str) -> Login:
-    """A login with no tokens yet, and with no client if one must be registered."""
+    """Return a login with no tokens yet, and with no client if one must be registered."""
     proof = options.client_key or options.client_secret
     has_document = options.client_metadata and authority.metadata.fields.get("client_id_metadata_document_supported")
     client_id = options.client_id or (options.client_metadata if has_document else "")
@@ -135,7 +135,7 @@ def _draft(authority: Authority, target: Remote, options: LoginOptions, old: Log
         )
     earlier = old.scope.split() if old and old.issuer == authority.issuer else []
     scopes = [*earlier, *options.scopes] or [*authority.scopes]
-    # Alone, it would take the place of the scopes that the issuer gives by default.
+    # On its own, offline_access would replace the scopes that the issuer gives by default.
     if scopes and not options.machine and authority.lists("scopes", "offline_access"):
         scopes.append("offline_access")
     return Login(
@@ -165,7 +165,7 @@ def _with_browser(http: LoginHttp, authority: Authority, login: Login, browse: C
     callback = Callback(login.redirect_uri)
     client = oauth.Client(login.client_id, login.client_method, login.client_secret)
     if not client.id:
-        # Anew each time: an issuer that has forgotten a client says so only to the browser.
+        # Register each time: an issuer that has forgotten a client says so only to the browser.
         client = oauth.register(http, authority, callback.redirect_uri, login.scope)
         login = dataclasses.replace(
             login, client_id=client.id, client_method=client.method, client_secret=client.secret

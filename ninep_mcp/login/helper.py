@@ -1,7 +1,7 @@
-"""What the daemon has done in a process of its own: an order comes as JSON on standard input, and its answer goes out.
+"""Do a task for the daemon in a separate process: read a JSON request on standard input, and print the answer.
 
-A keychain may block for as long as a prompt is up. And once a single-use refresh token has been sent, the answer
-must be saved even if the daemon is killed or stopped; so this process takes no notice of either.
+A keychain may block for as long as its prompt is shown. And once a single-use refresh token has been sent, the answer
+must be saved even if the daemon is killed or stopped, so a renewal carries on in both cases.
 """
 
 import contextlib
@@ -17,9 +17,9 @@ from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
 
 
-def _secrets(order: dict[str, Any]) -> dict[str, str]:
+def _secrets(request: dict[str, Any]) -> dict[str, str]:
     found = {}
-    for key, item in order["items"].items():
+    for key, item in request["items"].items():
         try:
             found[key] = keychain.get(item)
         except Error as error:
@@ -27,25 +27,25 @@ def _secrets(order: dict[str, Any]) -> dict[str, str]:
     return found
 
 
-def _renew(order: dict[str, Any]) -> dict[str, Any]:
+def _renew(request: dict[str, Any]) -> dict[str, Any]:
     from ninep_mcp.login import tokens
     from ninep_mcp.login.http import LoginHttp
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     http, folder = (
-        LoginHttp(order["url"], order["headers"], order["network"]),
-        Folder(order["folder"], order["descriptor"]),
+        LoginHttp(request["url"], request["headers"], request["network"]),
+        Folder(request["folder"], request["descriptor"]),
     )
-    login = tokens.renew(http, folder, order["server"], order["login"], order["spent"])
+    login = tokens.renew(http, folder, request["server"], request["login"], request["spent"])
     return dataclasses.asdict(dataclasses.replace(login, refresh_token="", client_secret=""))
 
 
 def _main() -> None:
     with contextlib.suppress(OSError, ValueError):  # the daemon has gone
-        order = json.load(sys.stdin.buffer)
+        request = json.load(sys.stdin.buffer)
         try:
-            answer = {"result": {"secrets": _secrets, "renew": _renew}[sys.argv[1]](order)}
+            answer = {"result": {"secrets": _secrets, "renew": _renew}[sys.argv[1]](request)}
         except Error as error:
             answer = {"error": {"errno": error.errno, "message": error.message}}
         print(json.dumps(answer), flush=True)

@@ -1,4 +1,4 @@
-"""The requests of a login, to a protected server and to the places that it names. Every such URL is checked here."""
+"""Send a login's HTTP requests, to a protected server and to the URLs that it names. Each such URL is checked here."""
 
 import contextlib
 import errno
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
 
 class LoginHttp:
     def __init__(self, url: str, headers: Mapping[str, str], network: Mapping[str, Any]) -> None:
-        """url is the server's. Its headers and its ca_file alone count at its origin, and no header goes elsewhere."""
+        """url is the server's. Only its origin gets the headers; other origins may also use the system's CAs."""
         self.url = url
         self._headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
         self._own, self._other = web.Web(**network), web.Web(**network, trust_system_too=True)
@@ -94,7 +94,7 @@ def _answer(response: web.Response, seconds: float) -> Answer:
 
 
 def _is_local(host: str) -> bool:
-    """However the address is spelt. A name that only resolves to one has no certificate for it."""
+    """Return whether a host is local, however spelt. A name that only resolves to one fails the certificate check."""
     host = host.rstrip(".")
     with contextlib.suppress(OSError, ValueError):
         host = socket.inet_ntoa(socket.inet_aton(host))

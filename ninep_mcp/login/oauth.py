@@ -1,4 +1,4 @@
-"""What is said to an authorization server. Authlib words the requests, and a Site sends them."""
+"""Make requests to an authorization server. Authlib builds them, and a LoginHttp sends them."""
 
 import errno
 import hmac
@@ -39,14 +39,14 @@ class Denied(Error):
 
 class Client(NamedTuple):
     id: str
-    method: str  # how it proves who it is
+    method: str  # how it authenticates
     secret: str = ""  # for JWT, the private key as PEM
 
 
 class Tokens(NamedTuple):
     access: str  # empty if the one given cannot be used
     refresh: str
-    lifetime: float  # 0 if it was not said
+    lifetime: float  # 0 if it was not given
     scope: str  # empty if it is what was asked for
 
 
@@ -56,7 +56,7 @@ def method_for_secret(authority: Authority) -> str:
 
 
 def register(http: LoginHttp, authority: Authority, redirect_uri: str, scope: str) -> Client:
-    """RFC 7591, as a public client where that is allowed."""
+    """Register a client by RFC 7591, as a public client where that is allowed."""
     methods = authority.metadata.fields.get("token_endpoint_auth_methods_supported")
     is_public = not methods or authority.lists("token_endpoint_auth_methods", PUBLIC)
     wanted = {
@@ -80,7 +80,7 @@ def register(http: LoginHttp, authority: Authority, redirect_uri: str, scope: st
 
 
 class Authorization:
-    """One visit of a browser: where to send it, and what it may bring back."""
+    """One authorization request: the URL to send the browser to, and the checks on its answer."""
 
     def __init__(self, http: LoginHttp, authority: Authority, client: Client, redirect_uri: str, scope: str) -> None:
         self._authority, self._state = authority, secrets.token_urlsafe(24)
@@ -102,7 +102,7 @@ class Authorization:
         return hmac.compare_digest(ascii(parse_qs(query).get("state")), ascii([self._state]))
 
     def grant(self, query: str) -> dict[str, str]:
-        """What to exchange for tokens. An answer from another issuer is not believed, even about an error."""
+        """Return the grant to exchange for tokens. An answer from another issuer is rejected, even an error."""
         fields, issuer = parse_qs(query, keep_blank_values=True), self._authority.issuer
         promised = self._authority.metadata.fields.get("authorization_response_iss_parameter_supported") is True
         if fields.get("iss") != [issuer] and ("iss" in fields or promised):
@@ -114,7 +114,7 @@ class Authorization:
 
 
 def endpoint(http: LoginHttp, authority: Authority) -> str:
-    """Where a browser may be sent."""
+    """Return the checked authorization endpoint. Raises Error unless it offers PKCE with S256."""
     url = http.checked(authority.metadata.fields.get("authorization_endpoint"), "authorization endpoint")
     if not authority.lists("code_challenge_methods", "S256"):
         raise Error(errno.EPROTO, f"{authority.issuer} does not offer PKCE with S256, without which no login is safe")
@@ -135,7 +135,7 @@ def fetch(http: LoginHttp, url: str, issuer: str, client: Client, grant: dict[st
 
 
 def revoke(http: LoginHttp, url: str, issuer: str, client: Client, token: str, kind: str) -> None:
-    """RFC 7009."""
+    """Revoke a token by RFC 7009."""
     headers, form = _proven(client, issuer, urlencode({"token": token, "token_type_hint": kind}))
     answer = http.post(http.checked(url, "revocation endpoint"), headers, form)
     if answer.status == 400 and client.method in (PUBLIC, BASIC):  # the Python SDK wants this field from every client

@@ -1,4 +1,4 @@
-"""A stored login's tokens: getting, renewing and revoking them."""
+"""Get, renew and revoke a stored login's tokens."""
 
 import dataclasses
 import errno
@@ -18,7 +18,7 @@ _EARLY_SECONDS = 60.0  # a token is renewed this long before its end, or at nine
 
 
 def fetch(http: LoginHttp, login: Login, grant: dict[str, str] | None = None) -> Login:
-    """The login with new tokens; by default, by its own means of renewal."""
+    """Return the login with new tokens. With no grant, use its refresh token or its client credentials."""
     if grant is None and login.grant == MACHINE:
         grant = {"grant_type": MACHINE, "scope": login.scope}
     grant = {**(grant or {"grant_type": "refresh_token", "refresh_token": login.refresh_token})}
@@ -45,7 +45,7 @@ def fetch(http: LoginHttp, login: Login, grant: dict[str, str] | None = None) ->
 
 
 def renew(http: LoginHttp, folder: Folder, server: str, login_id: str, spent: str) -> Login:
-    """The login, with another access token than the spent one. Whoever comes second finds the first one's."""
+    """Return the login with a token other than the spent one. If another process has just renewed it, use that."""
     with logins.locked(folder, server):
         login = logins.read(folder, server)
         if login is None or login.id != login_id:
@@ -70,7 +70,7 @@ def renew(http: LoginHttp, folder: Folder, server: str, login_id: str, spent: st
 
 
 def _insist(save: Callable[[], None]) -> None:
-    """The keychain may have been locked since it was read, and we have the only copy of the token."""
+    """Retry saving for up to a day. The keychain may have been locked, and we have the only copy of the token."""
     end, pause = time.monotonic() + _HOLD_SECONDS, 1.0
     while True:
         try:

@@ -1,1 +1,1 @@
-"""An MCP client. Knows no 9P."""
+"""An MCP client. It does not depend on 9P."""

@@ -1,4 +1,4 @@
-"""The Bearer challenge of a WWW-Authenticate header."""
+"""Parse the Bearer challenge of a WWW-Authenticate header."""
 
 import re
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Challenge(NamedTuple):
 
 
 def parse(header: str) -> Challenge | None:
-    """Of several schemes, only Bearer's parameters count."""
+    """Return the Bearer challenge, or None. The parameters of other schemes are ignored."""
     schemes: dict[str, dict[str, str]] = {}
     parameters: dict[str, str] = {}
     for part in _PART.finditer(header):
@@ -31,7 +31,7 @@ def parse(header: str) -> Challenge | None:
 
 
 def scopes(given: object) -> tuple[str, ...]:
-    """From a list, or from words with spaces between. What cannot be a scope is left out."""
+    """Return the scopes in a list or a space-separated string. Invalid ones are left out."""
     words = given.split() if isinstance(given, str) else given if isinstance(given, list) else []
     return tuple(dict.fromkeys(word for word in words if isinstance(word, str) and _SCOPE.fullmatch(word)))[
         :_MAX_SCOPES

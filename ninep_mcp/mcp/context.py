@@ -1,4 +1,4 @@
-"""What a caller hears about its request before the answer: how far it got, progress, and the server's questions."""
+"""What a caller learns about its request before the answer: whether it was sent, progress, and questions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,13 +27,13 @@ class Question:
 
 
 class RequestContext:
-    """None of these may block."""
+    """The callbacks for one request. None of these may block."""
 
     sent = False  # False only while the server provably has not acted on it
 
     @property
     def audience(self) -> object:
-        """Callers with the same one trust each other."""
+        """Who the request is for. Callers with the same audience trust each other."""
         return None
 
     def on_progress(self, fields: dict[str, Any]) -> None:
@@ -43,4 +43,4 @@ class RequestContext:
         question.answer(DECLINE)
 
     def on_partial_reply(self, size: int) -> None:
-        """So many bytes of the reply are in memory. Only HTTP says, as there many replies can arrive at once."""
+        """Note how many bytes of the reply are in memory. Only HTTP calls this, as its replies arrive in parallel."""

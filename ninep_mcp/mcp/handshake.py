@@ -1,8 +1,8 @@
-"""Finding out which revision a server speaks, without harming it.
+"""Find out which revision a server speaks, without harming it.
 
-An old stdio server may hang or exit on a request that it does not know, so it gets initialize first. Only one
-that accepts the last revision with a handshake is asked whether it knows the next. If it does, it is started
-again, as its first request has fixed its era. Over HTTP a refused request harms nobody, so the newest goes first.
+An old stdio server may hang or exit on a request that it does not know, so it gets initialize first. Only one that
+accepts the newest legacy revision is asked whether it knows the modern one. If it does, it is restarted, as its first
+request has fixed its revision. Over HTTP a refused request is harmless, so the modern revision is tried first.
 """
 
 import contextlib
@@ -34,7 +34,7 @@ def connect(
     waiter: Waiter,
     deadline: Deadline,
 ) -> Client:
-    """A client whose handshake is done. Of those that it dials, the caller closes any other that is still open."""
+    """Return a client whose handshake is done. The caller must close any other dialled client that is still open."""
     if remembered is not None and not wanted.revision:
         client = dial(remembered.transport)
         try:
@@ -57,7 +57,7 @@ def connect(
 
 
 def _died(client: Client, remembered: TransportChoice) -> bool:
-    """Whether it failed by itself. One that has become an old server may instead have died of our question."""
+    """Return whether the server died by itself. One downgraded from modern may have died of server/discover."""
     return not client.connection.alive and remembered.revision != revisions.MODERN
 
 

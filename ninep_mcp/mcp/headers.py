@@ -1,4 +1,4 @@
-"""The parts of a request that revision 2026-07-28 mirrors in HTTP headers. Text never goes in as more than text."""
+"""Mirror parts of a request in HTTP headers, for revision 2026-07-28. Unsafe text is encoded, to prevent injection."""
 
 import base64
 import re
@@ -21,7 +21,7 @@ def encode(text: str) -> str:
 
 
 def mirrors(schema: object) -> Mirrors:
-    """Raises ValueError for a schema whose marks break the rules; over HTTP such a tool must not be offered."""
+    """Return the headers that a schema marks. Raises ValueError for invalid marks: HTTP must not offer such a tool."""
     found: dict[str, tuple[str, ...]] = {}
     for node, path in _marked(schema, ()):
         name, kind = node[_MARK], node.get("type")
@@ -52,7 +52,7 @@ def mirrored(wanted: Mirrors, arguments: bytes) -> dict[str, str]:
 
 
 def _marked(node: object, path: tuple[str, ...] | None) -> Iterator[tuple[dict[str, object], tuple[str, ...] | None]]:
-    """Every marked schema, with its path if nothing but "properties" leads to it."""
+    """Yield every marked schema, with its path if nothing but "properties" leads to it."""
     if isinstance(node, list):
         for item in node:
             yield from _marked(item, None)

@@ -1,4 +1,4 @@
-"""What a server sends unasked: notifications and its own requests, each taken to whoever it is for."""
+"""Route a server's notifications, and its own requests, to the call or the owner that they are for."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ _MAX_GIVEN_UP = 1024
 
 
 class Owner(Protocol):
-    """What a client tells whoever keeps it. None of these may block."""
+    """The callbacks of a client's owner. None of these may block."""
 
     def on_output(self, data: bytes) -> None: ...
     def on_log(self, fields: dict[str, Any], context: RequestContext | None) -> None: ...
@@ -30,7 +30,7 @@ class Owner(Protocol):
 
 
 class _Doubt(NamedTuple):
-    """A request that was given up, and until when a question may yet be about it."""
+    """An abandoned request, and until when a question from the server may still be about it."""
 
     audience: object
     for_the_same: Deadline
@@ -110,7 +110,7 @@ class Inbox:
             self.connection.refuse(request_id, METHOD_NOT_FOUND, "Method not found")
 
     def _route(self, key: bytes, question: Question, origin: Exchange | None) -> None:
-        """A shared stream does not say which call a question is about, so it goes to one only if no other can be."""
+        """Pass a question to its call. A shared stream names no call, so dismiss it unless only one can be meant."""
         call = self._calls.get(origin.id) if origin else None
         if origin is None and len(self._calls) == 1:
             (only,) = self._calls.values()

@@ -1,6 +1,6 @@
 """JSON-RPC with one server: ids, replies, and whatever else it sends. A transport subclasses Connection.
 
-Nothing a server sends may cost more than the one request that it concerns, so receive() never raises and never
+A bad message from a server may fail only the request that it concerns, so receive() never raises and never
 blocks. Messages are told apart by "method", because the server's own requests reuse our ids.
 """
 
@@ -69,7 +69,7 @@ class RpcError(ServerError):
 
 
 class Capped:
-    """A message as it arrives. Past the limit only its two ends are kept, which may say whose reply it was."""
+    """A message as it arrives. Past the limit only its two ends are kept, as they may hold its id."""
 
     def __init__(self, limit: int) -> None:
         self.data = bytearray()
@@ -96,7 +96,7 @@ class Backoff:
 
 
 class Exchange:
-    """One request, and what became of it."""
+    """One request, and its outcome."""
 
     def __init__(self, number: int, method: str, params: bytes, headers: Mapping[str, str]) -> None:
         self.id = number
@@ -113,7 +113,7 @@ class Exchange:
 
 
 class Listener(Protocol):
-    """What a connection tells its owner. None of these may block. An origin is the request whose stream it came on."""
+    """The callbacks of a connection's owner. None may block. origin is the request whose stream carried a message."""
 
     def on_notification(self, method: str, params: Raw, origin: Exchange | None) -> None: ...
     def on_request(self, request_id: Raw, method: str, params: Raw, origin: Exchange | None) -> None: ...
@@ -132,7 +132,7 @@ class Connection:
         self.alive = True  # whether it is worth sending anything
         self.is_closing = False
         self.revision = ""
-        self.ended = Flag()  # nothing of it is left
+        self.ended = Flag()  # set once it is fully shut down
         self.problem: Error | None = None  # why it is ending, unless it was asked to
         self.max_message = max_message
         self.listener = listener
@@ -145,11 +145,11 @@ class Connection:
         raise NotImplementedError
 
     def send(self, message: bytes, exchange: Exchange | None = None) -> None:
-        """Never blocks."""
+        """Queue a message for sending. This never blocks."""
         raise NotImplementedError
 
     def begin(self) -> None:
-        """The revision is settled."""
+        """Start any background work, now that the revision is settled."""
 
     def abandon(self, exchange: Exchange) -> None:
         """Stop sending a request, or tell the server that its answer is not wanted."""
@@ -174,7 +174,7 @@ class Connection:
         return exchange
 
     def wait(self, exchange: Exchange, waiter: Waiter, deadline: Deadline) -> Raw:
-        """The result. A time-out or an interruption cancels the request."""
+        """Wait for the result and return it. A time-out or an interruption cancels the request."""
         try:
             if not waiter.wait_until(exchange.done, deadline):
                 raise deadline.error(f"with no answer to {exchange.method}")
@@ -210,14 +210,14 @@ class Connection:
             self.fail(exchange, during if exchange.sent else problem.again())
 
     def finish(self) -> None:
-        """The transport is gone."""
+        """Fail the pending requests and tell the listener, now that the transport is gone."""
         self.alive = False
         self.fail_pending()
         self.ended.set()
         self.listener.on_end(self.problem)
 
     def receive(self, message: Capped, origin: Exchange | None = None) -> None:
-        """Take one message or batch. What is neither is the server's chatter."""
+        """Handle one message or batch. Anything else is passed on as the server's log output."""
         data = message.data
         if message.overflowed or len(data) >= _SMALL:
             trim_soon()  # in case nobody takes it
@@ -247,7 +247,7 @@ class Connection:
             self.listener.on_output(bytes(data[:start]) + b"\n")
 
     def _take_plain_reply(self, data: bytearray, origin: Exchange | None) -> bool:
-        """The short way for the usual message."""
+        """Deliver an ordinary reply by a fast path, and return whether the message was one."""
         try:
             reply = _PLAIN_REPLY.decode(data)
         except (msgspec.DecodeError, ValueError, RecursionError):
@@ -256,7 +256,7 @@ class Connection:
         return True
 
     def _unreadable(self, data: bytearray, error: Error) -> None:
-        """Fail the request that a broken or oversized message was the reply to, if its ends tell."""
+        """Fail the request that a broken or oversized message replied to, if its id is at either end."""
         head, tail = data[:EDGE], data[-EDGE:]
         found = _ID_FIRST.match(head) or (_OUTCOME_FIRST.match(head) and _ID_LAST.search(tail))
         if found and (exchange := self._pending.get(int(found[1]))):

@@ -1,4 +1,4 @@
-"""An MCP session over a connection, in either era: its opening, lists and calls."""
+"""An MCP session over a connection, legacy or modern: its handshake, lists and calls."""
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
@@ -75,7 +75,7 @@ class Client:
         self._opened(meta.get(f"{META}serverInfo") or reply.get("serverInfo"), reply.get("capabilities"))
 
     def knows_modern(self, waiter: Waiter) -> bool:
-        """After initialize: whether it could have been opened the new way. The ping bounds the wait for silence."""
+        """After initialize, return whether the server also speaks the modern revision. A ping bounds the wait."""
         probe = self.connection.request("server/discover", jsontext.join({"_meta": jsontext.dumps(self._envelope())}))
         ping = self.connection.request("ping", b"{}")
         try:
@@ -98,7 +98,7 @@ class Client:
         return self.connection.wait(exchange, waiter, deadline)
 
     def list(self, method: str, key: str, waiter: Waiter, deadline: Deadline) -> list[Raw]:
-        """Every page of a list. A server that lacks the method has none, whatever it advertised."""
+        """Fetch every page of a list. If the server lacks the method, the list is empty, whatever it advertised."""
         entries: list[Raw] = []
         cursors: list[object] = []
         size = 0

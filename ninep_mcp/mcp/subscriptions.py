@@ -1,4 +1,4 @@
-"""Hearing of changes. The old way has a request per resource; the new way has one long request for everything."""
+"""Subscribe to changes. Legacy revisions take a request per resource; the modern one takes one long request for all."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -33,12 +33,12 @@ class Subscriptions:
         self._listener: Waiter | None = None
 
     def start(self, waiter: Waiter) -> None:
-        """Before the first list is fetched, so that no change to it can be missed."""
+        """Start listening. Call this before the first list is fetched, so that no change to it is missed."""
         if self._client.is_modern:
             self._listen(waiter)
 
     def watch(self, uris: Collection[str], waiter: Waiter) -> None:
-        """From now on, hear of updates to exactly these resources."""
+        """Subscribe to updates of exactly these resources."""
         old, new = self._uris, frozenset(uris)
         if old == new or not self._client.offers("resources", "subscribe"):
             return
@@ -58,7 +58,7 @@ class Subscriptions:
             waiter.check()
 
     def _listen(self, waiter: Waiter) -> None:
-        """The new request is accepted before the old one is given up."""
+        """Replace the subscriptions/listen request. The new one is accepted before the old one is cancelled."""
         client, old = self._client, self._listener
         wanted: dict[str, object] = {f"{each}ListChanged": True for each in LISTS if client.offers(each, "listChanged")}
         if self._uris:

@@ -1,4 +1,4 @@
-"""Work that several callers wait for. It has a greenlet of its own, so one of them giving up does not undo it."""
+"""Run work that several callers wait for. It has its own greenlet, so it goes on if one of them gives up."""
 
 import errno
 import logging

@@ -19,7 +19,7 @@ class Interrupted(Exception):
 
 
 class Flag:
-    """Something that happens once."""
+    """An event that is set once and never cleared."""
 
     __slots__ = ("is_set", "sleepers")
 
@@ -77,13 +77,13 @@ class Waiter:
 
 
 def _wake(sleeper: "Sleeper[None]") -> None:
-    """Harmless if it has already woken."""
+    """Wake a sleeper. This is harmless if it has already woken."""
     sleeper.hub.loop.run_callback(sleeper.switch, None)
 
 
 class Deadline:
     def __init__(self, seconds: float | None) -> None:
-        """With None for the seconds, it never passes."""
+        """Start a deadline. If seconds is None, it never passes."""
         self._had_grace = False
         self.seconds = seconds
         self._end = None if seconds is None else time.monotonic() + seconds

@@ -1,4 +1,4 @@
-"""Greenlets for the work of every call. A few are kept, as Python maps and unmaps a stack for each new one."""
+"""A pool of greenlets for the work of calls. A few are reused, as Python maps and unmaps a stack for each new one."""
 
 import logging
 from collections.abc import Callable
@@ -13,20 +13,20 @@ log = logging.getLogger(__name__)
 
 
 def spawn(work: Callable[[], None]) -> None:
-    """Soon, and in the order asked. Nothing can kill or join it."""
+    """Run work soon, in the order of the calls to spawn. It cannot be killed or joined."""
     hub = gevent.get_hub()
     worker = _idle.pop() if _idle else greenlet(_serve, hub)
     hub.loop.run_callback(worker.switch, [work])  # in a list, so that nothing here outlasts the work
 
 
-def _serve(order: list[Callable[[], None]]) -> None:
+def _serve(pending: list[Callable[[], None]]) -> None:
     hub = gevent.get_hub()
     while True:
         try:
-            order.pop()()
+            pending.pop()()
         except Exception:
             log.exception("fault in a worker")
         if len(_idle) >= _KEPT:
             return
         _idle.append(getcurrent())
-        order = hub.switch()
+        pending = hub.switch()

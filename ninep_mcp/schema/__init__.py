@@ -1,1 +1,1 @@
-"""What a tool's input schema means to a person at a shell: its help, and words as typed arguments."""
+"""Use a tool's input schema at a shell: make its help, and turn words into typed arguments."""

@@ -15,13 +15,13 @@ MAX_WORDS = 65536
 
 
 def stand_alone(words: Sequence[str]) -> list[bool]:
-    """For each word, whether it is sure not to be the value of a --key before it."""
+    """Return, for each word, whether it is certainly not the value of a --key before it."""
     before = ["", *words][: len(words)]
     return [not word.startswith("--") or "=" in word or word in ("--json", "--help") for word in before]
 
 
 def files_named(words: Sequence[str]) -> Iterator[tuple[str, bool]]:
-    """Each file that the words may name ("-" is standard input), and whether that is sure without the schema."""
+    """Yield each file that the words may name ("-" is stdin), and whether that is certain without the schema."""
     for word, sure in zip(words, stand_alone(words), strict=True):
         name, _, value = word.partition("=")
         if word == "-" and sure:

@@ -1,4 +1,4 @@
-"""A tool's help, made from its schema."""
+"""Make a tool's help from its schema."""
 
 import json
 import math
@@ -59,7 +59,7 @@ def signature(shape: Shape) -> str:
 
 
 def example(shape: Shape, name: str = "text", depth: int = 0) -> Any:
-    """A value that the schema allows, as far as can be told without solving patterns."""
+    """Return a value that the schema allows, as far as can be told without solving patterns."""
     examples = shape.get("examples")
     if isinstance(examples, list) and examples:
         return examples[0]

@@ -1,4 +1,4 @@
-"""Choosing tools by the words of a query."""
+"""Find tools by the words of a query."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -11,7 +11,7 @@ def words_of(query: str) -> list[str]:
 
 
 def rank(words: list[str], name: str, text: str) -> int | None:
-    """Return None unless a tool has every word in its name or text. The more that are in its name, the lower."""
+    """Return a sort key, lower for more words in the name; or None unless the name or text has every word."""
     name = name.casefold()
     whole = f"{name} {text.casefold()}"
     return -sum(word in name for word in words) if all(word in whole for word in words) else None

@@ -1,6 +1,6 @@
 """One node of a JSON Schema, with its references followed and its alternatives merged.
 
-A schema is a server's text: any part may be missing, of the wrong type or circular. Nothing is ever fetched.
+A schema comes from a server, so any part may be missing, of the wrong type or circular. Nothing is ever fetched.
 """
 
 from functools import cached_property
@@ -23,12 +23,12 @@ class Shape:
 
     @property
     def identity(self) -> frozenset[int]:
-        """The same for every way of reaching one object schema, so that recursion can be noticed."""
+        """A key that is the same however an object schema is reached, so that recursion can be detected."""
         return frozenset(id(part["properties"]) for part in self._parts if "properties" in part)
 
     @cached_property
     def types(self) -> list[str]:
-        """Empty if anything goes."""
+        """The allowed JSON types. Empty if any type is allowed."""
         found: list[object] = []
         for part in self._parts:
             kind = part.get("type")

@@ -1,4 +1,4 @@
-"""Command-line words into a tool's arguments, typed by its schema.
+"""Turn command-line words into a tool's arguments, typed by its schema.
 
 A value is always literal: nothing in it is expanded. A misspelt name is refused, never corrected.
 """
@@ -97,7 +97,7 @@ def _shape_of(name: str, shape: Shape) -> Shape:
 
 
 def typed(name: str, values: list[str], shape: Shape, pace: Pace = lambda: None) -> str:
-    """The value as JSON. A list is given as JSON, or by giving the name once for each item."""
+    """Return the value as JSON. A list is given as JSON, or by giving the name once for each item."""
     pace()
     if "array" in shape.types:
         if len(values) == 1 and values[0].lstrip().startswith("[") and (whole := _json(values[0])):
@@ -114,7 +114,7 @@ def typed(name: str, values: list[str], shape: Shape, pace: Pace = lambda: None)
 
 
 def _value(name: str, text: str, shape: Shape) -> str:
-    """The value as JSON. Where a string will do it stays one, so an id of digits is not made a number."""
+    """Return the value as JSON. Where a string is allowed it stays one, so an id of digits is not made a number."""
     types, word = shape.types, text.strip()
     if not types:
         return _json(text) or _string(text)
@@ -134,7 +134,7 @@ def _value(name: str, text: str, shape: Shape) -> str:
 
 
 def _json(text: str) -> str | None:
-    """The text itself, if it is one JSON value."""
+    """Return the text, stripped, if it is one JSON value, or else None."""
     try:
         json.loads(text, parse_int=str, parse_constant=_refuse)
     except (ValueError, RecursionError, Error):

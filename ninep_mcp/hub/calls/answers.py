@@ -1,4 +1,4 @@
-"""What someone wrote in reply to a server's question, as the result that the server expects."""
+"""Turn a caller's reply to a server's question into the result that the server expects."""
 
 import errno
 
@@ -11,7 +11,7 @@ _ACTIONS = ("accept", "decline", "cancel")
 
 
 def answer(question: Question, written: bytes) -> None:
-    """written is {"action": ..., "content": {...}}, or only the content. What it leaves out takes its default."""
+    """Answer with {"action": ..., "content": {...}}, or with only the content. Missing fields take their defaults."""
     if question.done.is_set:
         raise Error(errno.EINVAL, "the question is no longer open")
     params = jsontext.loads(question.params)

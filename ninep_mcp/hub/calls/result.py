@@ -41,7 +41,7 @@ _USUAL = msgspec.json.Decoder(_Usual)
 
 
 def _only_text(whole: bytes) -> _Usual | None:
-    """Parse a result in one pass, if it is a little text, as most are."""
+    """Parse a small, text-only result in one pass, as most are. Return None for any other."""
     try:
         usual = _USUAL.decode(whole) if len(whole) <= contents.PIECE else None
     except (msgspec.DecodeError, ValueError, RecursionError):
@@ -59,7 +59,7 @@ def _joined(lines: list[bytes]) -> bytes:
 
 class Result:
     def __init__(self, whole: bytes, folder: str, spill: Spill) -> None:
-        """whole is its JSON, on one line. folder is where the text says that attachments are."""
+        """Parse whole, the result's JSON on one line. folder is the path that the text gives for attachments."""
         self._folder = folder
         self._attached: dict[str, bytes] = {}
         self.is_empty = False  # whether the JSON is {}
@@ -100,7 +100,7 @@ class Result:
         yield from (line for _, line in shown)
 
     def _messages(self, messages: Raw) -> Iterator[bytes]:
-        """A prompt's: "ROLE: TEXT" for each."""
+        """Yield "ROLE: TEXT" for each message of a prompt."""
         try:
             for message in map(jsontext.members, paced(contents.elements(messages))):
                 role = jsontext.utf8(str(jsontext.loads(message.get("role")) or "user"))
@@ -109,7 +109,7 @@ class Result:
             raise Error(errno.EIO, "the server's prompt is malformed: it needs a list of messages") from None
 
     def _block(self, raw: Raw) -> tuple[bool, bytes]:
-        """Whether it is a text block, and what stands for it."""
+        """Return whether a block is text, and its text or the placeholder that stands for it."""
         try:
             if contents.is_string(raw):
                 return True, contents.text(raw)
@@ -129,7 +129,7 @@ class Result:
                     return False, self._attach(contents.text(inner["text"]), kind or "text/plain")
         except (KeyError, ValueError):
             pass
-        return False, self._attach(contents.line(raw), "application/json")  # of a kind unknown, or malformed
+        return False, self._attach(contents.line(raw), "application/json")  # unknown or malformed
 
     def _attach(self, data: bytes, media_type: object) -> bytes:
         found = re.match(r"[a-z]{1,32}/\w[-\w.+]{0,126}", str(media_type).lower(), re.ASCII)

@@ -1,4 +1,4 @@
-"""Having work done by login/errand.py, in a process that may block, and that outlives the daemon if it must."""
+"""Run login/helper.py in a separate process, which may block and, if it must, outlive the daemon."""
 
 import errno
 import json
@@ -15,8 +15,8 @@ from ninep_mcp.mcp.transport import process
 _MEANINGS = {errno.EPERM: errno.EPERM, **dict.fromkeys((errno.EACCES, errno.ENOENT, errno.ENODEV), errno.EACCES)}
 
 
-def run(task: str, order: Mapping[str, object], descriptors: Sequence[int] = ()) -> dict[str, Any]:
-    """Blocks until it is done, whatever becomes of the caller; so it belongs in a Job. Each task bounds itself."""
+def run(task: str, request: Mapping[str, object], descriptors: Sequence[int] = ()) -> dict[str, Any]:
+    """Run a task and return its result. The wait cannot be interrupted, so use a Job. Each task limits its own time."""
     command = [sys.executable, "-P", "-m", "ninep_mcp.login.helper", task]
     try:
         child = subprocess.Popen(
@@ -25,7 +25,7 @@ def run(task: str, order: Mapping[str, object], descriptors: Sequence[int] = ())
     except OSError as error:
         raise Error(errno.ENOTCONN, f"cannot start the process that gets the credentials: {error.strerror}") from None
     with process.sparing(child.pid):
-        said = child.communicate(json.dumps(order).encode())[0]
+        said = child.communicate(json.dumps(request).encode())[0]
     if not said.endswith(b"\n"):
         raise Error(errno.ENOTCONN, "the process that gets the credentials failed; see the daemon's log")
     answer = json.loads(said)

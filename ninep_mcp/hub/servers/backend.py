@@ -56,7 +56,7 @@ class Connected(NamedTuple):
 
 @dataclass
 class _ListState:
-    """A list outlives its connection, so that browsing starts nothing."""
+    """The state of one list. It is kept after its connection ends, so that browsing starts no server."""
 
     cached: Catalogue | None = None
     client: Client | None = None  # the connection that it came from, or is coming from
@@ -68,7 +68,7 @@ class Backend:
     def __init__(self, config: Server, max_result: int, cache: DiskCache, announce: Callable[[Event], None]) -> None:
         self.supervisor = Supervisor(config, max_result, cache, self)  # for use inside the hub only
         self.log = self.supervisor.log
-        self.epoch = 0  # moves whenever a resource may have changed
+        self.epoch = 0  # increases whenever a resource may have changed
         self.tools_changed_at = 0
         self.changed = Flag()  # set, and replaced, when the connection or a list changes
         self._list_problem = ""
@@ -101,7 +101,7 @@ class Backend:
 
     @property
     def login(self) -> tuple[str | None, str | None]:
-        """The state of its login, if it has or wants one, and the command that would mend that."""
+        """The state of its login, if it has or wants one, and the command that would fix it."""
         return credentials.state(self.config, self.supervisor.credentials)
 
     def cached_list(self, kind: str = TOOLS) -> Catalogue | None:
@@ -131,7 +131,7 @@ class Backend:
         return self.cached_list(kind) or self.supervisor.perform(waiter, partial(self.live_list, kind, waiter))
 
     def live_list(self, kind: str, waiter: Waiter, client: Client) -> Catalogue:
-        """Return the list that is true on this connection."""
+        """Return the current list of this connection, fetching it if need be."""
         state = self._lists[kind]
         if state.client is client and state.job is None and state.cached is not None:
             return state.cached
@@ -228,7 +228,7 @@ class Backend:
         return found
 
     def _remember(self, kind: str, found: Catalogue) -> None:
-        """Make this the last list. If it differs from the one before, save it and say so."""
+        """Make this the last list. If it differs from the one before, save it and publish ListLearnt."""
         config, pace, before = self.config, Pacer(), self._last_lists.get(kind)
         self._last_lists[kind] = found
         old, text = before.as_array() if before else self._cache.recall(config, kind), found.as_array()

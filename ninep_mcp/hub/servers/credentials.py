@@ -1,6 +1,6 @@
-"""What a connection needs that is not in the config: secrets from the keychain, and a login's access token.
+"""Get the credentials that are not in the config: secrets from the keychain, and a login's access token.
 
-The daemon holds no refresh token. Each view has its own Credentials, and a lock on the stored login makes them one.
+The daemon holds no refresh token. Each view has its own Credentials, and a lock on the stored login keeps them in step.
 """
 
 import errno
@@ -23,7 +23,7 @@ _PAUSE = 2.0  # after a renewal has failed
 
 
 def state(config: Server, credentials: "Credentials | None") -> tuple[str | None, str | None]:
-    """Of a server's login, if it has or wants one; and the command that would mend it."""
+    """Return the state of a server's login, if it has or needs one, and the command that would fix it."""
     lacking = credentials.lacking if credentials else ()
     if (credentials and credentials.is_refused) or (config.login and config.login.is_needed):
         return "needed", _command(config.name, lacking)
@@ -69,14 +69,14 @@ class Credentials:
         return self._login is not None and bool(self._login.renewal)
 
     def token(self, waiter: Waiter, refused: str = "", deadline: Deadline = _NEVER) -> str:
-        """Empty if there is no login. Only with can_renew may one be given as refused."""
+        """Return the access token, or "" with no login. Pass a refused token to renew it, but only if can_renew."""
         if self._login is None:
             return ""
         login = self._login
         if not login.is_needed and (login.access_token in ("", refused) or login.is_due):
             is_good = login.access_token not in ("", refused) and not login.has_expired
             renewal = self._renew(login)
-            if not is_good:  # one that is only near its end serves meanwhile
+            if not is_good:  # a token that has not yet expired is used meanwhile
                 if not waiter.wait_until(renewal.done, deadline):
                     raise deadline.error("while the login was being renewed")
                 renewal.result(waiter)
@@ -87,7 +87,7 @@ class Credentials:
         return self._login.access_token
 
     def advice(self, status: int, challenge: Challenge | None) -> str:
-        """For the end of the message about a 401 or 403; empty unless a login may help."""
+        """Return advice to append to the message about a 401 or 403. It is empty unless a login may help."""
         headers = [name.lower() for name in self.target.headers]
         if status == 403 and not (challenge and challenge.error == "insufficient_scope"):
             return ""
@@ -105,7 +105,7 @@ class Credentials:
         return f"; run: {self.command}"
 
     def _renew(self, login: Login) -> Job[None]:
-        """One at a time, however many wait."""
+        """Return the renewal job. Only one runs at a time, however many callers wait."""
         last = self._renewal
         if last is None or (last.done.is_set and (last.error is None or time.monotonic() > self._failed_at + _PAUSE)):
             last = self._renewal = Job(partial(self._run_renewal, login))
@@ -116,9 +116,9 @@ class Credentials:
         assert config.folder is not None
         descriptor = config.folder.reopen()
         try:
-            order = {"folder": config.folder.path, "descriptor": descriptor, "server": config.name, "login": login.id}
-            order |= {"url": target.url, "headers": target.headers, "network": target.network}
-            self._login = Login(**auth_helper.run("renew", {**order, "spent": login.access_token}, [descriptor]))
+            request = {"folder": config.folder.path, "descriptor": descriptor, "server": config.name, "login": login.id}
+            request |= {"url": target.url, "headers": target.headers, "network": target.network}
+            self._login = Login(**auth_helper.run("renew", {**request, "spent": login.access_token}, [descriptor]))
             self._log.learn_token(self._login.access_token)
         except Error as error:
             self._failed_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""From a server's record to its transport."""
+"""Open the transport that a server's config asks for."""
 
 from ninep_mcp.config.records import Program
 from ninep_mcp.hub.servers.credentials import Credentials
@@ -10,7 +10,7 @@ from ninep_mcp.mcp.transport.stdio import Stdio
 def dial(access: Program | Credentials, transport: str, max_message: int, listener: Listener) -> Connection:
     if isinstance(access, Program):
         return Stdio(Process(access.commands, access.env, access.cwd), listener, max_message)
-    # Only now, so that a daemon with no remote server never pays for requests.
+    # Imported here, so that a daemon with no remote server never loads requests.
     from ninep_mcp.mcp.transport.httpsse import HttpSse
     from ninep_mcp.mcp.transport.streamable import Streamable
     from ninep_mcp.mcp.transport.web import Web

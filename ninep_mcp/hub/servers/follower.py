@@ -1,4 +1,4 @@
-"""While anyone follows a server's events: keep it connected, and subscribed to its resources."""
+"""Keep a server connected, and subscribed to its resources, while anyone follows its events."""
 
 import contextlib
 import itertools
@@ -83,11 +83,11 @@ class Follower:
         if supervisor.client is not None:
             supervisor.client.subscriptions.watch((), Waiter())
         self._waiter = None
-        if self._count and not supervisor.closed:  # someone came while we were leaving
+        if self._count and not supervisor.closed:  # someone joined while this was stopping
             self._start()
 
     def _pause(self, waiter: Waiter, deadline: Deadline) -> None:
-        """Only a connection that someone else has made cuts it short."""
+        """Wait until the deadline, or until someone else has made a new connection."""
         known = self._backend.supervisor.client
         while deadline.left and self._backend.supervisor.client in (None, known):
             waiter.wait(self._backend.changed, deadline.left)

@@ -1,4 +1,4 @@
-"""Hold a server's lists, as it gave them. A malformed or repeated entry costs only itself."""
+"""Hold a server's lists, as it gave them. A malformed or repeated entry is skipped, and the rest are kept."""
 
 import errno
 from collections.abc import Callable, Iterable
@@ -30,7 +30,7 @@ class Entry:
     __slots__ = ("destructive", "kind", "mirrors", "name", "raw", "read_only", "required")
 
     def __init__(self, kind: str, raw: bytes, *, mirroring: bool = False) -> None:
-        """Raises ValueError for one that cannot be used."""
+        """Parse an entry. Raises ValueError if it cannot be used."""
         self.kind, self.raw = kind, raw
         fields = self.fields()
         name = fields.get(_KEYS[kind])

@@ -1,4 +1,4 @@
-"""The end of what a server has printed. Secrets are masked on the way out, so none is missed for being split."""
+"""Keep the tail of a server's output. Secrets are masked when it is read, so one split across writes is caught."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -17,15 +17,15 @@ class Log:
         self._tokens: deque[str] = deque(maxlen=_KEPT_TOKENS)
         self._data = bytearray()
         self._cut = False
-        self._fresh = 0  # bytes since mark()
+        self._fresh = 0  # bytes since the last note()
 
     def learn(self, secrets: Iterable[str]) -> None:
-        """Old secrets stay masked: the text may still hold them."""
+        """Mask these secrets from now on. Old ones stay masked, as the text may still hold them."""
         self._secrets.update(secrets)
         self.mask = Masker([*self._secrets, *self._tokens])
 
     def learn_token(self, token: str) -> None:
-        """One of an endless row, so only the latest stay masked. Those before them have long expired."""
+        """Mask this token from now on. Only the last 32 are kept, as older ones have long expired."""
         if token and token not in self._tokens:
             self._tokens.append(token)
             self.learn(())
@@ -37,7 +37,7 @@ class Log:
         del self._data[:-KEPT]
 
     def note(self, text: str) -> None:
-        """A line of our own, which is never taken for the server's last words."""
+        """Add a line from mcpfs itself. last_words never returns it."""
         gap = b"\n" if self._data and not self._data.endswith(b"\n") else b""
         self.add(b"%bmcpfs: %b\n" % (gap, jsontext.utf8(text)))
         self._fresh = 0
@@ -50,7 +50,7 @@ class Log:
         return text.encode()
 
     def last_words(self) -> str:
-        """The line most likely to say why the server ended, of those since the last note."""
+        """Return the line most likely to say why the server ended, of those since the last note."""
         count = self._data[-self._fresh :].count(b"\n") + 1 if self._fresh else 0
         lines = [line.strip() for line in self.text().decode().split("\n")[::-1][:count] if line.strip()]
         return next((line for line in lines[:30] if "error" in line.lower()), lines[0] if lines else "")[:300]

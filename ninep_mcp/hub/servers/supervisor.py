@@ -1,4 +1,4 @@
-"""The connection to one server: made when needed, ended when idle, and made again after a crash."""
+"""Manage the connection to one server: connect on demand, disconnect when idle, and reconnect after a crash."""
 
 import contextlib
 import errno
@@ -32,7 +32,7 @@ _HEALTHY_AFTER = 30.0
 
 
 class User(Protocol):
-    """Whoever keeps the link. None of these may block."""
+    """The callbacks of a supervisor's owner. None of these may block."""
 
     def on_state(self) -> None: ...
     def on_log(self, fields: dict[str, Any], context: RequestContext | None) -> None: ...
@@ -63,7 +63,7 @@ class Supervisor:
 
     @property
     def client(self) -> Client | None:
-        """The live one."""
+        """The live client, or None."""
         return self._client if self._client is not None and self._client.connection.alive else None
 
     @property
@@ -80,7 +80,7 @@ class Supervisor:
         return self.log.mask(target.reason if isinstance(target, Broken) else str(ending or self._error or ""))
 
     def perform(self, waiter: Waiter, work: Callable[[Client], T], context: RequestContext | None = None) -> T:
-        """Do work on a live connection; if that dies and the work provably had no effect, once more on a new one."""
+        """Run work on a live connection. If that dies and the work provably had no effect, retry once on a new one."""
         self._holders += 1  # as in_use() does, without the cost of a generator on every call
         try:
             for last_try in (False, True):
@@ -103,7 +103,7 @@ class Supervisor:
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
-        """Until the block ends, the server is not idle."""
+        """Keep the server from counting as idle until the block ends."""
         self._holders += 1
         try:
             yield
@@ -139,7 +139,7 @@ class Supervisor:
                 waiter.wait(connection.ended)
 
     def reconfigure(self, config: Server, max_result: int) -> None:
-        """A changed command, address or secret takes a new connection. The old one first finishes its calls."""
+        """Apply a config. A new command, address or secret needs a new connection; the old one finishes its calls."""
         old, self.config, self.max_result = self.config, config, max_result
         self.log.learn(config.secrets)
         for client, users in list(self._clients.items()):
@@ -235,7 +235,7 @@ class Supervisor:
         return client
 
     def _credentials(self, target: Remote, waiter: Waiter, deadline: Deadline) -> Credentials:
-        """With a token at hand, so that a slow renewal is not taken for a server that ignores the handshake."""
+        """Return credentials with a token ready, so that a slow renewal is not mistaken for a stalled handshake."""
         if self.credentials is None or self.credentials.target != target:
             self.credentials = Credentials(lambda: self.config, target, self.log)
         credentials = self.credentials
@@ -258,7 +258,7 @@ class Supervisor:
         return self._error.again()
 
     def _count_user(self, client: Client, change: int) -> None:
-        """One that has been replaced is closed when its last user leaves."""
+        """Change a client's count of users. A client that has been replaced is closed when its last user leaves."""
         if client in self._clients:
             self._clients[client] += change
             if client is not self._client and not self._clients[client]:
@@ -280,7 +280,7 @@ class Supervisor:
         self._idle_timer = None
         patience = self.config.settings.idle_timeout
         if self._client is None or patience is None or self._holders:
-            return  # the end of that use calls again
+            return  # this runs again when the use ends
         left = self._last_used + patience - time.monotonic()
         if left > 0:
             self._idle_timer = gevent.spawn_later(left, self._check_idle)
@@ -294,7 +294,7 @@ class Supervisor:
 
 
 class _ClientListener:
-    """What one connection reports, passed on to the link and its user."""
+    """Pass one connection's events to the supervisor and its user."""
 
     def __init__(self, supervisor: Supervisor, client: Client) -> None:
         self._supervisor, self._client = supervisor, client

@@ -1,4 +1,4 @@
-"""What the two HTTP transports share: a greenlet per message, and the meaning of each way to fail."""
+"""The base of the two HTTP transports: a greenlet per message, and the errors for each kind of failure."""
 
 import contextlib
 import errno
@@ -22,7 +22,7 @@ from ninep_mcp.runtime.waits import Flag, Waiter
 
 EVENT_STREAM = "text/event-stream"
 PING = b'{"jsonrpc":"2.0","id":"check","method":"ping"}'
-# Statuses that turn a request away before anything can act on it.
+# Statuses that refuse a request before anything can act on it.
 _NOT_RUN = (307, 308, 401, 403, 405, 406, 407, 411, 413, 414, 415, 429, 431)
 _FROM_BEHIND = (401, 403, 429)  # those that a tool may also pass on, from a service that it uses
 _PROMPT_SECONDS = 1.0
@@ -46,7 +46,7 @@ class Http(Connection):
 
     def __init__(
         self,
-        link: Web,
+        web_client: Web,
         url: str,
         headers: Mapping[str, str],
         credentials: Credentials,
@@ -54,7 +54,7 @@ class Http(Connection):
         max_message: int,
     ) -> None:
         super().__init__(listener, max_message)
-        self._web, self._url, self._headers = link, url, headers
+        self._web, self._url, self._headers = web_client, url, headers
         self._credentials = credentials
         self._workers: dict[gevent.Greenlet[Any, Any], Exchange | None] = {}
         self._notices: deque[tuple[bytes, Flag]] = deque()  # each with a flag that is set once it has been sent
@@ -94,7 +94,7 @@ class Http(Connection):
         raise NotImplementedError
 
     def _goodbye(self) -> None:
-        """The last thing said to the server."""
+        """Send the last request before closing, if the transport has one."""
 
     def _request(
         self, method: str, url: str, headers: Mapping[str, str | bytes], body: bytes | None, exchange: Exchange | None
@@ -182,19 +182,19 @@ class Http(Connection):
 
     def _shut_down(self) -> None:
         self.fail_pending()
-        gevent.joinall(list(self._senders), timeout=0 if self.problem else _FAREWELL_SECONDS)  # cancellations leave
+        gevent.joinall(list(self._senders), timeout=0 if self.problem else _FAREWELL_SECONDS)  # send cancellations
         gevent.killall(list(self._workers))
         if self.problem is None:
             try:
                 with at_most(_FAREWELL_SECONDS):
                     self._goodbye()
             except Error:
-                pass  # it is only a courtesy
+                pass  # ending the session is optional
         self._web.close()
         self.finish()
 
     def _rejection(self, response: Response, exchange: Exchange | None) -> Error:
-        """What a response that is not the hoped-for one means."""
+        """Turn an unexpected response into an Error, and mark the request as unsent if it cannot have run."""
         is_in_doubt = response.status_code in _FROM_BEHIND and _may_have_run(exchange)
         status, body = response.status_code, body_start(response)
         refusal = _refusal_in(body)
@@ -222,7 +222,7 @@ class Http(Connection):
 
 
 def body_start(response: Response, size: int = 65536) -> bytes:
-    """As much of a body as explains an error. The response is closed."""
+    """Return enough of a body to explain an error, and close the response."""
     data = b""
     with response, contextlib.suppress(Unreachable), at_most(2):
         for chunk in web.chunks(response):
@@ -233,12 +233,12 @@ def body_start(response: Response, size: int = 65536) -> bytes:
 
 
 def at_most(seconds: float) -> gevent.Timeout:
-    """A block that is left in silence when its time is up. Only for reading what may be lost."""
+    """Return a time-out that ends its block without raising. Use it only to read what may be lost."""
     return gevent.Timeout(seconds, False)  # type: ignore[arg-type]
 
 
 def was_prompt(exchange: Exchange) -> bool:
-    """A server turns a request away before it does anything. If it took its time, it may have done the work."""
+    """Return whether the answer came at once. A refusal does; after a slow answer the work may have been done."""
     return time.monotonic() - exchange.sent_at < _PROMPT_SECONDS
 
 

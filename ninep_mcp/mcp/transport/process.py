@@ -1,4 +1,4 @@
-"""A child process, and the end of everything that it starts, even if the daemon is killed."""
+"""Run a child process, and make sure that everything it starts is ended, even if the daemon is killed."""
 
 import contextlib
 import errno
@@ -60,7 +60,7 @@ class Process:
         return f"exited with status {status}"
 
     def find_descendants(self) -> None:
-        """While the child still runs, as its end may cut the trail to its descendants."""
+        """Record the descendants while the child still runs, as they may be untraceable once it has exited."""
         self._members()
 
     def end_tree(self) -> None:
@@ -73,7 +73,7 @@ class Process:
 
 
 class _Watchdog:
-    """For as long as any server runs, a shell waits for the end of a pipe from us, and then runs process_tree.py.
+    """End the servers if the daemon dies. While any runs, a shell waits for EOF from us, then runs process_tree.py.
 
     Each line on the pipe names the sessions to end. An empty one says that there is nothing to do.
     """
@@ -87,7 +87,7 @@ class _Watchdog:
         self._fd = -1
 
     def expect(self) -> None:
-        """Before a child is started, so that it is never unwatched: until it is named, its mark finds it."""
+        """Start watching before a child starts, so it is never unwatched. Until name() is called, its mark finds it."""
         self._sessions.append(0)
         if self._pipe is None:
             source, self._fd = os.pipe()
@@ -140,7 +140,7 @@ def adopt_orphans() -> None:
 
 @contextlib.contextmanager
 def sparing(pid: int) -> Iterator[None]:
-    """A child of ours that is no server, and must be left to finish."""
+    """Keep end_descendants away from a child that is not a server and must be left to finish."""
     _spared.add(pid)
     try:
         yield

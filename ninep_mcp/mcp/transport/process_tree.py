@@ -1,10 +1,10 @@
-"""Finding and ending all that a server has started.
+"""Find and end every process that a server has started.
 
 Under npx the server is a grandchild that outlives both a closed stdin and a signal to the top process, and a
-browser puts itself in a session of its own. So the family is the child's session, whatever still has the mark that
+browser puts itself in a session of its own. So the tree is the child's session, whatever still has the mark that
 we put in its environment, and the descendants of both.
 
-After the daemon has been killed this file is run by itself, so it imports nothing of ours: MARK BIRTH SESSION...
+If the daemon is killed, this runs as a script, so it imports nothing of ours. Its arguments: MARK BIRTH SESSION...
 """
 
 import contextlib
@@ -23,12 +23,12 @@ Facts = tuple[int, int, int]  # of a process: its parent, session and start time
 
 class ProcessTree:
     def __init__(self, mark: str, sessions: set[int], since: int) -> None:
-        """mark may be only the start of one. No process that began before since belongs."""
+        """mark may be a prefix of the processes' marks. A process that started before since is never a member."""
         self._mark, self._sessions, self._since = f"{MARK}={mark}".encode(), sessions, since
         self._known: set[tuple[int, int]] = set()
 
     def members(self) -> set[int]:
-        """Those still running. Remembers them, so that they are still known once their parent is gone."""
+        """Return the running members. They are remembered, so that they are still found once their parent is gone."""
         table = _table()
         if not table:  # with no /proc, the process groups are all that can be known
             return {-group for group in self._sessions if _signal(-group, 0)}
@@ -48,7 +48,7 @@ class ProcessTree:
 
 
 def birth() -> int:
-    """Of this process."""
+    """Return the start time of this process, in clock ticks since boot."""
     return (_facts("self") or (0, 0, 0))[2]
 
 
@@ -93,7 +93,7 @@ def _table() -> dict[int, Facts]:
 
 
 def _facts(process: str) -> Facts | None:
-    """None unless it is alive."""
+    """Return a process's parent, session and start time, or None unless it is alive."""
     with contextlib.suppress(OSError, IndexError), open(f"/proc/{process}/stat", "rb", buffering=0) as file:
         fields = file.read(1024).rpartition(b")")[2].split()
         if fields[0] != b"Z" or fields[17] != b"1":  # a dead first thread may leave others running

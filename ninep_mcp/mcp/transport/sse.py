@@ -1,4 +1,4 @@
-"""Server-sent events, with no I/O: bytes in any pieces go in, and events come out, in linear time."""
+"""Parse server-sent events from bytes in pieces of any size, in linear time and with no I/O."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -31,11 +31,11 @@ class Parser:
 
     @property
     def pending(self) -> int:
-        """The size of the event that has not all come."""
+        """The size of the incomplete event."""
         return len(self._data.data) if self._data else 0
 
     def feed(self, chunk: bytes, pace: Callable[[], None] = lambda: None) -> Iterator[Event]:
-        """Give the events that this piece completes. pace is called for each line, and may pause."""
+        """Yield the events that this piece completes. pace is called for each line, and may pause."""
         at = int(self._after_cr and chunk.startswith(b"\n"))
         self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
         for end in _LINE_END.finditer(chunk, at):

@@ -97,7 +97,7 @@ class Stdio(Connection):
         self.finish()
 
     def _mark_unread(self) -> None:
-        """A request that is still in a pipe which nobody can read any more provably never ran."""
+        """Mark as unsent each request that is still in a pipe with no reader, as it provably never ran."""
         poll = select.poll()
         poll.register(self._process.stdin, select.POLLOUT)
         if sys.platform == "linux" and any(events & select.POLLERR for _, events in poll.poll(0)):

@@ -1,6 +1,6 @@
 """Streamable HTTP: a POST per message, answered with JSON or with an event stream.
 
-Before revision 2026-07-28 there are also a session, resumable streams, and a GET stream for the server's news.
+Before revision 2026-07-28 there are also a session, resumable streams, and a GET stream for notifications.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ class Streamable(Http):
     _session = ""
 
     def abandon(self, exchange: Exchange) -> None:
-        if self.revision != revisions.MODERN:  # there, closing the stream is the cancellation
+        if self.revision != revisions.MODERN:  # in the modern revision, closing the stream is the cancellation
             self.cancel(exchange)
         super().abandon(exchange)
 
@@ -86,7 +86,7 @@ class Streamable(Http):
         return error
 
     def _session_is_gone(self) -> bool:
-        """A dead session is 404, or 400 on some servers. As a call is sent again if so, a ping must say the same."""
+        """Ping to check that the session is gone (404, or 400 on some servers), as the call may then be sent again."""
         if not self._session:
             return False
         response = self._post(PING, None)
@@ -135,7 +135,7 @@ class Streamable(Http):
                 backoff = Backoff(0.1)
 
     def _read_events(self, response: Response, parser: sse.Parser, exchange: Exchange | None) -> Error | None:
-        """Until the stream ends. Returns why, if it broke."""
+        """Handle events until the stream ends. Return the error, if it broke."""
         body, pace = web.chunks(response), Pacer()
         with response:
             try:
@@ -147,7 +147,7 @@ class Streamable(Http):
                         if exchange.done.is_set:
                             break
                         exchange.on_partial_reply(parser.pending)
-                with at_most(_DRAIN_SECONDS):  # only a stream read to its end leaves its connection
+                with at_most(_DRAIN_SECONDS):  # only a fully read stream frees its connection
                     all(itertools.islice(body, 16))
             except Unreachable as error:
                 return error
@@ -168,7 +168,7 @@ class Streamable(Http):
                 else:
                     body_start(response)
                     if response.status_code < 500 and response.status_code not in (409, 429):
-                        # Before there has been one, this only means that the server offers no such stream.
+                        # If no stream was ever open, this only means that the server offers none.
                         if not missed or self._session_is_gone() or not last_id:
                             break
                         last_id = b""
@@ -176,7 +176,7 @@ class Streamable(Http):
                 if missed:
                     self._give_up(error)
             except Error as error:
-                if error.errno != errno.ENOTCONN:  # which is a login that cannot be renewed just now
+                if error.errno != errno.ENOTCONN:  # ENOTCONN is a login that cannot be renewed just now
                     break
             if self.alive:
                 gevent.sleep(max(parser.retry or 0, backoff.next(lasted=time.monotonic() - opened)))

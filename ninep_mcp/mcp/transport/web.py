@@ -1,4 +1,4 @@
-"""HTTP through requests, kept to what is safe with a secret in the headers and a call in the body.
+"""Send HTTP through requests, restricted to what is safe with a secret in the headers and a call in the body.
 
 Nothing is read from ~/.netrc, nothing is retried, and only a redirect that keeps method and origin is followed.
 Errors name the host alone, as the rest of a URL may be a secret.
@@ -64,7 +64,7 @@ class Web:
         on_send: Callable[[], None] = lambda: None,
         timeout: float | None = None,
     ) -> Response:
-        """The response, its body unread. on_send is called when there is a connection, before a byte goes over it."""
+        """Send a request and return the response, its body unread. on_send runs once connected, before any write."""
         if url.lower().startswith("https:") and "https://" not in self._session.adapters:
             self._session.mount("https://", _Adapter(_tls(*self._files)))
         _on_send.set(on_send)
@@ -90,7 +90,7 @@ class Web:
 
 
 def chunks(response: Response) -> Iterator[bytes]:
-    """The body, as it comes. iter_lines stalls on a stream that is not chunked."""
+    """Yield the body as it arrives. iter_lines is not used, as it stalls on a stream that is not chunked."""
     with _failures(response.url, "lost the connection to"):
         while data := response.raw.read1(65536, decode_content=True):
             yield data
@@ -98,7 +98,7 @@ def chunks(response: Response) -> Iterator[bytes]:
 
 
 def _discard(response: Response) -> None:
-    """Keeps the connection if the body is empty, and waits for no other."""
+    """Discard a response without waiting for its body. The connection is kept only if the body is empty."""
     if response.headers.get("Content-Length") == "0":
         response.raw.drain_conn()
         response.raw.release_conn()
@@ -129,7 +129,7 @@ def _failures(url: str, doing: str) -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost error, which is the one that does not quote the URL."""
+    """Describe the innermost error, which is the one that does not quote the URL."""
     for _ in range(16):
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted ({error.verify_message})"
@@ -143,7 +143,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _tls(ca_file: str, client_cert: str, client_key: str, system_too: bool) -> ssl.SSLContext:
-    """Made once, because loading the system's certificates for each connection would hold up the daemon."""
+    """Make the TLS context. It is shared, as loading the certificates for each connection would stall the daemon."""
     system = os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile
     loading = system = system or requests.utils.DEFAULT_CA_BUNDLE_PATH
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -207,4 +207,4 @@ class _Adapter(HTTPAdapter):
         return manager
 
     def cert_verify(self, *args: Any, **options: Any) -> None:
-        """The context verifies, and requests must not add its own certificates to it."""
+        """Do nothing: our TLS context verifies, and requests must not add its own certificates to it."""
