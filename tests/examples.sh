@@ -27,6 +27,8 @@ show() { echo "== $1"; . "$EXAMPLES/$1"; exec 3>&-; cd; }
 
 show readme
 show tree
+cd mcp/notes/search
+show new
 umount mcp
 show by-hand
 cat /mnt/notes/whoami/.call

@@ -20,6 +20,7 @@ from ninep_mcp.duckdb import register
 ON_A_MOUNT = {
     "readme": "mcpfs import",
     "tree": "cd ~/mcp; grep",
+    "new": "n=$(cat .new)",
     "by-hand": "sudo mount -t 9p -o trans=unix",
     "view": "views:\n  box:",
     "docker": "mkdir -m 700 ~/boxes",
@@ -35,6 +36,8 @@ NOT_RUN_HERE = {
     "systemctl": "it needs a running systemd; test_views.py activates the socket without one",
     "README  INDEX": "a picture",
     "server    PATH": "a picture",
+    "cli  duckdb": "a picture",
+    "read     17": "a picture of what clientlib/test_call.py does",
 }
 WORKSPACE = {"command": [sys.executable, str(SERVERS / "workspace.py")]}
 
@@ -131,5 +134,6 @@ def test_those_that_mount(rig):
     assert status == 0 and "end" in said, output
     assert "[FILE] todo.md\n" in said["readme"] and said["readme"].endswith("buy milk\nbuy milk\n")
     assert "\nsearch\nsearch\nsearch\nwhoami\n" in said["tree"] and said["by-hand"] == "whoami\n"
+    assert said["new"] == "0\nsearch\n"
     for name in ("docker", "docker-socket", "kubernetes", "ssh", "wireguard"):
         assert "time" in said[name] and "notes" not in said[name], name

@@ -12,7 +12,7 @@ from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.call import Call, explain
 from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, from_os
 from ninep_mcp.formats import names
-from ninep_mcp.ninep.client import Client, File
+from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema import argv
 
 _CALL = """Usage: mcpfs call [options] SERVER/TOOL [ARG...]
@@ -168,7 +168,7 @@ def _report(call: Call, save: str | None) -> int:
         output.complain(call.error.message)
     try:
         if save is not None:
-            _save(call.client, call.client.walk(call.path), save)
+            _save(call, save)
         output.emit(call.output())
     except BrokenPipeError:
         raise
@@ -178,15 +178,13 @@ def _report(call: Call, save: str | None) -> int:
     return call.status
 
 
-def _save(client: Client, call: File, folder: str) -> None:
+def _save(call: Call, folder: str) -> None:
     """Copy the attachments of a call into a folder, never over a file that is there."""
-    for entry in client.entries([], call):
-        stem, dot, extension = entry.name.partition(".")
-        if not stem.isdigit() or not extension.isalnum():
-            continue
+    for name, content in call.attachments().items():
+        stem, dot, extension = name.partition(".")
         copy = 1
         while os.path.lexists(path := os.path.join(folder, f"{stem}{f'-{copy}' * (copy > 1)}{dot}{extension}")):
             copy += 1
-        with open(path, "xb") as file, client.open([entry.name], start=call) as attachment:
-            file.writelines(attachment.chunks())
+        with open(path, "xb") as file:
+            file.writelines(content)
         output.complain(f"saved {path}")

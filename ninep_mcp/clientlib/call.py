@@ -5,6 +5,7 @@ The open keeps the call in the daemon until it is closed, and the loss of the co
 """
 
 import errno
+import re
 from collections.abc import Iterator
 
 from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, ExitStatus, status_if_unsent
@@ -25,6 +26,7 @@ class Call:
         self._tool = tool
         self._file = client.walk([*tool, ".new"])
         self._by_directory = False  # whether the outcome is read from the call's own files, and not as a reply
+        self._attachments: list[str] = []
         self._unread = b""  # of the reply
         self._sizes = 0, 0  # of its output and its JSON
 
@@ -52,9 +54,9 @@ class Call:
                 self.client.write([*self.path, form], arguments)
             else:
                 self._file.write(f"{form} {len(arguments)}{' ask' * takes_questions}\n".encode() + arguments)
-        except Lost:
-            raise
         except Error:
+            if not self.client.is_usable:  # it is not the daemon's refusal
+                raise
             if not self._by_directory:  # there, the call's own files say what became of it
                 self.may_have_run = False
                 raise
@@ -67,9 +69,10 @@ class Call:
             number, message = getattr(errno, name.decode(), errno.EIO), self._read("error")
         else:
             header, _, self._unread = next(self._file.chunks()).partition(b"\n")
-            status, number, error_size, output_size, json_size = map(int, header.split())
+            status, number, error_size, names_size, output_size, json_size = map(int, header.split())
             self.status, self._sizes = ExitStatus(status), (output_size, json_size)
             message = b"".join(self._next_part(error_size))
+            self._attachments = b"".join(self._next_part(names_size)).decode().split()
         self.error = Error(number, message.decode().removesuffix("\n")) if self.status else None
 
     def output(self) -> Iterator[bytes]:
@@ -78,6 +81,11 @@ class Call:
 
     def json(self) -> Iterator[bytes]:
         return self._chunks("json") if self._by_directory else self._next_part(self._sizes[1])
+
+    def attachments(self) -> dict[str, Iterator[bytes]]:
+        """Return the content of each attachment, by a name such as 1.png. It is read only as it is taken."""
+        names = [entry.name for entry in self.client.entries(self.path)] if self._by_directory else self._attachments
+        return {name: self._chunks(name) for name in names if re.fullmatch(r"[0-9]+\.[^\W_]+", name)}
 
     def cancel(self) -> None:
         """Cancel the call after an interruption, which may have left the connection in the middle of a request.

@@ -18,8 +18,6 @@ from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.runtime.span import Data, cut
 from ninep_mcp.runtime.waits import Waiter
 
-_FOR_TERMINALS = {"out.tty": outcome.escaped(outcome.out), "error.tty": outcome.escaped(outcome.error)}
-
 
 class CallsDirectory(Directory):
     def __init__(self, parent: Directory, name: str, key: Key, help: Callable[[Entry], bytes]) -> None:
@@ -54,8 +52,8 @@ class _CallDirectory(Directory):
         return super().walk(name, waiter)
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
-        if name in _FOR_TERMINALS:
-            return self._output(name, _FOR_TERMINALS[name])
+        if name in outcome.FOR_TERMINALS:
+            return self._output(name, outcome.FOR_TERMINALS[name])
         result = self.call().result
         return self._attachment(name) if result and name in result.attachments else None
 

@@ -23,6 +23,7 @@ from ninep_mcp.runtime.waits import Interrupted, Waiter
 from ninep_mcp.schema.words import json_object
 
 _HEADER = re.compile(rb"(args|argv) ([0-9]{1,15})( ask)?\n")
+_REPLY = outcome.error, outcome.attachment_names, outcome.out, outcome.json
 
 
 def open_new(tool: Directory, key: Key, help: Callable[[Entry], bytes], reading: bool, writing: bool) -> Handle:
@@ -88,12 +89,12 @@ class _Conversation(_Reservation):
             raise
         if offset < base:
             raise Error(errno.EINVAL, f"the reply starts at offset {base}")
-        parts = [outcome.render(self._view, call, part) for part in (outcome.error, outcome.out, outcome.json)]
+        parts = [outcome.render(self._view, call, part) for part in _REPLY]
         numbers = call.exit_status, call.error.errno if call.error else 0, *map(len, parts)
-        return cut(span.join([b"%d %d %d %d %d\n" % numbers, *parts]), offset - base, count)
+        return cut(span.join([b"%d %d %d %d %d %d\n" % numbers, *parts]), offset - base, count)
 
     def abandon(self) -> None:
-        if self._lease is not None and self._lease.call.state is State.RUNNING:
+        if self._lease is not None and self._is_written:
             self._view.cancel(self._lease.call)
 
     def close(self) -> None:
@@ -119,5 +120,4 @@ class _Conversation(_Reservation):
             self._view.start(call, arguments, self._tool.caller)
         elif self._is_written:
             entry = self._view.entry(self._key, waiter)
-            waiter.check()
             start_with_words(self._tool, call, self._input.take(), entry, self._help)

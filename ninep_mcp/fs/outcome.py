@@ -49,7 +49,11 @@ def out(call: Call) -> Data:
     return call.json if call.wants_json else b"" if call.error else text(call)
 
 
-def escaped(part: Part) -> Part:
+def attachment_names(call: Call) -> bytes:
+    return " ".join(call.result.attachments).encode() if call.result and call.result.attachments else b""
+
+
+def _escaped(part: Part) -> Part:
     """Return the same part for a terminal, with its control characters as escapes."""
 
     def escaped_part(call: Call) -> bytes:
@@ -63,8 +67,19 @@ def escaped(part: Part) -> Part:
     return escaped_part
 
 
+FOR_TERMINALS = {"out.tty": _escaped(out), "error.tty": _escaped(error)}
+_SLOW = (FOR_TERMINALS["out.tty"],)
+
+
 def render(view: View, call: Call, part: Part) -> Data:
     """Return a part of a call. Once the call has ended a large part is made only once, and all its readers share it."""
+    if part not in _SLOW or part in call.rendered:
+        return _render(view, call, part)
+    with view.rendering:
+        return _render(view, call, part)
+
+
+def _render(view: View, call: Call, part: Part) -> Data:
     if part in call.rendered:
         return call.rendered[part]
     is_final = call.done.is_set

@@ -5,7 +5,6 @@ All of it may be lost at any time, so a file that cannot be read or written is i
 
 import contextlib
 import copy
-import errno
 import hashlib
 import os
 from typing import BinaryIO
@@ -24,8 +23,9 @@ class DiskCache:
         name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
         self._view = ""
         self._folder: Folder | None = None
+        self._path = os.path.join(cache or places.cache_folder(), name)
         with contextlib.suppress(Error):
-            self._folder = Folder(os.path.join(cache or places.cache_folder(), name))
+            self._folder = Folder(self._path)
 
     def of_view(self, view: str) -> "DiskCache":
         """Return a separate cache for a view, as its own servers may have other tools than the owner's."""
@@ -56,8 +56,11 @@ class DiskCache:
 
     def nameless_file(self) -> BinaryIO:
         """Open an unlinked temporary file in the cache folder. Raises OSError."""
-        if self._folder is None:
-            raise OSError(errno.ENOENT, "there is no cache folder")
+        if self._folder is None or not os.fstat(self._folder.fd).st_nlink:  # it may have been removed
+            try:
+                self._folder = Folder(self._path)
+            except Error as error:
+                raise OSError(error.errno, error.message) from None
         name = f"spill.{os.urandom(8).hex()}"
         fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder.fd)
         self._folder.remove(name)

@@ -33,7 +33,7 @@ from ninep_mcp.hub.servers.follower import Follower
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
 from ninep_mcp.hub.servers.resources import Resources, Snapshot
 from ninep_mcp.hub.stream import STREAMED, Stream
-from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.pacing import Lock, paced
 from ninep_mcp.runtime.quota import Quota
 from ninep_mcp.runtime.span import Data, Span
 from ninep_mcp.runtime.waits import Waiter
@@ -55,6 +55,7 @@ class View(Access):
         self._store = store = CallStore(memory, spill, self.events, partial(cache.call_numbers, name))
         self._dispatcher = Dispatcher(self, store, spill, self.events)
         self._resources = Resources(memory)
+        self.rendering = Lock()  # held while a large text is made from a result, so that there is one at a time
         self._streams: dict[str, Stream] = {}
         self._followers: dict[Backend, Follower] = {}
         memory.reclaim = lambda: self._resources.drop_one() or spill.move_oldest() or store.drop_oldest()
@@ -114,7 +115,7 @@ class View(Access):
         return [
             key.name
             for key in self.called(server, kind)
-            if self._store.has_leased(key)
+            if self._store.has_live_calls(key)
             or ((last := self._store.latest(key)) and last.created < changed < last.changed + _SECOND)
         ]
 

@@ -155,7 +155,7 @@ class Connection:
         """Stop sending a request, or tell the server that its answer is not wanted."""
         raise NotImplementedError
 
-    def cancel(self, exchange: Exchange) -> None:
+    def notify_cancelled(self, exchange: Exchange) -> None:
         if exchange.sent and exchange.method not in ("initialize", "server/discover"):
             self.notify("notifications/cancelled", b'{"requestId":%d}' % exchange.id)
 

@@ -116,6 +116,8 @@ class Client:
             self._socket.sendall(request.encode(codec.NOTAG if request is codec.Tversion else 1, fields))
             frame = self._receive()
         except TimeoutError:
+            if self._socket.gettimeout() is None:  # TCP has given up, or a signal's handler has raised it
+                raise Lost from None
             pid = self.peer and self.peer.pid
             advice = f"; if a signal has stopped the daemon, run: kill -CONT {pid}" if pid else ""
             seconds = self._patience or _GREETING_TIMEOUT

@@ -5,12 +5,15 @@ to go on reading, and ends once it has replied. So requests begin in the order s
 no greenlet, and the reader is always free to see a Tflush.
 """
 
+import contextlib
 import errno
 import logging
 import re
 import socket
 from collections.abc import Callable
 from typing import ClassVar
+
+from greenlet import getcurrent
 
 from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.ninep import codec
@@ -20,6 +23,7 @@ from ninep_mcp.ninep.linux import Linux
 from ninep_mcp.ninep.node import Tree
 from ninep_mcp.ninep.plain import Plain
 from ninep_mcp.runtime import workers
+from ninep_mcp.runtime.pacing import before_pause
 from ninep_mcp.runtime.quota import Share
 from ninep_mcp.runtime.span import Data
 from ninep_mcp.runtime.waits import Interrupted
@@ -28,6 +32,8 @@ MIN_MSIZE = 128
 MAX_WAITING = 4096
 _PLAIN_OR_LATER = re.compile(r"9P[2-9][0-9]{3}(\..*)?")
 _WAIT_COST = 8192  # about the memory that a waiting request takes
+# Nothing overtakes these while they pause: the bytes of writes must stay in order, and a clunk may start a call.
+_KEEP_ORDER = {0, *(each.number for each in (codec.Twrite, codec.Tclunk, codec.Tremove, codec.Tversion))}
 _FIRST_MSIZE = 8192  # in force until Tversion
 
 log = logging.getLogger(__name__)
@@ -44,6 +50,7 @@ class _Reader(Request):
         super().__init__()
         self.tag = 0
         self.waiting = False
+        self.type = 0  # of the message that is being answered; 0 between messages
         self.flushes: list[int] = []  # tags of the Tflushes parked behind it
         self.share: Share | None = None  # of memory, while it waits
         self.data: Data = b""  # the end of its reply, if that is an Rread
@@ -52,6 +59,12 @@ class _Reader(Request):
     def will_block(self) -> None:
         if not self.waiting:
             self._session.set_aside(self)
+
+    def will_pause(self) -> None:
+        """Let later requests go ahead of long work, as on a mount they are other processes'."""
+        if self.type not in _KEEP_ORDER:
+            with contextlib.suppress(Error):  # past a limit, the connection just waits
+                self.will_block()
 
 
 class Session:
@@ -79,9 +92,11 @@ class Session:
 
     def _read(self) -> None:
         request, channel = _Reader(self), self._channel
+        before_pause[getcurrent()] = request.will_pause
         try:
             while True:
                 reply = self._answer(request, channel.receive(self._dialect.msize))
+                request.type = 0
                 if request.waiting:
                     break
                 if reply:
@@ -95,12 +110,15 @@ class Session:
             self._tree.close()
         else:
             self._finish(request, reply)
+        finally:
+            del before_pause[getcurrent()]
 
     def _answer(self, request: _Reader, frame: bytes | memoryview) -> bytes:
         """The reply; empty if none is due."""
         dialect = self._dialect
         tag = request.tag = frame[5] | frame[6] << 8
-        request.fid, number = None, frame[4]
+        request.fid = None
+        number = request.type = frame[4]
         try:
             entry = dialect.methods.get(number)
             if entry is None or tag in self._waiting:

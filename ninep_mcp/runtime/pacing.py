@@ -1,66 +1,96 @@
 """Share the processor: long work pauses every few milliseconds, so that the event loop can serve everyone else.
 
-Paused greenlets wait in one queue, and one of them goes on at each pass of the loop. So a pass stays short however many
-there are. gevent.sleep(0) would not do: it runs 50 greenlets before it thinks of looking at a socket.
+Paused greenlets wait in a queue, and one of them goes on at each pass of the loop. So a pass stays short however many
+there are. gevent.sleep(0) would not do: it runs 50 greenlets before it thinks of looking at a socket. Work that has
+had few turns has a queue of its own, served in turn with the other, so that it does not wait behind long work.
 
 Anything may have changed after a pause, as after any wait. The loop's own callbacks cannot pause.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from typing import TypeVar
 
 import gevent
 from gevent.hub import Waiter as Sleeper
+from gevent.lock import RLock
+from greenlet import getcurrent, greenlet
 
 T = TypeVar("T")
 
 _FIRST_TURN = 0.001  # short, because many requests may begin in one pass
 _TURN = 0.004
-_paused: "deque[Sleeper[None]]" = deque()
+_FEW_TURNS = 8
+_short: "deque[Sleeper[None]]" = deque()
+_long: "deque[Sleeper[None]]" = deque()
+_queues = deque([_short, _long])  # the one whose turn it is comes first
+
+# For a greenlet, what to call before it pauses. The 9P server uses it to go on reading a connection meanwhile.
+before_pause: dict[greenlet, Callable[[], None]] = {}
 
 
 class Pacer:
     """Call it between the steps of long work. It pauses whenever the work has had its turn."""
 
-    __slots__ = ("_end",)
+    __slots__ = ("_turns", "end")
 
     def __init__(self) -> None:
-        self._end = monotonic() + _FIRST_TURN
+        self.end, self._turns = monotonic() + _FIRST_TURN, 0
 
     def __call__(self) -> None:
-        if monotonic() > self._end:
-            pause()
-            self._end = monotonic() + _TURN
+        if monotonic() > self.end:
+            pause(is_long=self._turns >= _FEW_TURNS)
+            self.end, self._turns = monotonic() + _TURN, self._turns + 1
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:
     """Give each item, pausing between them as a Pacer does."""
-    end = None
+    pace = None
     for item in items:
-        if end is None:
-            end = monotonic() + _FIRST_TURN
-        elif monotonic() > end:
-            pause()
-            end = monotonic() + _TURN
+        if pace is None:
+            pace = Pacer()
+        elif monotonic() > pace.end:
+            pace()
         yield item
 
 
-def pause() -> None:
+class Lock:
+    """A re-entrant lock for work that pauses. Waiting for it counts as a pause."""
+
+    def __init__(self) -> None:
+        self._lock = RLock()
+
+    def __enter__(self) -> None:
+        if not self._lock.acquire(blocking=False):
+            _announce_pause()
+            self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+
+def pause(*, is_long: bool = False) -> None:
     """Wait for a turn. Call it before a slow step that cannot be divided."""
-    sleeper: Sleeper[None] = Sleeper()
-    _paused.append(sleeper)
-    if len(_paused) == 1:
+    _announce_pause()
+    if not _short and not _long:
         _schedule()
+    sleeper: Sleeper[None] = Sleeper()
+    (_long if is_long else _short).append(sleeper)
     sleeper.get()
+
+
+def _announce_pause() -> None:
+    if announce := before_pause.get(getcurrent()):
+        announce()
 
 
 def _schedule() -> None:
     def resume() -> None:
         timer.close()
-        sleeper = _paused.popleft()
-        if _paused:
+        sleeper = (_queues[0] or _queues[1]).popleft()
+        _queues.rotate()
+        if _short or _long:
             _schedule()
         sleeper.switch(None)
 

@@ -63,6 +63,7 @@ class Share:
 
     def __del__(self) -> None:
         self._quota.used -= self.amount
+        self.amount = 0
 
     def grow(self, more: int) -> None:
         """Raises Error if there is no room."""
@@ -78,6 +79,11 @@ class Share:
             trim_soon()
         self._quota.used += amount - self.amount
         self.amount = amount
+
+    def release(self, less: int) -> None:
+        """Lessen the amount, and do nothing else. So it is safe in a finalizer."""
+        self._quota.used -= less
+        self.amount -= less
 
     def close(self) -> None:
         if self.amount:

@@ -90,7 +90,9 @@ def watched(folder: Path, more_servers: dict[str, object] | None = None) -> Iter
     quirks = {"many": {"many": [TOOLS, RESOURCES]}, "m": {"tools": [{"name": "do", "inputSchema": _LIST_OF_NUMBERS}]}}
     servers = {name: {"command": MOCK, "env": {"MOCK": json.dumps(each)}} for name, each in quirks.items()}
     (folder / "servers.json").write_text(json.dumps({**servers, **(more_servers or {})}))
-    (folder / "mcpfs.yaml").write_text("views: {box: {allow: '*/*', deny: '*/wipe', resources: '*'}}")
+    (folder / "mcpfs.yaml").write_text(
+        "views: {box: {allow: '*/*', deny: '*/wipe', resources: '*', limits: {spilled: 64MiB}}}"
+    )
     command = [sys.executable, "-c", _DAEMON, "serve", "--config", str(folder)]
     with serving(command, folder / "views/box/mcp", environment(folder)) as pid:
         yield Watched(folder, pid)
@@ -160,9 +162,19 @@ def large_results(daemon: Watched) -> None:
     daemon.call("args", json.dumps({"result": {"content": [{"type": "image", "data": ""}] * 30_000}}).encode())
 
 
+def making_room(daemon: Watched) -> None:
+    """Have thousands of kept calls, small and large, and then results that need their room on disk."""
+    with Client(str(daemon.socket)) as client:
+        for number, times in enumerate([1] * 3000 + [2500] * 1000 + [1 << 21] * 20):
+            with client.open(["many", f"get_thing_{number}", ".call"], codec.ORDWR) as call:
+                call.write(b'{"text": "x", "times": %d}' % times)
+                assert call.read(0, 1) == b"x"
+    time.sleep(2)
+
+
 LOADS = (
     *(tool_lists, resource_lists, bridge_lists, long_queries, wrong_names),
-    *(server_floods, client_floods, long_arguments, large_results),
+    *(server_floods, client_floods, long_arguments, large_results, making_room),
 )
 
 

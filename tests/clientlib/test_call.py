@@ -3,6 +3,7 @@
 import errno
 import signal
 import sys
+from unittest import mock
 
 import pytest
 import rig as rigs
@@ -10,7 +11,7 @@ from rig import eventually, fails
 
 from ninep_mcp.client import CallError, connect
 from ninep_mcp.ninep import client as ninep
-from ninep_mcp.ninep.codec import ORDWR
+from ninep_mcp.ninep.codec import ORDWR, Twrite
 
 # A daemon whose .new can only be read, as in the first release.
 EARLIER = """
@@ -42,7 +43,7 @@ def test_the_conversation(served):
         assert wire.read(fid, 2) == b"" and not served.called()
         wire.write(fid, piece)
     whole = b'{"content": [{"type": "text", "text": "hi"}]}\n'
-    assert wire.read(fid, 17, 5) + wire.read(fid, 22) == b"0 0 0 3 46\nhi\n" + whole
+    assert wire.read(fid, 17, 5) + wire.read(fid, 22) == b"0 0 0 0 3 46\nhi\n" + whole
     with fails(errno.EINVAL):
         wire.write(fid, b"args 2\n{}")
     assert served.called() == [{"text": "hi"}]
@@ -107,3 +108,30 @@ def test_a_daemon_of_an_earlier_release_can_still_be_called(rig, monkeypatch):
             with pytest.raises(CallError) as caught:
                 client.call("m", "do", arguments)
             assert (caught.value.errno, caught.value.status) == (number, status)
+
+
+def test_a_time_out_in_the_write_is_no_proof_that_nothing_was_sent(served, monkeypatch):
+    def alarm_in_a_write(client, request, *fields):
+        if request is Twrite:
+            monkeypatch.setattr(client, "_receive", mock.Mock(side_effect=TimeoutError))
+        return ask(client, request, *fields)
+
+    ask = ninep.Client.ask
+    monkeypatch.setattr(ninep.Client, "ask", alarm_in_a_write)
+    with connect(address=served.socket) as client, pytest.raises(CallError) as caught:
+        client.call("m", "do")
+    assert caught.value.status == 4
+
+
+def test_a_caller_that_goes_while_its_words_are_parsed_calls_nothing(served):
+    served.call("m/peek", {})
+    wire = served.wire(msize=1 << 20)
+    wire.read(fid := wire.open("m/do/.new", ORDWR))
+    served.write("m/.ctl", "disconnect")
+    served.configure({"m": served.mock({"start_delay": 0.2})})
+    served.write(".ctl", "reload")
+    words = b"".join(b"k%d=1\0" % n for n in range(60_000))
+    wire.send(1, Twrite, fid, 0, b"argv %d\n%b" % (len(words), words))
+    eventually(lambda: len(served.journal("list")) == 2)
+    wire.close()
+    assert eventually(lambda: served.events("m/do", "result"))[0]["status"] == "cancelled"

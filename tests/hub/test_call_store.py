@@ -44,7 +44,7 @@ def test_a_reservation_runs_out_unless_it_has_a_lease(view, monkeypatch):
     assert list(view.calls(KEY)) == [1]
 
 
-@pytest.mark.parametrize(("is_read", "time"), [(False, "UNREAD_SECONDS"), (True, "READ_SECONDS")])
+@pytest.mark.parametrize(("is_read", "time"), [(False, "UNREAD_SECONDS"), (True, "RECENT_SECONDS")])
 def test_a_call_is_kept_for_its_caller_for_a_time(view, monkeypatch, is_read, time):
     for is_kept in (True, False):
         with ended(view, Pickup.DIRECTORY) as call:

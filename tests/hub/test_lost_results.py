@@ -2,10 +2,12 @@
 
 import errno
 import json
+import shutil
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from remote import Scripted
@@ -284,3 +286,50 @@ def test_a_read_of_a_resource_is_cancelled_when_its_last_reader_goes(rig):
     eventually(lambda: rig.journal("cancel"))
     with Client(rig.socket) as client:
         assert client.read(["m", ".resources", "r"]) == b"data"
+
+
+def test_a_reply_behind_a_flood_is_taken_though_the_server_has_exited(rig):
+    busy = rig.serve({"m": rig.mock(), "many": rig.mock({"many": [10_000, 0]})}).client().switch("mcp")
+    rig.call("m/do", {})
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "list_tools"}}
+    busy.sendall((json.dumps(request).encode() + b"\n") * 20)
+    reply = '{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"type":"text","text":"last"}]}}\n'
+    assert rig.call("m/do", {"emit": "{\n" * 60_000 + reply, "crash": 0}) == "last\n"
+
+
+def test_attachments_are_saved_however_full_the_view_is(rig):
+    (rig.home / ".cache").write_text("")
+    boxed(rig, held="1MiB")
+    wish = {"first": {"content": [PNG, {"type": "text", "text": "x" * 600_000}]}}
+    done = rig.run("call", "--view", "box", "--save", "saved", "m/do", "-", input=json.dumps(wish))
+    assert ((rig.home / "saved/1.png").read_text(), done.stdout.count("x")) == ("PNG", 600_000)
+
+
+def test_many_attachments_and_many_readers_take_little_memory(rig):
+    box = boxed(rig)
+    box.call("m/do", large(8 * MIB))
+    before, wires = rig.resident(), [box.wire() for _ in range(20)]
+    for wire in wires:
+        wire.send(1, codec.Tgetattr, wire.walk("m/do/.calls/1/out.tty"), 0)
+    assert {wire.receive()[2][7] for wire in wires} == {8 * MIB + 1}
+    assert int(Path(f"/proc/{rig.daemon.pid}/status").read_text().split("VmHWM:")[1].split()[0]) >> 10 < before + 60
+    for _ in range(5):
+        box.call("m/do", {"result": {"content": [PNG] * 20_000}})
+    eventually(lambda: rig.resident() < before)
+    assert box.read("m/do/.calls/2/20000.png") == "PNG"
+
+
+def test_small_unread_results_do_not_keep_the_room_of_large_ones(rig):
+    box, unread = boxed(rig, held="1MiB", spilled="16MiB"), []
+    for _ in range(40):
+        unread.append(box.start("m/peek", large(3000)))
+        assert box.read(f"{unread[-1]}/wait") == "0\n" and len(box.call("m/do", large(490_000))) == 490_001
+    assert box.report()["spilled"] <= 17 * MIB
+    assert {box.read(f"{call}/text") for call in unread} == {"x" * 3000 + "\n"}
+
+
+def test_results_still_leave_memory_after_the_cache_folder_is_removed(served):
+    served.call("m/do", {})
+    shutil.rmtree(served.home / ".cache")
+    served.call("m/do", large(MIB))
+    eventually(lambda: served.report()["held"] < MIB < served.report()["spilled"])

@@ -60,7 +60,7 @@ class Call:
         # Only the store uses these.
         self.memory = memory
         self.leases = 0
-        self.is_read = False
+        self.queue: dict[Call, None] | None = None  # the one that it waits in to be dropped, while it has no lease
         self.is_orphan = False  # its server has left the view
 
     @property

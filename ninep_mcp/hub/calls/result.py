@@ -2,7 +2,9 @@
 
 import errno
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -13,7 +15,7 @@ from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.calls.spill import SMALL, Spill
 from ninep_mcp.runtime.pacing import paced
-from ninep_mcp.runtime.span import Data
+from ninep_mcp.runtime.span import Data, cut
 
 _NULL = Raw(b"null")
 _EXTENSIONS = {
@@ -57,23 +59,54 @@ def _joined(lines: list[bytes]) -> bytes:
     return contents.joined([part for line in lines + end for part in (b"\n", line) if part][1:])
 
 
+class Attachments(Mapping[str, Data]):
+    """Attachments by name, such as 1.png. They lie end to end, so that a result with thousands takes little memory."""
+
+    def __init__(self) -> None:
+        self.data: Data = b""
+        self._extensions: list[str] = []
+        self._ends = array("Q", [0])
+
+    def add(self, extension: str, size: int) -> str:
+        self._extensions.append(sys.intern(extension))
+        self._ends.append(self._ends[-1] + size)
+        return f"{len(self)}.{extension}"
+
+    def __len__(self) -> int:
+        return len(self._extensions)
+
+    def __iter__(self) -> Iterator[str]:
+        return (f"{number}.{extension}" for number, extension in enumerate(self._extensions, 1))
+
+    def __getitem__(self, name: str) -> Data:
+        found = re.fullmatch(r"([1-9][0-9]{0,9})\.(.*)", name)
+        if not found or self._extensions[(number := int(found[1])) - 1 : number] != [found[2]]:
+            raise KeyError(name)
+        return cut(self.data, self._ends[number - 1], self._ends[number] - self._ends[number - 1])
+
+
+_NO_ATTACHMENTS = Attachments()
+
+
 class Result:
     def __init__(self, whole: bytes, folder: str, spill: Spill) -> None:
         """Parse whole, the result's JSON on one line. folder is the path that the text gives for attachments."""
         self._folder = folder
-        self._attached: dict[str, bytes] = {}
+        self.attachments = _NO_ATTACHMENTS
+        self._attached: list[bytes] = []
         self.is_empty = False  # whether the JSON is {}
         if usual := _only_text(whole):
             self.is_error, self.has_result_type = usual.is_error, usual.result_type is not msgspec.UNSET
             lines = [block.text.encode() for block in usual.content]
         else:
+            self.attachments = Attachments()
             lines = self._parse(whole)
-        parts = [whole, _joined(lines), *self._attached.values()]
+        parts = [whole, _joined(lines), contents.joined(self._attached) if self._attached else b""]
         self.size = sum(map(len, parts))
         kept: Sequence[Data] = spill.keep(parts) if self.size >= SMALL else parts
         self.json, self.text = kept[0], kept[1]
-        self.attachments = dict(zip(self._attached, kept[2:], strict=True)) if self._attached else {}
-        self._attached.clear()
+        if self._attached:
+            self.attachments.data, self._attached = kept[2], []
 
     def _parse(self, whole: bytes) -> list[bytes]:
         try:
@@ -136,6 +169,6 @@ class Result:
         kind = found[0] if found else "application/octet-stream"
         subtype = kind.partition("/")[2].removeprefix("x-").partition("+")[0]
         extension = _EXTENSIONS.get(kind) or (subtype if subtype.isalnum() and len(subtype) <= 8 else "bin")
-        name = f"{len(self._attached) + 1}.{extension}"
-        self._attached[name] = data
+        name = self.attachments.add(extension, len(data))
+        self._attached.append(data)
         return f"[{kind} {len(data)} bytes {self._folder}/{name}]".encode()

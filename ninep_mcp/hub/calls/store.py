@@ -1,13 +1,20 @@
 """Keep a view's calls, and change their states.
 
-A call with a lease is never dropped. Whoever still needs a call holds one: its dispatch, an open file, a request of the
-bridge. For a caller who will come back for it, the store holds one itself, for a time. Calls with no lease are kept as
-a convenience, and are dropped, oldest first, to make room.
+A call goes through three stages of being kept:
+
+1. Leased: it is never dropped. Whoever needs a call holds a lease: its dispatch, an open file, a request of the bridge.
+   For a caller who will come back, the store holds one itself: RESERVED_SECONDS for the arguments, and UNREAD_SECONDS
+   for reading the outcome (see Pickup).
+2. Recent: for RECENT_SECONDS after its outcome was first read, if it has other files that its caller may want.
+3. Old: it is among the last KEPT_PER_TOOL of its tool.
+
+To make room, old calls are dropped first and then recent ones, oldest first. Neither kind outlasts its server.
 """
 
 import errno
 import itertools
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,14 +32,15 @@ from ninep_mcp.runtime.quota import Quota
 KEPT_PER_TOOL = 100
 RESERVED_SECONDS = 60.0
 UNREAD_SECONDS = 600.0
-READ_SECONDS = 30.0  # from the first read of an outcome, for reading its other parts
+RECENT_SECONDS = 30.0
 OVERHEAD = 2048  # the memory that a call takes, besides its data
+_PER_ATTACHMENT = 16
 
 
 @dataclass
 class _Tool:
     calls: dict[int, Call] = field(default_factory=dict)
-    unleased: dict[Call, None] = field(default_factory=dict)  # oldest first
+    old: dict[Call, None] = field(default_factory=dict)  # oldest first
     latest: Call | None = None  # the one that ended last
 
 
@@ -45,8 +53,10 @@ class CallStore:
         self._numbers = _count(numbers)
         self._tools: dict[Key, _Tool] = {}
         self._reserved: set[Call] = set()
-        self._unleased: dict[Call, None] = {}  # of every tool, oldest first
-        self._timed: dict[Call, tuple[Lease, Any]] = {}  # our own leases, each with its timer
+        self._awaited: dict[Call, tuple[Lease, Any]] = {}  # our own leases, each with the timer that ends it
+        self._recent: dict[Call, Any] = {}  # each with its timer
+        # The calls with no lease, oldest first, by whether they are recent and whether they are large.
+        self._droppable = {kind: OrderedDict[Call, None]() for kind in itertools.product((False, True), repeat=2)}
 
     def keys(self) -> list[Key]:
         """Return the tools and prompts that have had a call."""
@@ -58,13 +68,14 @@ class CallStore:
     def latest(self, key: Key) -> Call | None:
         return self._tools[key].latest if key in self._tools else None
 
-    def has_leased(self, key: Key) -> bool:
-        return key in self._tools and len(self._tools[key].calls) > len(self._tools[key].unleased)
+    def has_live_calls(self, key: Key) -> bool:
+        """Return whether a tool has a leased or a recent call."""
+        return key in self._tools and len(self._tools[key].calls) > len(self._tools[key].old)
 
     def is_awaited(self, call: Call) -> bool:
-        """Return whether anyone is known to be after its outcome."""
-        is_only_offered = call in self._timed and (call.is_read or call.pickup is Pickup.LATEST)
-        return call.leases > is_only_offered
+        """Return whether anyone is known to want a call's outcome. That .result may be read does not count."""
+        ours = 1 if call.pickup is Pickup.LATEST and call in self._awaited else 0
+        return call.leases > ours
 
     def new(self, key: Key, caller: Caller, pickup: Pickup) -> Lease:
         """Add a call that is about to be started or failed. It cannot be refused, as a refusal is a call too."""
@@ -82,12 +93,12 @@ class CallStore:
         self._reserved.add(lease.call)
         if pickup is Pickup.DIRECTORY:
             lease.call.takes_questions = True
-            self._hold(lease.call, RESERVED_SECONDS)
+            self._await_caller(lease.call, RESERVED_SECONDS)
         return lease
 
     def lease(self, call: Call) -> Lease:
-        if call in self._unleased:
-            del self._unleased[call], self._tools[call.key].unleased[call]
+        if call.queue is not None:
+            self._dequeue(call)
         call.leases += 1
         return Lease(call, self._release)
 
@@ -105,6 +116,7 @@ class CallStore:
         self._events.publish(call.key.server, CallStarted(), call.ref)
 
     def cancel(self, call: Call) -> None:
+        """End a new call now. A running one is interrupted where it waits, and ends once its transport has let go."""
         self.refuse(call, Error(errno.ECANCELED, "cancelled before it was sent"))
         call.waiter.interrupt()
 
@@ -121,10 +133,10 @@ class CallStore:
         self._reserved.discard(call)
         with self.running.pop(call, None) or self.lease(call):
             self._count_memory(call)
-            if call.pickup is Pickup.LEASE:
-                self.mark_read(call)
-            else:
-                self._hold(call, UNREAD_SECONDS)
+            if call.pickup is not Pickup.LEASE:
+                self._await_caller(call, UNREAD_SECONDS)
+            elif call.result is not None and call.result.attachments:
+                self._make_recent(call)
             call.done.set()
             if not call.help:
                 self._make_latest(call)
@@ -132,12 +144,11 @@ class CallStore:
         self._memory.shed()
 
     def mark_read(self, call: Call) -> None:
-        """Stop waiting for the caller, except for a little while if it may want another of the call's files."""
-        if not call.is_read and call.state not in (State.NEW, State.RUNNING):
-            call.is_read = True
-            has_more = call.pickup is Pickup.DIRECTORY or (call.result is not None and call.result.attachments)
-            if has_more or call in self._timed:
-                self._hold(call, READ_SECONDS if has_more and not call.is_orphan else None)
+        """Stop waiting for the caller of a call that has ended. The call stays recent if it has more to read."""
+        if call in self._awaited and call.state not in (State.NEW, State.RUNNING):
+            if call.pickup is Pickup.DIRECTORY or (call.result is not None and call.result.attachments):
+                self._make_recent(call)
+            self._stop_waiting(call)
 
     def forget_server(self, server: str) -> None:
         """Drop its calls as soon as nobody needs them, so that a new server of that name inherits no result."""
@@ -146,22 +157,19 @@ class CallStore:
             for call in list(tool.calls.values()):
                 with self.lease(call):
                     call.is_orphan = True
-                    if call.is_read or call.pickup is Pickup.LATEST or call.state is State.NEW:
-                        self._hold(call, None)
+                    if call.pickup is Pickup.LATEST or call.state is State.NEW:
+                        self._stop_waiting(call)
             if not tool.calls:
                 self._tools.pop(key, None)
 
     def drop_oldest(self, *, large_only: bool = False) -> bool:
-        """Drop a call to make room: one with no lease, or else one that has been read. Returns whether it could."""
-        read = (call for call in self._timed if call.is_read and call.leases == 1)
-        spare = itertools.chain(self._unleased, read)
-        call = next((call for call in spare if not large_only or _is_large(call)), None)
-        if call is None:
-            return False
-        self._hold(call, None)
-        if call in self._unleased:
-            self._drop(call)
-        return True
+        """Drop one call to make room, and return whether there was one that has no lease."""
+        for is_recent in (False, True):
+            queues = [self._droppable[is_recent, is_large] for is_large in ((True,) if large_only else (True, False))]
+            if heads := [next(iter(queue)) for queue in queues if queue]:
+                self._drop(min(heads, key=lambda call: call.changed))
+                return True
+        return False
 
     def _count_memory(self, call: Call) -> None:
         """Hand large arguments to the spill, and count what stays with the call."""
@@ -171,44 +179,60 @@ class CallStore:
         size = OVERHEAD + (len(call.error.message) if call.error else 0)
         for part in (len(call.arguments), len(call.help), call.result.size if call.result else 0):
             size += part if part < SMALL else 0
-        call.memory.resize(size)
+        call.memory.resize(size + (_PER_ATTACHMENT * len(call.result.attachments) if call.result else 0))
 
     def _make_latest(self, call: Call) -> None:
-        tool = self._tools[call.key]
-        if call.is_orphan:
-            if call.pickup is Pickup.LATEST:
-                self.mark_read(call)
-            return
-        previous, tool.latest = tool.latest, call
-        if previous is not None and previous.pickup is Pickup.LATEST:
-            self.mark_read(previous)
+        """Show a call as its tool's .result. Nobody can come back there for the one before."""
+        tool, hidden = self._tools[call.key], call if call.is_orphan else self._tools[call.key].latest
+        tool.latest = tool.latest if call.is_orphan else call
+        if hidden is not None and hidden.pickup is Pickup.LATEST:
+            self.mark_read(hidden)
 
-    def _hold(self, call: Call, seconds: float | None) -> None:
-        """Replace our own lease on a call with one that lasts so long, or with none."""
-        old = self._timed.pop(call, None)
-        if seconds is not None:
-            timer = gevent.get_hub().loop.timer(seconds)
-            timer.start(self._hold, call, None, update=True)
-            self._timed[call] = self.lease(call), timer
-        if old is not None:
-            old[1].close()
-            old[0].close()
+    def _await_caller(self, call: Call, seconds: float) -> None:
+        """Hold a lease for a caller who will come back, in place of any earlier one."""
+        lease = self.lease(call)
+        self._stop_waiting(call)
+        self._awaited[call] = lease, _timer(seconds, self._stop_waiting, call)
+
+    def _stop_waiting(self, call: Call) -> None:
+        if call in self._awaited:
+            lease, timer = self._awaited.pop(call)
+            timer.close()
+            lease.close()
+
+    def _make_recent(self, call: Call) -> None:
+        self._recent[call] = _timer(RECENT_SECONDS, self._make_old, call)
+
+    def _make_old(self, call: Call) -> None:
+        with self.lease(call):  # whose end puts it in the right queue
+            self._recent.pop(call).close()
 
     def _release(self, call: Call) -> None:
         call.leases -= 1
         if call.leases:
             return
-        tool = self._tools[call.key]
-        self._unleased[call] = tool.unleased[call] = None
-        call.is_read = True  # so that no later read brings a lease back
+        tool, is_recent = self._tools[call.key], call in self._recent
+        call.queue = self._droppable[is_recent, _is_large(call)]
+        call.queue[call] = None
         if call.state is State.NEW or call.is_orphan:
             self._drop(call)
-        elif len(tool.unleased) + (tool.latest in self._timed) > KEPT_PER_TOOL:
-            self._drop(next(old for old in tool.unleased if old is not tool.latest))
+        elif not is_recent:
+            tool.old[call] = None
+            if len(tool.old) + (tool.latest in self._awaited) > KEPT_PER_TOOL:
+                self._drop(next(old for old in tool.old if old is not tool.latest))
+
+    def _dequeue(self, call: Call) -> None:
+        assert call.queue is not None
+        del call.queue[call]
+        call.queue = None
+        self._tools[call.key].old.pop(call, None)
 
     def _drop(self, call: Call) -> None:
         tool = self._tools[call.key]
-        del self._unleased[call], tool.unleased[call], tool.calls[call.number]
+        self._dequeue(call)
+        del tool.calls[call.number]
+        if call in self._recent:
+            self._recent.pop(call).close()
         self._reserved.discard(call)
         call.memory.close()
         if tool.latest is call:  # an empty .result would say that no call was ever made
@@ -222,6 +246,12 @@ def count_in_flight(call: Call, reply_size: int) -> None:
     """Count what a running call has in memory: its arguments, their copy in the request, and so much of the reply."""
     if call.state is State.RUNNING:
         call.memory.resize(OVERHEAD + 2 * len(call.arguments) + reply_size)
+
+
+def _timer(seconds: float, action: Callable[[Call], None], call: Call) -> Any:
+    timer = gevent.get_hub().loop.timer(seconds)
+    timer.start(action, call, update=True)
+    return timer
 
 
 def _is_large(call: Call) -> bool:

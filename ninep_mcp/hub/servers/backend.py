@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from gevent.lock import RLock
-
 from ninep_mcp.config.records import Server
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
@@ -33,7 +31,7 @@ from ninep_mcp.hub.servers.supervisor import Supervisor
 from ninep_mcp.mcp.context import RequestContext
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime.job import Job
-from ninep_mcp.runtime.pacing import Pacer
+from ninep_mcp.runtime.pacing import Lock, Pacer
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _LIST_TRIES = 3  # when a list changes while it is being fetched
@@ -76,7 +74,7 @@ class Backend:
         self._announce = announce
         self._lists = {kind: _ListState() for kind in METHODS}
         self._last_lists: dict[str, Catalogue | None] = {}
-        self._loading = RLock()
+        self._loading = Lock()
         self._state = self.supervisor.state
 
     @property

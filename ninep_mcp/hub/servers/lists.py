@@ -4,13 +4,11 @@ import errno
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from gevent.lock import RLock
-
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.keys import PROMPTS, RESOURCES, TEMPLATES, TOOLS
 from ninep_mcp.mcp import headers
-from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.pacing import Lock, paced
 from ninep_mcp.schema.shape import Shape, prompt_schema
 
 T = TypeVar("T")
@@ -72,7 +70,7 @@ class Catalogue:
         for entry in entries:
             self.entries.setdefault(entry.name, entry)
         self._derived: dict[object, tuple[object, Any]] = {}
-        self._deriving = RLock()
+        self._deriving = Lock()
 
     def derive(self, make: Callable[["Catalogue"], T], key: object = None, version: object = None) -> T:
         """Return make(self), computed once for each key and version. make may pause; others then wait for it."""

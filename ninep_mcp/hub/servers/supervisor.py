@@ -1,4 +1,7 @@
-"""Manage the connection to one server: connect on demand, disconnect when idle, and reconnect after a crash."""
+"""Connect to one server when it is needed, and disconnect when it is idle.
+
+After a crash the next use connects again. After repeated failures, uses are refused for a pause that doubles.
+"""
 
 import contextlib
 import errno

@@ -22,7 +22,7 @@ class HttpSse(Http):
         return self
 
     def abandon(self, exchange: Exchange) -> None:
-        self.cancel(exchange)
+        self.notify_cancelled(exchange)
         super().abandon(exchange)
 
     def _post(self, message: bytes, exchange: Exchange | None) -> Response:

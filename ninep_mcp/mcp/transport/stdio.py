@@ -1,5 +1,6 @@
 """The stdio transport: a line per message, over a child's pipes. Each pipe has one owner."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -21,6 +22,7 @@ from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _EXIT_GRACE = 1.0
 _FEW_LINES = 16
+_MAX_PIPE = 1 << 20
 _MAX_QUEUED = 65536  # of notifications and answers, to a server that is not reading
 
 
@@ -51,7 +53,7 @@ class Stdio(Connection):
 
     def abandon(self, exchange: Exchange) -> None:
         self._outbox.withdraw(exchange.message)
-        self.cancel(exchange)
+        self.notify_cancelled(exchange)
 
     def _started(self, exchange: Exchange, position: int) -> None:
         exchange.sent = True
@@ -115,12 +117,18 @@ class _Pump:
         self.dry = Flag()
         self._fd, self._take, self._by_line = fd, take, by_line
         self._is_closed = False
+        self._taken = Flag()  # no lines are waiting for their turn
+        self._taken.set()
         self._watcher = gevent.get_hub().loop.io(fd, READABLE)
         self._watcher.start(self._read)
 
     def close(self) -> None:
+        """Pass on what has been read and what is now in the pipe, since a reply may be among it, and stop reading."""
         self._is_closed = True
         self._watcher.close()
+        Waiter().wait(self._taken)
+        with contextlib.suppress(BlockingIOError):
+            self._take_lines(os.read(self._fd, _MAX_PIPE))
         os.close(self._fd)
 
     def _read(self) -> None:
@@ -130,6 +138,7 @@ class _Pump:
             return
         if self._by_line and data.count(b"\n") > _FEW_LINES:
             self._watcher.stop()
+            self._taken = Flag()
             workers.spawn(partial(self._take_lines, data))
             return
         if not data:
@@ -140,5 +149,6 @@ class _Pump:
     def _take_lines(self, data: bytes) -> None:
         for line in paced(data.splitlines(keepends=True)):
             self._take(line)
+        self._taken.set()
         if not self._is_closed:
             self._watcher.start(self._read)

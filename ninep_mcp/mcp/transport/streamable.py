@@ -30,7 +30,7 @@ class Streamable(Http):
 
     def abandon(self, exchange: Exchange) -> None:
         if self.revision != revisions.MODERN:  # in the modern revision, closing the stream is the cancellation
-            self.cancel(exchange)
+            self.notify_cancelled(exchange)
         super().abandon(exchange)
 
     def begin(self) -> None:
