@@ -22,7 +22,7 @@ _LARGE = 10 << 20
 
 def crowd(stage: Stage, random: Random, name: str) -> list[Outcome]:
     """End hundreds of calls of one tool together."""
-    place = random.choice(stage.places)
+    place = random.choice([each for each in stage.places if not each.token])  # on TCP only 64 may connect at once
 
     def call(number: int) -> Outcome:
         wish = {"text": f"{STEADY} {name} 0 {number};", "meet": CROWD}
