@@ -23,6 +23,7 @@ from soaking.stage import CONNECT_TIMEOUT, FAULTS, SERVERS, TIMEOUT, Stage
 from soaking.verdict import Outcome
 
 from ninep_mcp.errors import Error
+from ninep_mcp.hub.calls.store import RECENT_SECONDS
 
 CLIENTS = 32
 # The last process may take 4 s to end. Then a start, a list and the call each have their time-out.
@@ -113,7 +114,7 @@ def main() -> int:
             warm_up = run(stage, "warm-up", 1000, None)  # so that all that is ever imported has been
             before, start = stage.in_use(), time.monotonic()
             outcomes = run(stage, f"seed{options.seed}", options.calls, faults)
-            taken, after = time.monotonic() - start, stage.in_use()
+            taken, after = time.monotonic() - start, stage.in_use(RECENT_SECONDS + 3)
         runs, log = verdict.journals(Path(scratch)), Path(scratch, "log").read_text()
     kinds = Counter(each.kind for each in outcomes)
     print(f"{len(outcomes)} calls in {taken:.0f} s: {_counts(kinds)}")

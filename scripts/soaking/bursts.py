@@ -63,6 +63,7 @@ def _judged(way: str, wish: dict, call: Callable[[], str]) -> Outcome:
         kind = "done" if call() == wish["text"] * wish.get("times", 1) + "\n" else "wrong"
     except (Failed, Error) as failure:
         kind = "unsent" if isinstance(failure, Failed) and failure.unsent else "lost"
+        print(f"{wish['text']} {kind} after {time.monotonic() - start:.1f} s: {failure}", flush=True)
     return Outcome(wish["text"], way, kind, time.monotonic() - start)
 
 

@@ -20,17 +20,23 @@ from ninep_mcp.ninep.client import Client
 from soaking.callers import Place
 
 TIMEOUT, CONNECT_TIMEOUT = 2, 6
-_KEPT = ("MB", "bytes held", "bytes spilled")  # these have the last calls in them, until their servers are removed
+_KEPT = (
+    "MB",
+    "blocks",
+    "bytes held",
+    "bytes spilled",
+)  # these have the last calls in them, until their servers are removed
 SERVERS = ("a", "b", "c", "web")
 STEADY = "steady"  # a server for the bursts alone
 # The daemon, with a way to count what is alive in it.
 _DAEMON = """
-import gc, signal, greenlet
+import gc, signal, sys, greenlet
 from ninep_mcp.cli.main import main
 def count(*arguments):
     gc.collect()
-    objects = gc.get_objects()
-    print(sum(isinstance(each, greenlet.greenlet) and bool(each) for each in objects), len(objects), flush=True)
+    blocks, objects = sys.getallocatedblocks(), gc.get_objects()
+    greenlets = sum(isinstance(each, greenlet.greenlet) and bool(each) for each in objects)
+    print(greenlets, len(objects), blocks, flush=True)
 signal.signal(signal.SIGUSR1, count)
 main()
 """
@@ -98,9 +104,9 @@ class Stage:
     def abort(self) -> None:
         self._daemon.kill()
 
-    def in_use(self) -> dict[str, float]:
+    def in_use(self, patience: float = 0) -> dict[str, float]:
         """With no client: first with the servers idle and their last calls kept, then with none in the config."""
-        time.sleep(6)  # for the last calls to time out, and the servers to end
+        time.sleep(max(6, patience))  # for the last calls to time out, and the servers to end
         idle = {f"idle {name}": count for name, count in self._count().items() if name not in _KEPT}
         self.configure(empty=True)
         time.sleep(1.5)
@@ -114,7 +120,7 @@ class Stage:
                 reports.append(daemon.report(client))
         time.sleep(0.2)
         self._daemon.send_signal(signal.SIGUSR1)
-        greenlets, objects = map(int, self._daemon.stdout.readline().split())
+        greenlets, objects, blocks = map(int, self._daemon.stdout.readline().split())
         return {  # a large result that is kept has a descriptor; "bytes spilled" counts those
             "fids": sum(report["fids"] for report in reports),
             "bytes held": sum(report["held"] for report in reports),
@@ -125,6 +131,7 @@ class Stage:
             "greenlets": greenlets,
             "processes": len(process_tree.descendants(self._daemon.pid)),
             "objects": objects,
+            "blocks": blocks,  # all that Python has allocated, bytes and text too
             "MB": round(status(self._daemon.pid, "VmRSS"), 1),
         }
 

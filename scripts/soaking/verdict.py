@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 # What may be more at the end than at the start: the last hundred calls of each tool in each view, caches of a fixed
-# size, and the memory between objects that live on.
-ALLOWED = {"idle objects": 30_000, "objects": 500, "MB": 10}
+# size, and the memory between objects that live on: the arenas that Python took for a crowd stay, nearly empty.
+ALLOWED = {"idle objects": 30_000, "objects": 500, "blocks": 10_000, "MB": 20}
 
 
 class Outcome(NamedTuple):

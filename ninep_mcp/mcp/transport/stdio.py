@@ -22,7 +22,7 @@ from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _EXIT_GRACE = 1.0
 _FEW_LINES = 16
-_MAX_PIPE = 1 << 20
+_PIECE, _MAX_PIPE = 1 << 16, 1 << 20
 _MAX_QUEUED = 65536  # of notifications and answers, to a server that is not reading
 
 
@@ -116,6 +116,7 @@ class _Pump:
         """take may not block. by_line says that each line costs it time, so a flood of them must be paced."""
         self.dry = Flag()
         self._fd, self._take, self._by_line = fd, take, by_line
+        self._size = _PIECE
         self._is_closed = False
         self._taken = Flag()  # no lines are waiting for their turn
         self._taken.set()
@@ -133,9 +134,14 @@ class _Pump:
 
     def _read(self) -> None:
         try:
-            data = os.read(self._fd, 65536)
+            data = os.read(self._fd, self._size)
         except BlockingIOError:
             return
+        # In the middle of a large message take more at a time, or on a busy daemon it would need thousands of passes.
+        self._size = _MAX_PIPE if len(data) >= _PIECE and b"\n" not in data else _PIECE
+        if self._size == _MAX_PIPE:
+            with contextlib.suppress(OSError, AttributeError):
+                fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _MAX_PIPE)
         if self._by_line and data.count(b"\n") > _FEW_LINES:
             self._watcher.stop()
             self._taken = Flag()
