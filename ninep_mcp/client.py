@@ -3,14 +3,14 @@
 import contextlib
 import errno
 import json
-import os
-import select
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.call import Call, explain
+from ninep_mcp.clientlib.pool import Pool
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
 from ninep_mcp.ninep import client as ninep
@@ -19,8 +19,6 @@ __all__ = ["CallError", "Client", "Error", "Result", "connect"]
 
 Json = dict[str, Any]
 Arguments = Mapping[str, Any] | str | None  # a str is JSON text
-
-_KEPT_CONNECTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -47,8 +45,8 @@ class Client:
         token: str | None = None,
     ) -> None:
         """Make a client. It connects when it is first used."""
-        self._options = {"--config": config, "--view": view, "--address": address, "--token": token}
-        self._idle: list[tuple[int, ninep.Client]] = []  # each with the pid that made it, so a fork shares none
+        options = {"--config": config, "--view": view, "--address": address, "--token": token}
+        self._pool = Pool(partial(daemon.connect, options))
 
     def __enter__(self) -> "Client":
         return self
@@ -57,9 +55,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                self._idle.pop()[1].close()
+        self._pool.close()
 
     def servers(self) -> list[str]:
         with self.connection() as link:
@@ -82,28 +78,9 @@ class Client:
     def prompt(self, server: str, name: str, arguments: Arguments = None) -> Result:
         return self._call(f"{server}/{name}", [*names.server_path(server), ".prompts", names.escape(name)], arguments)
 
-    @contextlib.contextmanager
-    def connection(self) -> Iterator[ninep.Client]:
-        """Lend a 9P connection, which nobody else uses until the block ends."""
-        link = self._take()
-        try:
-            yield link
-        finally:
-            if link.is_usable and len(self._idle) < _KEPT_CONNECTIONS:
-                self._idle.append((os.getpid(), link))
-            else:
-                link.close()
-
-    def _take(self) -> ninep.Client:
-        with contextlib.suppress(IndexError):
-            while True:
-                pid, link = self._idle.pop()
-                poll = select.poll()
-                poll.register(link, select.POLLIN)
-                if pid == os.getpid() and not poll.poll(0):  # readable means that the daemon has gone
-                    return link
-                link.close()
-        return daemon.connect(self._options)
+    def connection(self) -> contextlib.AbstractContextManager[ninep.Client]:
+        """Give a 9P connection that is the caller's alone until the block ends."""
+        return self._pool.connection()
 
     def _json(self, server: str, *path: str) -> Any:
         with about(server), self.connection() as link:
@@ -137,9 +114,8 @@ def _run(call: Call, arguments: bytes) -> Result | Error:
         raise
     except BaseException:
         if call.may_have_run:
-            with contextlib.suppress(Error, OSError):
+            with contextlib.suppress(Error):
                 call.cancel()
-            call.client.close()
         raise
     return call.error or Result(b"".join(call.output()).decode(errors="replace"), _parsed(b"".join(call.json())))
 

@@ -156,10 +156,7 @@ def _run(call: Call, words: bytes, is_interactive: bool) -> None:
     except KeyboardInterrupt:
         if not call.may_have_run:
             raise
-        try:
-            call.cancel()
-        except OSError as error:
-            raise from_os(error, "cannot reach the daemon") from None
+        call.cancel()
         call.wait()
 
 

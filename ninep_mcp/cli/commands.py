@@ -7,6 +7,7 @@ _MODULES = {
     "control": ("status", "stop"),
     "demo": ("demo",),
     "edit": ("add", "list", "remove"),
+    "export": ("exec", "export"),
     "files": ("ls", "read", "write"),
     "importing": ("import",),
     "mount": ("mount", "umount"),

@@ -9,6 +9,8 @@ Usage: mcpfs [--config DIR] [--view NAME] COMMAND [ARG...]
                                 its secret
 
   mount DIR                     mount the tree        umount DIR     unmount it
+  export DIR                    a plain folder for a sandbox; it needs no root
+  exec --allow GLOB -- COMMAND  run a sandbox with those tools on its PATH
   serve                         run the daemon        stop           end it
   status                        its clients           token VIEW     for TCP clients
 

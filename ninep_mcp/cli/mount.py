@@ -13,7 +13,7 @@ import tempfile
 import time
 
 import ninep_mcp
-from ninep_mcp.cli import mounts, notify, output, privilege
+from ninep_mcp.cli import export, mounts, notify, output, privilege
 from ninep_mcp.cli.usage import REACH, parse
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.config import places
@@ -32,7 +32,7 @@ Options:
 """
 _UMOUNT = """Usage: mcpfs umount [options] DIR
 
-Unmount. The last umount also ends a daemon that a command started, unless it has other clients.
+Unmount, or end an export. The last unmount also ends a daemon that a command started, unless it has other clients.
 
 Options:
 """
@@ -86,8 +86,10 @@ def umount_(words: list[str]) -> None:
     options = parse("umount", _UMOUNT, words)
     folder = os.path.realpath(options["DIR"])
     mount = mounts.at(folder)
+    if mount is None and export.end(folder):
+        return
     if mount is None or not _is_ours(mount):
-        raise Error(errno.EINVAL, f"{folder} is not an mcpfs mount")
+        raise Error(errno.EINVAL, f"{folder} is not an mcpfs mount, nor an exported folder")
     _unmount(mount, lazily=not mounts.is_alive(mount))
     _release(mount.source, options["--config"])
 
@@ -97,9 +99,11 @@ def _no_v9fs() -> int:
     output.complain("this kernel has no v9fs, so it cannot mount a 9P tree")
     print(
         "These work without a mount:\n"
+        "  mcpfs export DIR        (a plain folder of the tools, which needs no root)\n"
         "  mcpfs ls; mcpfs read PATH; mcpfs write PATH\n"
         "  mcpfs call SERVER/TOOL key=value\n"
-        f"  9p -a {socket} ls /        (plan9port, while the daemon runs)",
+        f"  9p -a {socket} ls /        (plan9port, while the daemon runs)\n"
+        f"  9pfuse {socket} DIR        (plan9port too: the whole tree, through FUSE)",
         file=sys.stderr,
     )
     return 1

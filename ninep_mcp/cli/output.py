@@ -1,11 +1,10 @@
 """Print messages, data and tables."""
 
-import codecs
 import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from ninep_mcp.formats.terminal import escape_controls
+from ninep_mcp.formats.terminal import escape_chunks, escape_controls
 
 
 def complain(message: str) -> None:
@@ -16,7 +15,7 @@ def complain(message: str) -> None:
 def emit(chunks: Iterable[bytes]) -> None:
     """Write to standard output, unchanged. On a terminal, control characters are escaped."""
     if sys.stdout.isatty():
-        chunks = (escape_controls(text).encode() for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"))
+        chunks = escape_chunks(chunks)
     sys.stdout.flush()
     for chunk in chunks:
         sys.stdout.buffer.write(chunk)

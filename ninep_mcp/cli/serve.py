@@ -22,6 +22,7 @@ Options:
   --no-auth         TCP clients need no token; on loopback only
   --private DIR     for ninep_mcp.duckdb: keep everything in DIR, and end when standard input does
   --auto            end at the last umount, as a daemon started by another command does
+  --transient       end with the last client, as a daemon started by mcpfs exec does
 """
 
 
@@ -38,6 +39,8 @@ def serve_(words: list[str]) -> int:
         if error.errno == errno.EBUSY and options["--auto"]:
             return BUSY
         raise
+    if options["--transient"]:
+        daemon.stop_with_last_client()
     daemon.run(_say_where)
     return 0
 

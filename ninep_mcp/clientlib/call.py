@@ -27,6 +27,7 @@ class Call:
         self._file = client.walk([*tool, ".new"])
         self._by_directory = False  # whether the outcome is read from the call's own files, and not as a reply
         self._attachments: list[str] = []
+        self._has_own_client = False
         self._unread = b""  # of the reply
         self._sizes = 0, 0  # of its output and its JSON
 
@@ -35,17 +36,17 @@ class Call:
 
     def __exit__(self, *exception: object) -> None:
         self._file.close()
+        if self._has_own_client:
+            self.client.close()
+
+    def write_ahead(self, part: bytes) -> None:
+        """Pass on the next part of the arguments, which must fit one message. Only send() starts the call."""
+        self._reserve()
+        self._file.write(b"more\n" + part)
 
     def send(self, form: str, arguments: bytes, *, takes_questions: bool = False) -> None:
         """Start the call. form is "args" for one JSON object, or "argv" for words."""
-        try:
-            self._file.open(ORDWR)
-        except Error as error:
-            if error.errno != errno.EACCES:
-                raise
-            self._file.open(OREAD)  # a daemon of an earlier release may still be running, and has no reply to give
-            self._by_directory = True
-        self.path = [*self._tool, ".calls", next(self._file.chunks()).decode().strip()]
+        self._reserve()
         if self._by_directory and not takes_questions:
             self.client.write([*self.path, "ctl"], b"decline")
         self.may_have_run = True
@@ -93,9 +94,25 @@ class Call:
         The call goes on by a new connection, so wait() can still tell whether it had been sent, or had even ended.
         """
         with self.client:
-            self.client, self._by_directory = self.client.again(), True
+            try:
+                self.client = self.client.again()
+            except OSError as error:
+                raise Lost(f"cannot reach the daemon: {error.strerror}") from None
+            self._by_directory = self._has_own_client = True
             self._file = self.client.open([*self.path, "wait"])  # this keeps the call, as the old open did
             self.client.write([*self.path, "ctl"], b"cancel")
+
+    def _reserve(self) -> None:
+        if self.path:
+            return
+        try:
+            self._file.open(ORDWR)
+        except Error as error:
+            if error.errno != errno.EACCES:
+                raise
+            self._file.open(OREAD)  # a daemon of an earlier release may still be running, and has no reply to give
+            self._by_directory = True
+        self.path = [*self._tool, ".calls", next(self._file.chunks()).decode().strip()]
 
     def _read(self, name: str) -> bytes:
         return b"".join(self._chunks(name))

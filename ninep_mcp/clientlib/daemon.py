@@ -114,13 +114,16 @@ def report(client: Client) -> dict[str, Any]:
     return dict(json.loads(client.read([".status.json"])))
 
 
-def start(config: str | None, *, foreground: bool = False) -> tuple[Client, subprocess.Popen[bytes]]:
+def start(
+    config: str | None, *, foreground: bool = False, transient: bool = False
+) -> tuple[Client, subprocess.Popen[bytes]]:
     import subprocess
 
     socket = places.owner_socket()
     places.make_socket_folder(socket)
     named = places.named_config(config)
     command = [sys.executable, "-P", "-m", "ninep_mcp", "serve", "--auto", *(["--config", named] if named else [])]
+    command += ["--transient"] * transient
     env = {**os.environ, "MCPFS_SOCKET": socket}
     deadline = time.monotonic() + _PATIENCE
     with open(os.open(f"{socket}.log", os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600), "r+b") as log:

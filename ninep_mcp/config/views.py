@@ -23,13 +23,24 @@ def views(table: Table, defaults: Limits) -> dict[str, ViewConfig]:
     found: dict[str, ViewConfig] = {}
     taken: dict[address.Address, str] = {}
     for name in table:
-        if name == OWNER or not re.fullmatch(r"[A-Za-z0-9][-\w.]{0,63}", name, re.ASCII):
-            raise table.error(name, f"{name} cannot name a view; use letters, digits, - and _, and not {OWNER}")
+        _check_name(table, name, name)
         view = found[name] = _view(table.table(name), defaults)
         for each in view.listen:
             if taken.setdefault(each, name) != name:
                 raise table.table(name).error("listen", f"the view {taken[each]} also listens on {each}")
     return found
+
+
+def temporary(table: Table, defaults: Limits) -> tuple[str, ViewConfig]:
+    """Return the name and the config of a view that is given as {"name": ..., "allow": [...]}."""
+    table.only(("name", "allow"))
+    _check_name(table, "name", name := table.text("name"))
+    return name, ViewConfig(Grants(allow=_patterns(table, "allow")), limits=defaults, is_temporary=True)
+
+
+def _check_name(table: Table, key: str, name: str) -> None:
+    if name == OWNER or not re.fullmatch(r"[A-Za-z0-9][-\w.]{0,63}", name, re.ASCII):
+        raise table.error(key, f"{name} cannot name a view; use letters, digits, - and _, and not {OWNER}")
 
 
 def _view(table: Table, defaults: Limits) -> ViewConfig:

@@ -1,6 +1,7 @@
 """The daemon: one per config folder."""
 
 import contextlib
+import dataclasses
 import errno
 import gc
 import logging
@@ -14,11 +15,13 @@ from collections.abc import Callable, Sequence
 import gevent
 import gevent.os
 from gevent import monkey
+from gevent.lock import RLock
 
 from ninep_mcp import __version__
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.load import load
+from ninep_mcp.config.records import Config, ViewConfig
 from ninep_mcp.daemon.endpoints import Endpoints
 from ninep_mcp.daemon.sockets import tell_systemd
 from ninep_mcp.daemon.watch import Watch
@@ -26,9 +29,10 @@ from ninep_mcp.errors import Error
 from ninep_mcp.hub.disk_cache import DiskCache
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.mcp.transport import process
-from ninep_mcp.runtime.waits import Flag, Waiter
+from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _DESCRIPTORS = 65536
+_FIRST_CLIENT_SECONDS, _LOOK_SECONDS = 60, 0.25
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,9 @@ class Daemon:
         """Claim the config folder. An automatic daemon is one that a command started; it ends at the last umount."""
         self._named_config = places.named_config(config)
         self._automatic = automatic
+        self._is_transient = False
+        self._temporary: dict[str, ViewConfig] = {}
+        self._applying = RLock()  # closing a listener waits
         self._stopping = Flag()
         self._endpoints = Endpoints(self, listen, no_auth=no_auth)
         self._folder = _claim(places.config_folder(self._named_config))
@@ -80,6 +87,7 @@ class Daemon:
             "socket": self._endpoints.owner_socket,
             "views": self._endpoints.addresses(),
             "automatic": self._automatic,
+            "transient": self._is_transient,
             "stopping": self._stopping.is_set,
             "shutdown_timeout": self.hub.config.shutdown_timeout,
         }
@@ -93,9 +101,42 @@ class Daemon:
         except Error as error:
             self.hub.config_error = error.message
             raise Error(errno.EINVAL, error.message) from None
-        if not self._stopping.is_set:
-            self.hub.apply(config)
-            self._follow_views()
+        self._apply(config)
+
+    def add_view(self, name: str, config: ViewConfig) -> Callable[[], None]:
+        """Add a view that is in no file, and return the function that removes it."""
+
+        def remove() -> None:
+            del self._temporary[name]
+            self._apply(dataclasses.replace(self.hub.config, problem=problem if not sockets else self.hub.config_error))
+            for socket in sockets:
+                with contextlib.suppress(OSError):
+                    os.rmdir(os.path.dirname(socket))
+
+        if name in self.hub.views:
+            raise Error(errno.EEXIST, f"there is already a view named {name}")
+        self._temporary[name], problem = config, self.hub.config_error
+        self._apply(dataclasses.replace(self.hub.config, problem=problem))
+        if not (sockets := self._endpoints.addresses().get(name, [])):
+            cause = self.hub.config_error or "the daemon is stopping"
+            remove()
+            raise Error(errno.ENOTCONN, cause)
+        return remove
+
+    def stop_with_last_client(self) -> None:
+        """Stop once a client has come, and no client or call is left."""
+
+        def watch() -> None:
+            deadline, idle_looks = Deadline(_FIRST_CLIENT_SECONDS), 0
+            while not self.hub.client_count() and deadline.left:
+                gevent.sleep(_LOOK_SECONDS / 10)
+            while idle_looks < 2:  # a command has no connection for a moment, on its way from the owner to a view
+                gevent.sleep(_LOOK_SECONDS)
+                idle_looks = 0 if self.hub.client_count() or self.hub.running() else idle_looks + 1
+            self.stop()
+
+        self._is_transient = True
+        gevent.spawn(watch)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -129,6 +170,13 @@ class Daemon:
             self.reload()
         except Error as error:
             log.warning("%s", error)
+
+    def _apply(self, config: Config) -> None:
+        with self._applying:
+            if not self._stopping.is_set:
+                written = {name: view for name, view in config.views.items() if not view.is_temporary}
+                self.hub.apply(dataclasses.replace(config, views={**written, **self._temporary}))
+                self._follow_views()
 
     def _follow_views(self) -> None:
         if problem := self._endpoints.follow_config():

@@ -1,6 +1,8 @@
 """Escape a server's text, so that it cannot control a terminal."""
 
+import codecs
 import re
+from collections.abc import Iterable, Iterator
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"  # compiled only if it is used
 
@@ -8,3 +10,14 @@ _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff
 def escape_controls(text: str) -> str:
     """Replace control characters, except tab and newline, with backslash escapes."""
     return re.sub(_CONTROL, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def escape_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Do as escape_controls does, to bytes that come in pieces. What is not UTF-8 becomes escapes too."""
+    carried = ""
+    for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"):
+        text = carried + text
+        carried = "\r" if text.endswith("\r") else ""  # it is no control character if a newline follows
+        yield escape_controls(text.removesuffix(carried)).encode()
+    if carried:
+        yield escape_controls(carried).encode()

@@ -24,6 +24,7 @@ from ninep_mcp.schema.words import json_object
 
 _HEADER = re.compile(rb"(args|argv) ([0-9]{1,15})( ask)?\n")
 _REPLY = outcome.error, outcome.attachment_names, outcome.out, outcome.json
+_MORE = b"more\n"  # begins a write of the first part of the arguments, from a caller who does not yet know their size
 
 
 def open_new(tool: Directory, key: Key, help: Callable[[Entry], bytes], reading: bool, writing: bool) -> Handle:
@@ -103,11 +104,14 @@ class _Conversation(_Reservation):
 
     def _take(self, call: Call, data: bytes, waiter: Waiter) -> None:
         """Take a write, and start the call if that was the last."""
+        if self._header is None and data.startswith(_MORE):
+            self._input.feed(data.removeprefix(_MORE))
+            return
         if self._header is None:
             if not (header := _HEADER.match(data)):
                 raise Error(errno.EINVAL, 'the first write must begin with the line "args SIZE" or "argv SIZE"')
-            self._header, call.takes_questions = (header[1], int(header[2])), bool(header[3])
-            self._view.check_arguments(int(header[2]))
+            self._header, call.takes_questions = (header[1], len(self._input) + int(header[2])), bool(header[3])
+            self._view.check_arguments(self._header[1])
             data = data[header.end() :]
         form, size = self._header
         self._input.feed(data)

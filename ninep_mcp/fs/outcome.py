@@ -1,11 +1,10 @@
 """The parts of a call that files show, such as its text or its error. Reading one is never refused for want of room."""
 
-import codecs
 import contextlib
 from collections.abc import Callable
 
 from ninep_mcp.formats import jsontext
-from ninep_mcp.formats.terminal import escape_controls
+from ninep_mcp.formats.terminal import escape_chunks
 from ninep_mcp.fs.files import READ, READ_WRITE, Directory, Snapshot
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.calls.call import Call, Pickup
@@ -55,16 +54,7 @@ def attachment_names(call: Call) -> bytes:
 
 def _escaped(part: Part) -> Part:
     """Return the same part for a terminal, with its control characters as escapes."""
-
-    def escaped_part(call: Call) -> bytes:
-        parts, carried = [], ""
-        for piece in paced(codecs.iterdecode(map(bytes, pieces(part(call), _PIECE)), "utf-8", "backslashreplace")):
-            piece = carried + piece
-            carried = "\r" if piece.endswith("\r") else ""  # it is no control character if a newline follows
-            parts.append(escape_controls(piece.removesuffix(carried)).encode())
-        return contents.joined([*parts, escape_controls(carried).encode()])
-
-    return escaped_part
+    return lambda call: contents.joined([*paced(escape_chunks(map(bytes, pieces(part(call), _PIECE))))])
 
 
 FOR_TERMINALS = {"out.tty": _escaped(out), "error.tty": _escaped(error)}

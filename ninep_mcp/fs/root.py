@@ -2,15 +2,19 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, Protocol
 
+from ninep_mcp.config.records import ViewConfig
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs import index, status
+from ninep_mcp.fs.bin import BinDirectory
 from ninep_mcp.fs.changes import Changes
-from ninep_mcp.fs.files import READ, SEARCH, Active, Content, Control, Directory, Maker
+from ninep_mcp.fs.export import Export
+from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Active, Content, Control, Directory, Maker
 from ninep_mcp.fs.server import ServerDirectory
+from ninep_mcp.fs.temporary_view import TemporaryView
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.view import View
@@ -23,6 +27,7 @@ This tree is a set of MCP servers. Each server is a directory, and so is each of
   grep -i WORD INDEX                        find a tool: a line each, with its arguments
   cat SERVER/TOOL/help                      what it does and takes, with an example
   SERVER/TOOL/run key=value ...             call it; the exit status is 0 if it worked
+  .bin/SERVER.TOOL key=value ...            the same; .bin can go on PATH
 
 Or write its arguments as one JSON object:
 
@@ -47,6 +52,7 @@ class Daemon(Protocol):
 
     def facts(self) -> dict[str, object]: ...
     def reload(self) -> None: ...
+    def add_view(self, name: str, config: ViewConfig) -> Callable[[], None]: ...
     def stop(self) -> None: ...
     def release(self) -> None: ...
 
@@ -85,14 +91,21 @@ class Root(_Scope):
         self.daemon, self.view, self.caller = daemon, view, caller
 
     def has(self, name: str) -> bool:
-        return self.view.is_owner or name not in (".ctl", ".config")
+        return self.view.is_owner or name not in (".ctl", ".config", ".view")
 
     def lists(self, name: str, waiter: Waiter) -> bool:
-        return name != ".changes"  # it blocks
+        return name not in (".changes", ".export", ".view")  # reading them would block, or they are of no use to read
 
     def _changes(self, reading: bool, writing: bool) -> Handle:
         self.caller.kind = "notifier"
         return Changes(self.view)
+
+    def _export(self, reading: bool, writing: bool) -> Handle:
+        self.caller.kind = "exporter"
+        return Export(self.view)
+
+    def _temporary_view(self, reading: bool, writing: bool) -> Handle:
+        return TemporaryView(self.daemon.add_view, self.view.limits)
 
     def _report(self) -> dict[str, Any]:
         return {**(self.daemon.facts() if self.view.is_owner else {}), **status.report(self.daemon.hub, self.view)}
@@ -111,6 +124,9 @@ class Root(_Scope):
         "INDEX": lambda self, name: index.Index(self, name, index.as_lines),
         ".index.json": lambda self, name: index.Index(self, name, index.as_json),
         ".changes": lambda self, name: Active(self, name, READ, self._changes),
+        ".export": lambda self, name: Active(self, name, READ, self._export),
+        ".view": lambda self, name: Active(self, name, READ_WRITE, self._temporary_view),
+        ".bin": BinDirectory,
         ".status": lambda self, name: status.StatusFile(self, name, lambda _: status.as_lines(self._report())),
         ".status.json": lambda self, name: status.StatusFile(self, name, lambda _: _pretty(self._report())),
         ".ctl": _control,

@@ -5,29 +5,8 @@
 case $0 in */*) tool=${0%/*} ;; *) tool=. ;; esac
 case $tool in -*) tool=./$tool ;; esac
 
-# Runs the command $1 for each file that the other words name. A word after --key may be only its value.
-each_file() {
-	action=$1 sure=yes
-	shift
-	for word; do
-		case $word in
-		-) [ -z "$sure" ] || "$action" - || return ;;
-		*=*)
-			file=${word#*=}
-			case ${word%%=*} in *@)
-				if [ "$file" = - ] || { [ -r "$file" ] && [ ! -d "$file" ]; }; then
-					"$action" "$file" || return
-				elif [ -n "$sure" ]; then
-					printf 'run: cannot read %s\n' "$file" >&2
-					return 1
-				fi
-			esac
-		esac
-		case $word in --json | --help | --*=*) sure=yes ;; --*) sure= ;; *) sure=yes ;; esac
-	done
-}
-count() { files=$((files + 1)); }
-send() { printf '%s\0' "$1" && if [ "$1" = - ]; then cat; else cat <"$1"; fi && printf '\0'; }
+copy() { cat; }
+# argv.sh goes here
 
 files=0
 each_file count "$@" || exit 2

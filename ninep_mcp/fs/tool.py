@@ -22,9 +22,18 @@ from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.ninep.node import Node
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Waiter
+from ninep_mcp.schema import argv
 from ninep_mcp.schema.help import help_text
 
-RUN = Path(__file__).with_name("run.sh").read_bytes()
+RUN = argv.script(str(Path(__file__).with_name("run.sh"))).encode()
+
+
+def describe(path: str, entry: Entry, *, runs_when_read: bool = False, exported: bool = False) -> str:
+    """Return the help of a tool or a prompt."""
+    try:
+        return escape_controls(help_text(path, entry.fields(), runs_when_read=runs_when_read, exported=exported))
+    except RecursionError:
+        raise Error(errno.EIO, "the schema is nested too deeply to describe") from None
 
 
 class Callables(Directory):
@@ -78,10 +87,7 @@ class _ToolDirectory(Directory):
 
     def _help(self, entry: Entry) -> bytes:
         refusal = entry.bare_refusal(self.view.backend(self.key.server).config.settings.bare_read)
-        try:
-            return escape_controls(help_text(self.path[1:], entry.fields(), runs_when_read=refusal is None)).encode()
-        except RecursionError:
-            raise Error(errno.EIO, "the schema is nested too deeply to describe") from None
+        return describe(self.path[1:], entry, runs_when_read=refusal is None).encode()
 
     def _clone(self, name: str, as_json: bool) -> Node:
         return Link(self, name, READ_WRITE, partial(open_clone, self, self.key, as_json, set()))

@@ -45,7 +45,7 @@ class Hub:
             self.views.pop(name).close()
         old, self._pool = self._pool, {}
         for name, view_config in wanted.items():
-            view = self.views.get(name) or self._add_view(name)
+            view = self.views.get(name) or self._add_view(name, view_config)
             view.configure(view_config, partial(self._backend, view, old), sorted(config.servers))
         for backend in old.values():
             backend.supervisor.close()
@@ -82,13 +82,13 @@ class Hub:
         self._leaving.discard(backend)
         trim_soon()
 
-    def _add_view(self, name: str) -> View:
+    def _add_view(self, name: str, config: ViewConfig) -> View:
         def audit(server: str, event: CallEnded, call: CallRef | None) -> None:
             assert call is not None
             # Run after the reply, so that it is written while the caller wakes, and before any other request is read.
             gevent.get_hub().loop.run_callback(self.audit.record, name, event, call)
 
-        view = self.views[name] = View(name, self._cache)
+        view = self.views[name] = View(name, self._cache, numbered_as=".temporary" if config.is_temporary else name)
         view.events.subscribe(audit, CallEnded)
         return view
 
@@ -113,7 +113,6 @@ class Hub:
             self._pool[key] = old.pop(key)
             self._pool[key].reconfigure(config, limit)
         else:
-            self._pool[key] = Backend(
-                config, limit, self._cache.of_view(view.name), partial(self._announce, view, server)
-            )
+            cache = self._cache if view.config.is_temporary else self._cache.of_view(view.name)
+            self._pool[key] = Backend(config, limit, cache, partial(self._announce, view, server))
         return self._pool[key]

@@ -1,6 +1,6 @@
 """Index a view's tools for searching. Only servers never seen are started, and a slow one does not delay the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,7 +12,7 @@ from ninep_mcp.hub.servers.lists import Catalogue
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime.job import Job
 from ninep_mcp.runtime.pacing import paced
-from ninep_mcp.runtime.waits import Deadline, Waiter
+from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 from ninep_mcp.schema.help import signature
 from ninep_mcp.schema.shape import Shape
 
@@ -37,10 +37,16 @@ _asked: WeakKeyDictionary[Backend, _Asking] = WeakKeyDictionary()
 
 
 def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
+    for done, deadline in ask(view, kind, lambda backend: True):
+        waiter.wait(done, deadline.left)
+
+
+def ask(view: View, kind: str, is_asked: Callable[[Backend], bool]) -> list[tuple[Flag, Deadline]]:
+    """Begin to fetch the lists that we lack or know to be stale. Return, for each, what to wait on and how long."""
     waits = []
     for backend in paced([backend for name, backend in view.backends.items() if view.shows(name, kind)]):
         is_stale = backend.supervisor.client is not None and backend.cached_list(kind) is None
-        if backend.last_list(kind) is not None and not is_stale:
+        if (backend.last_list(kind) is not None and not is_stale) or not is_asked(backend):
             continue
         asking = _asked.get(backend)
         if asking is None or asking.identity != backend.config.identity:
@@ -54,8 +60,7 @@ def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
                 asking.deadline = Deadline(PATIENCE)
             job = asking.jobs[kind] = Job(partial(backend.catalogue, kind))
         waits.append((job.done, asking.deadline))
-    for done, deadline in waits:
-        waiter.wait(done, deadline.left)
+    return waits
 
 
 def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:

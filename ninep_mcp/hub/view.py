@@ -42,8 +42,8 @@ _SECOND = 10**9
 
 
 class View(Access):
-    def __init__(self, name: str, cache: DiskCache) -> None:
-        """It shows nothing until it is configured."""
+    def __init__(self, name: str, cache: DiskCache, numbered_as: str = "") -> None:
+        """It shows nothing until it is configured. numbered_as names a series of call numbers that it shares."""
         super().__init__(name)
         self.epoch = 0  # moves when anything may have been withdrawn
         self.callers = Callers()
@@ -52,7 +52,7 @@ class View(Access):
         self.memory_quota = memory = Quota("bytes held", 0, errno.EFBIG)
         self._spill = spill = Spill(memory, cache.nameless_file)
         self.disk_quota = spill.disk
-        self._store = store = CallStore(memory, spill, self.events, partial(cache.call_numbers, name))
+        self._store = store = CallStore(memory, spill, self.events, partial(cache.call_numbers, numbered_as or name))
         self._dispatcher = Dispatcher(self, store, spill, self.events)
         self._resources = Resources(memory)
         self.rendering = Lock()  # held while a large text is made from a result, so that there is one at a time

@@ -5,7 +5,7 @@ import errno
 import os
 import sys
 from collections import namedtuple
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats.address import parse
@@ -55,6 +55,7 @@ class Client:
         self.address, self.token, self._patience = address, token, patience
         self._socket = _dial(address)
         self._last_fid = _ROOT
+        self.before_reply: Callable[[], None] | None = None  # may wait for our socket, or raise to give up
         self._in_step = True
         self._msize = codec.MAX_MSIZE
         try:
@@ -114,6 +115,8 @@ class Client:
         self._in_step = False  # and stays so if a signal takes us out of here
         try:
             self._socket.sendall(request.encode(codec.NOTAG if request is codec.Tversion else 1, fields))
+            if self.before_reply is not None:
+                self.before_reply()
             frame = self._receive()
         except TimeoutError:
             if self._socket.gettimeout() is None:  # TCP has given up, or a signal's handler has raised it

@@ -5,6 +5,7 @@ N words follow, and then K pairs of a name and its content. It also shows whethe
 """
 
 import errno
+import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,12 @@ from ninep_mcp.errors import Error
 
 _FRAME = rb"--frame=([0-9]{1,9}),([0-9]{1,9})"
 MAX_WORDS = 65536
+
+
+def script(path: str) -> str:
+    """Return a shell script, with the functions that frame its words put in. They are in argv.sh, beside this file."""
+    with open(path) as file, open(os.path.join(os.path.dirname(__file__), "argv.sh")) as shared:
+        return file.read().replace("# argv.sh goes here\n", shared.read())
 
 
 def stand_alone(words: Sequence[str]) -> list[bool]:

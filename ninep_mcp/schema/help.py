@@ -24,7 +24,8 @@ _FORMATS = {
 }
 
 
-def help_text(path: str, tool: dict[str, Any], *, runs_when_read: bool) -> str:
+def help_text(path: str, tool: dict[str, Any], *, runs_when_read: bool, exported: bool = False) -> str:
+    """Return a tool's help. In an exported folder there is only run, so it has no other example."""
     shape = Shape(tool.get("inputSchema"))
     hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
     claims = [word for hint, word in _HINTS.items() if hints.get(hint) is True]
@@ -39,6 +40,9 @@ def help_text(path: str, tool: dict[str, Any], *, runs_when_read: bool) -> str:
     if claims:
         lines += ["", f"The server says that it is {' and '.join(claims)}."]
     lines += ["", "Arguments:", *arguments] if arguments else ["", "It takes no arguments."]
+    if exported:
+        lines += ["", "Example, from this directory:", "  " + shlex.join(["./run", *_words(sample)])]
+        return "\n".join(lines) + "\n"
     lines += [
         "",
         "Example, from anywhere, and from this directory:",

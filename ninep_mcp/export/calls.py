@@ -1,0 +1,118 @@
+"""Serve one slot: pass its words to the daemon as a call or a read, and give back the outcome."""
+
+import contextlib
+import errno
+import threading
+from collections import deque
+from collections.abc import Iterator
+
+from ninep_mcp.clientlib.call import Call, explain
+from ninep_mcp.clientlib.pool import Pool
+from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, TOOL_FAILED, UNKNOWN, Error, from_os
+from ninep_mcp.export.folder import CALLS, ExportFolder, File
+from ninep_mcp.export.slots import Cancelled, Slot
+from ninep_mcp.formats import names
+from ninep_mcp.formats.terminal import escape_chunks, escape_controls
+from ninep_mcp.ninep.client import Client
+from ninep_mcp.schema import argv
+
+_MAX_KEPT_CALLS, _MAX_KEPT_BYTES = 1000, 1 << 30  # of attachments
+_BLOCK = 4096  # what the smallest file takes on disk
+_READ_SIZE = 1 << 16  # the most that a caller who does not read its output makes us hold
+
+_Outcome = tuple[int, str, Iterator[bytes]]  # the exit status, the error, and the output
+
+
+class Calls:
+    def __init__(self, pool: Pool, folder: ExportFolder) -> None:
+        self.programs: frozenset[str] = frozenset()  # the paths of every run and .read. A caller may name no other
+        self._pool, self._folder = pool, folder
+        self._kept: deque[tuple[list[str], int]] = deque()  # the directories of attachments, each with its size
+        self._keeping = threading.Lock()
+
+    def serve(self, slot: Slot) -> None:
+        status: int
+        output: Iterator[bytes]
+        with contextlib.ExitStack() as stack:
+            try:
+                if slot.tool not in self.programs:
+                    status, error, output = BAD_ARGUMENTS, "there is no such tool any more", iter(())
+                else:
+                    status, error, output = (self._read if slot.tool.endswith("/.read") else self._call)(slot, stack)
+            except Cancelled:
+                status, error, output = NEVER_SENT, "cancelled before it was sent", iter(())
+            error = f"{escape_controls(error) if '2' in slot.terminals else error}\n" if status else ""
+            with contextlib.suppress(Error):  # with no last line, the caller knows that its output is cut short
+                output = escape_chunks(output) if "1" in slot.terminals else output
+                slot.finish(status, error.encode(errors="replace"), output)
+
+    def _connect(self, slot: Slot, stack: contextlib.ExitStack) -> Client:
+        """Return a connection whose waits end as soon as the caller cancels or dies."""
+        client = stack.enter_context(self._pool.connection())
+        client.iounit, client.before_reply = _READ_SIZE, lambda: slot.wait(client.fileno())
+        return client
+
+    def _call(self, slot: Slot, stack: contextlib.ExitStack) -> _Outcome:
+        """The words go on to the daemon as they come, so that its limits on the view hold for them."""
+        call = None
+        try:
+            for piece, is_last in slot.words():
+                call = call or stack.enter_context(Call(self._connect(slot, stack), slot.tool.split("/")[:-1]))
+                if not is_last:
+                    call.write_ahead(piece)
+            assert call is not None
+            slot.announce()
+            try:
+                call.send("argv", piece)
+                call.wait()
+            except Cancelled:
+                if not call.may_have_run:
+                    raise
+                call.cancel()
+                call.wait()
+            call.client.before_reply = None
+            try:
+                self._keep_attachments(call)
+            except OSError as error:
+                problem = from_os(error, "the call has ended, but its attachments cannot be written")
+                return call.status or UNKNOWN, problem.message, call.output()
+            return call.status, call.error.message if call.error else "", call.output()
+        except Error as error:
+            return *explain(error, call), iter(())
+        finally:
+            if call is not None:
+                call.client.before_reply = None
+
+    def _read(self, slot: Slot, stack: contextlib.ExitStack) -> _Outcome:
+        try:
+            piece, is_last = next(slot.words())
+            words = argv.unpack(piece)[0] if is_last else []
+            if len(words) != 1 or words[0] in ("", "--help"):
+                raise Error(errno.EINVAL, "usage: SERVER/.read URI")
+            client = self._connect(slot, stack)
+            file = client.open([*slot.tool.split("/")[:-1], ".resources", ".uri", names.encode_uri(words[0])])
+            client.before_reply = None
+            return DONE, "", stack.enter_context(file).chunks()
+        except Error as error:
+            status = {errno.EINVAL: BAD_ARGUMENTS, errno.ENOTCONN: NEVER_SENT}.get(error.errno, TOOL_FAILED)
+            return status, error.message, iter(())
+
+    def _keep_attachments(self, call: Call) -> None:
+        """Write them where the result's text says that they are, and remove the oldest that are past the limits."""
+
+        def counted(content: Iterator[bytes]) -> Iterator[bytes]:
+            for chunk in content:
+                sizes.append(len(chunk))
+                yield chunk
+
+        if not (attachments := call.attachments()):
+            return
+        sizes = [_BLOCK * (len(attachments) + 1)]
+        files = {name: File(counted(content)) for name, content in attachments.items()}
+        self._folder.add(call.path[:-2], {CALLS: {str(int(call.path[-1])): {**files}}})
+        with self._keeping:
+            self._kept.append((call.path, sum(sizes)))
+            while len(self._kept) > _MAX_KEPT_CALLS or sum(size for _, size in self._kept) > _MAX_KEPT_BYTES:
+                if len(self._kept) == 1:
+                    break
+                self._folder.remove(self._kept.popleft()[0])

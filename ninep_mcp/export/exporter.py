@@ -1,0 +1,125 @@
+"""Keep a folder in step with the tree's .export, and serve the calls that come from it."""
+
+import contextlib
+import errno
+import json
+import logging
+import resource
+import shlex
+import threading
+import time
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any
+
+from ninep_mcp.clientlib.pool import Pool
+from ninep_mcp.errors import Error, from_os
+from ninep_mcp.export.calls import Calls
+from ninep_mcp.export.folder import CALLS, PRIVATE, ExportFolder, File, Tree
+from ninep_mcp.export.slots import MAX_SLOTS, Slots
+from ninep_mcp.export.source import NoSuchView, Source
+from ninep_mcp.formats.names import native
+from ninep_mcp.ninep.client import NoSuchName
+from ninep_mcp.schema import argv
+
+_RETRY = 0.5
+_NOTHING = {"anyone": False, "entries": [["text", "INDEX", ""]]}
+
+log = logging.getLogger(__name__)
+
+
+class Exporter:
+    def __init__(self, source: Source, path: str, *, open_to_all: bool = False) -> None:
+        """Return once the folder is ready. open_to_all is for one that lies inside a private folder."""
+        self._source, self._open_to_all = source, open_to_all
+        self._readme = Path(__file__).with_name("README").read_bytes()
+        self._folder = ExportFolder(path)
+        self._calls = Calls(Pool(source.connect), self._folder)
+        try:
+            _allow_descriptors()
+            self._states = self._watch()
+            state = next(self._states)
+            self._slots = Slots(self._folder.private, self._calls.serve)
+            self._folder.add([PRIVATE], {"run.sh": File(argv.script(str(Path(__file__).with_name("run.sh"))).encode())})
+            self._apply(state)
+        except BaseException as error:
+            self._folder.close()
+            if isinstance(error, OSError):
+                raise from_os(error, f"cannot export to {path}") from None
+            raise
+
+    def run(self, stop: int, on_ready: Callable[[], None]) -> None:
+        """Serve until the descriptor stop is readable or the folder is removed. Then remove what was written."""
+        threading.Thread(target=self._follow, daemon=True).start()
+        try:
+            on_ready()
+            self._slots.run(stop, lambda: self._folder.is_gone)
+        finally:
+            self._folder.close()
+
+    def _watch(self) -> Generator[dict[str, Any], None, None]:
+        """Give each state of the folder, until the connection is lost."""
+        with self._source.open() as client:
+            try:
+                chunks = client.open([".export"]).chunks()
+            except NoSuchName:
+                raise Error(errno.ENOTSUP, "the daemon is older than this command; run mcpfs stop") from None
+            line = bytearray()
+            for chunk in chunks:  # a read never goes past the end of a line
+                line += chunk
+                if line.endswith(b"\n"):
+                    yield json.loads(line)
+                    line.clear()
+
+    def _follow(self) -> None:
+        """While the daemon is away the folder stays as it is. If the view is removed, the folder is emptied."""
+        while True:
+            try:
+                try:
+                    for state in self._states:
+                        self._apply(state)
+                except NoSuchView:
+                    self._apply(_NOTHING)
+            except Error:
+                pass
+            except OSError as error:
+                log.warning("cannot update the exported folder: %s", error.strerror)
+            self._states.close()
+            time.sleep(_RETRY)
+            self._states = self._watch()
+
+    def _apply(self, state: dict[str, Any]) -> None:
+        tree: Tree = {"README": File(self._readme)}
+        programs = set()
+        for kind, path, text in state["entries"]:
+            *parents, name = steps = native(path).split("/")
+            if any(step in ("", ".", "..", PRIVATE, CALLS) or "\0" in step for step in steps):
+                raise Error(errno.EPROTO, f"the daemon named a path that is not allowed: {path!r}")
+            if kind in ("run", "read"):
+                programs.add(path)
+                text = _stub(path)
+            directory: Any = tree
+            for parent in parents:
+                directory = directory.setdefault(parent, {})
+            directory[name] = File(text.encode(errors="replace"), 0o444 if kind == "text" else 0o555)
+        tree.setdefault(".bin", {})
+        self._calls.programs |= programs  # before they can be run
+        self._folder.update(tree, anyone=state["anyone"] or self._open_to_all)
+        self._calls.programs = frozenset(programs)
+
+
+def _stub(path: str) -> str:
+    """Return the text of a run or a .read. Its path is only ever a quoted word."""
+    return (
+        "#!/bin/sh\ncase $0 in /*) here=${0%/*} ;; */*) here=./${0%/*} ;; *) here=. ;; esac\n"
+        f"fifos=$here/{'../' * path.count('/')}{PRIVATE} tool={shlex.quote(path)}\n"
+        f'[ -r "$fifos/run.sh" ] || {{ echo "run: nothing is exporting this folder" >&2; exit 3; }}\n'
+        '. "$fifos/run.sh"\n'
+    )
+
+
+def _allow_descriptors() -> None:
+    """A slot has four FIFOs, its directory, and up to two connections."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8 * MAX_SLOTS)), hard))

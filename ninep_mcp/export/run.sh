@@ -1,0 +1,70 @@
+# The body of every run and .read in this folder, which set $fifos and $tool. It talks to the exporter through FIFOs.
+# Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown.
+#
+# Each FIFO is first opened both ways, which never blocks, and then one way only. So if the exporter is gone, a read
+# ends and a write fails. Descriptors: 5 is for that first open, 6 the output, 7 the reply, 8 control, 9 the words.
+
+# Only this shell holds the control FIFO, so that its death ends the call.
+copy() { cat 8>&-; }
+# argv.sh goes here
+
+# Asks for a slot, and opens it. Returns 1 if it is worth trying again, and 2 if nobody is there.
+take_slot() {
+	[ -p "$fifos/tickets" ] && [ -p "$fifos/requests" ] || return 2
+	command exec 5<>"$fifos/tickets" 6<"$fifos/tickets" 5<>"$fifos/requests" 9>"$fifos/requests" 5>&- || return 2
+	printf . >&9 || return 2
+	ticket=$(dd bs=16 count=1 <&6 9>&-) || return 2
+	case $ticket in '' | *[!0-9a-f]*) return 1 ;; esac
+	slot=$fifos/$ticket
+	command exec 5<>"$slot/out" 6<"$slot/out" 5<>"$slot/reply" 7<"$slot/reply" \
+		5<>"$slot/control" 8>"$slot/control" 5<>"$slot/words" 9>"$slot/words" 5>&- || return 1
+	printf '%s %s\n' "$terminals" "$tool" >&8 || return 1
+}
+lost() {
+	if [ -z "$sent" ]; then
+		echo "run: $1, so nothing was called" >&2
+		exit 3
+	fi
+	echo "run: $1; the outcome is unknown" >&2
+	exit 4
+}
+
+files=0 sent= terminals=-
+case $tool in */.read) each_file() { :; } ;; esac
+each_file count "$@" || exit 2
+[ ! -t 1 ] || terminals=${terminals}1
+[ ! -t 2 ] || terminals=${terminals}2
+
+trap : PIPE
+tries=0 misses=0
+until take_slot 2>/dev/null; do
+	if [ $? = 2 ]; then misses=$((misses + 1)); else misses=0; fi
+	[ $misses -lt 3 ] || lost 'nothing is exporting this folder'
+	[ $((tries += 1)) -lt 1000 ] || lost 'the exporter has no slot free'
+done
+trap 'signalled=yes; echo cancel >&8 2>/dev/null' HUP INT TERM
+
+# The call starts at "go", and only if all that the frame announces has come.
+{ printf '%s\0' "--frame=$#,$files" "$@" && each_file send "$@"; } >&9 2>/dev/null
+exec 9>&-
+echo go >&8 2>/dev/null
+
+while :; do
+	signalled=
+	if read -r status lines <&7; then
+		[ "$status" = sending ] || break
+		sent=yes
+	elif [ -z "$signalled" ]; then
+		lost 'the exporter has gone'
+	fi
+done
+trap - HUP INT TERM PIPE
+while [ "$lines" -gt 0 ] && IFS= read -r line <&7; do
+	printf '%s\n' "$line" >&2
+	lines=$((lines - 1))
+done
+if ! { copy <&6 && read -r line <&7; } && [ "$status" = 0 ]; then
+	echo 'run: the call has ended, but its output is cut short' >&2
+	status=4
+fi
+exit "$status"

@@ -1,0 +1,92 @@
+"""Connect to the view that is exported, and again after the daemon has gone. It is never any other view."""
+
+import contextlib
+import errno
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ninep_mcp.clientlib import daemon
+from ninep_mcp.config import places
+from ninep_mcp.config.folder import Folder
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep.client import Client
+from ninep_mcp.ninep.codec import OWRITE
+
+_PATIENCE = 2.0  # for a daemon that is on its way back, before a call is told that it was not sent
+
+
+class NoSuchView(Error):
+    """The daemon answers, but the view has been removed."""
+
+
+class Source:
+    def __init__(self, options: Mapping[str, Any], allow: list[str], *, transient: bool) -> None:
+        """With allow, the view is a temporary one. With transient, a daemon that we start ends with its last client."""
+        self.view = f"exec-{os.urandom(4).hex()}" if allow else daemon.chosen(options, "view")
+        self.address = self.token = ""
+        self._options = {**options, "--config": places.named_config(options["--config"]), "--view": self.view}
+        self._allow, self._transient = allow, transient
+        self._owner: Client | None = None  # while it is open, so is the temporary view
+        self._may_start = True
+
+    def open(self) -> Client:
+        """Find the daemon, and return a connection to the view."""
+        if self._owner is not None:
+            self._owner.close()
+        if daemon.chosen(self._options, "address") is not None:
+            if self._allow:
+                raise Error(errno.EINVAL, "--allow needs the owner's daemon, so it cannot go with an address")
+            client = daemon.remote(self._options)
+            assert client is not None
+            self._options["--address"] = client.address  # in full, as the working directory will change
+        else:
+            client = self._open_local()
+        self.address, self.token = client.address, client.token
+        self.view = self._options["--view"] = self.view or daemon.report(client)["view"]
+        return client
+
+    def connect(self) -> Client:
+        """Return another connection to the view. This starts nothing."""
+        end = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                client = daemon.remote({"--address": self.address, "--token": self.token, "--view": self.view})
+                assert client is not None
+                return client
+            except Error as error:
+                if error.errno not in (errno.ENOTCONN, errno.ECONNRESET):
+                    raise
+                if time.monotonic() > end:  # not its message, which has a path of the host's
+                    raise Error(errno.ENOTCONN, "the mcpfs daemon is not running, or no longer has this view") from None
+            time.sleep(0.05)
+
+    def _open_local(self) -> Client:
+        """Start the daemon the first time. Later, only if a command started it and it died: mcpfs stop must stick."""
+        config, is_first = self._options["--config"], not self.address
+        owner = daemon.running(config)
+        if owner is None and self._may_start and (is_first or _has_died(config)):
+            owner = daemon.start(config, transient=self._transient)[0]
+        if owner is None:
+            raise Error(errno.ENOTCONN, "no daemon is running")
+        self._owner, facts = owner, daemon.report(owner)
+        self._may_start = facts.get("automatic", False) and not facts.get("stopping")
+        if self._allow:
+            owner.open([".view"], OWRITE).write(json.dumps({"name": self.view, "allow": self._allow}).encode())
+        elif not is_first and self.view not in facts.get("views", [facts["view"]]):
+            raise NoSuchView(errno.ENOENT)
+        client = daemon.through_view(owner.again(), self._options)
+        if not self._allow:
+            owner.close()
+        return client
+
+
+def _has_died(config: str | None) -> bool:
+    """Return whether a daemon has ended without removing its note. One that is still stopping has the folder's lock."""
+    path = places.config_folder(config)
+    if not os.path.exists(os.path.join(path, places.DAEMON_FILE)):
+        return False
+    with contextlib.closing(Folder(path)) as folder:
+        return folder.claim() and folder.has(places.DAEMON_FILE)
