@@ -1,8 +1,9 @@
 import hypothesis
 import pytest
 
-pytest.register_assert_rewrite("rig", "wire")
+pytest.register_assert_rewrite("exported", "rig", "run_cases", "wire")
 
+from exported import Exported  # noqa: E402
 from rig import Rig  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=300)
@@ -20,3 +21,12 @@ def rig():
 def served(rig):
     """A daemon with one mock server, m."""
     return rig.serve()
+
+
+@pytest.fixture
+def export(rig):
+    """A function that exports a folder, which is ended after the test."""
+    made = []
+    yield lambda *args, **options: made.append(Exported(rig, *args, **options)) or made[-1]
+    for each in made:
+        each.close()

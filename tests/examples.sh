@@ -11,7 +11,8 @@ busybox ip address add 10.8.0.1/32 dev lo
 
 # What stands in for a container engine, a tunnel and, if it is missing, plan9port.
 docker() { # run -v FROM:TO [-e KEY=VALUE] IMAGE COMMAND...
-	local from=${3%:*} to=${3#*:} variable=
+	local from=${3%%:*} to=${3#*:} variable=
+	to=${to%:ro}
 	shift 3
 	if [ "$1" = -e ]; then variable=$2; shift 2; fi
 	shift
@@ -33,6 +34,8 @@ umount mcp
 show by-hand
 cat /mnt/notes/whoami/.call
 umount /mnt
+show docker-folder
+mcpfs umount boxes/folder
 show docker
 show docker-socket
 umount boxes/box

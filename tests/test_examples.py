@@ -1,5 +1,6 @@
 """Every example in the README and the manual is run, or is named here with the reason why it cannot be."""
 
+import ast
 import contextlib
 import json
 import os
@@ -23,7 +24,8 @@ ON_A_MOUNT = {
     "new": "n=$(cat .new)",
     "by-hand": "sudo mount -t 9p -o trans=unix",
     "view": "views:\n  box:",
-    "docker": "mkdir -m 700 ~/boxes",
+    "docker-folder": "mkdir -p -m 700 ~/boxes",
+    "docker": "mcpfs mount --view box ~/boxes/box\ndocker",
     "docker-socket": "docker run -v $XDG",
     "kubernetes": "mcpfs mount --view box /var",
     "ssh": "ssh -R",
@@ -34,9 +36,11 @@ NOT_RUN_HERE = {
     "mcpfs mount --view box ~/boxes/box\nqemu": "test_virtio.py, which takes minutes",
     "mount -t 9p -o trans=virtio": "test_virtio.py",
     "systemctl": "it needs a running systemd; test_views.py activates the socket without one",
-    "README  INDEX": "a picture",
+    "README  INDEX  .index": "a picture",
+    "README  INDEX  .bin": "a picture",
     "server    PATH": "a picture",
     "cli  duckdb": "a picture",
+    "Tools are commands": "words for an agent",
     "read     17": "a picture of what clientlib/test_call.py does",
 }
 WORKSPACE = {"command": [sys.executable, str(SERVERS / "workspace.py")]}
@@ -51,9 +55,9 @@ def shell(rig, script):
 
 
 def test_none_is_left_out():
-    source = (ROOT / "tests/test_examples.py").read_text()
-    used = [json.loads(f'"{start}"') for start in re.findall(r'example\("((?:[^"\\]|\\.)+)"\)', source)]
-    assert set(ALL) == {*map(example, [*used, *ON_A_MOUNT.values(), *NOT_RUN_HERE]), example('{"mcpServers')}
+    source = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    used = map(ast.literal_eval, re.findall(r"""\bexample\(("(?:[^"\\]|\\.)+"|'[^']+')\)""", source))
+    assert set(ALL) == set(map(example, [*used, *ON_A_MOUNT.values(), *NOT_RUN_HERE]))
 
 
 def test_the_readme_as_far_as_the_mount(rig):
@@ -135,5 +139,5 @@ def test_those_that_mount(rig):
     assert "[FILE] todo.md\n" in said["readme"] and said["readme"].endswith("buy milk\nbuy milk\n")
     assert "\nsearch\nsearch\nsearch\nwhoami\n" in said["tree"] and said["by-hand"] == "whoami\n"
     assert said["new"] == "0\nsearch\n"
-    for name in ("docker", "docker-socket", "kubernetes", "ssh", "wireguard"):
+    for name in ("docker-folder", "docker", "docker-socket", "kubernetes", "ssh", "wireguard"):
         assert "time" in said[name] and "notes" not in said[name], name

@@ -14,6 +14,7 @@ import guest
 import pytest
 from kernels import boot
 from rig import ROOT, SERVERS, Rig, eventually, program
+from run_cases import RunCases, servers_for_run
 
 from ninep_mcp.cli.mount import mount_command
 
@@ -40,7 +41,7 @@ LONG = ("test_two_containers", "test_duckdb_reads_resources_by_their_paths")
 def booted(request):
     rig = Rig()
     request.addfinalizer(rig.close)
-    servers = {"m": rig.mock(), "@a/b": rig.mock(), "quick": rig.mock(timeout=0.5), "bad": {"command": "false"}}
+    servers = servers_for_run(rig)
     if everything := shutil.which("mcp-server-everything"):
         servers["everything"] = {"command": everything}
     servers["files"] = rig.mock({"resources": {"file:///d/a.bin": [{"blob": base64.b64encode(BLOB).decode()}]}})
@@ -195,35 +196,14 @@ def test_a_real_server(mounted):
     assert output == "The sum of 40 and 2 is 42.\nPNG"
 
 
-@pytest.mark.parametrize("shell", ["bash", "dash", "busybox sh"])
-def test_run(mounted, shell):
-    output = mounted.sh(f"""
-        run() {{ tool=$1; shift; {shell} "$tool/run" "$@" 2>&1; echo "[$?]"; }}
-        file=$(mktemp); printf 'a "b"\\n$c\\n' > "$file"
-        run m/echo 'text=$(x) *'; run m/echo "text@=$file"; echo '{{"text": "in"}}' | run m/echo -
-        run m/echo --text - --json; run m/echo txt=1; run m/echo text@=/no/file; run m/echo --help | sed -n '1p;$p'
-        printf 'a\\0sleep=9' > "$file"; run m/echo "text@=$file"
-        run m/do '{{"error": {{"code": 1, "message": "no"}}}}'; run quick/do silent=1 | tail -n 1
-        run @a/b/do '{{"ask": {{}}}}'; rm "$file"
-    """)
-    assert output.splitlines() == [
-        *["$(x) *", "[0]", 'a "b"', "$c", "[0]", "in", "[0]", '{"content": [{"type": "text", "text": "-"}]}', "[0]"],
-        *["the tool has no argument txt; did you mean text?", "[2]", "run: cannot read /no/file", "[2]"],
-        *["m/echo(text: string)", "[0]", "a file given as an argument has NUL bytes, so it is not UTF-8 text", "[2]"],
-        *["no (JSON-RPC error 1)", "[1]", "[4]", '{"action": "decline"}', "[0]"],
-    ]
-    assert len(mounted.rig.called()) == 7
+class TestRun(RunCases):
+    @pytest.fixture
+    def place(self, mounted):
+        return mounted
 
 
-def test_run_is_a_program_that_a_signal_cancels_and_its_help_can_be_pasted(mounted):
-    output = mounted.sh("""
-        cd m/echo; eval "$(grep '^  ./run' help)"; eval "$(grep '^  printf' help)"
-        ../do/run sleep=61 2>&1 &
-        until grep -q '^running: [1-9]' ../.status; do sleep 0.2; done
-        sleep 1; kill $!; wait $!; echo $?
-    """)
-    assert output.splitlines() == ["TEXT", "TEXT", "cancelled while the server had it; the outcome is unknown", "4"]
-    eventually(lambda: mounted.rig.journal("cancel"))
+def test_the_json_example_of_help_can_be_pasted(mounted):
+    assert mounted.sh("""cd m/echo; eval "$(grep '^  printf' help)" """) == "TEXT\n"
 
 
 def test_resources_give_the_right_bytes_to_every_reader(mounted):

@@ -35,6 +35,12 @@ _STEPS = (
     ("mcpfs call types its arguments by the schema.", "", "call demo/planets sort_by=diameter_km limit=3", 0),
     ("A failed call fails the write.", '{"zone": "Mars/Olympus"}', "write demo/now/.call", 1),
     ("", "", "read demo/.status", 0),
+    (
+        "A sandbox gets a plain folder of the tools that you allow. It needs no root, mount or socket.",
+        "",
+        """exec --allow 'demo/word_*' -- sh -c 'cd "$MCPFS_DIR"; ls -R demo; demo.word_count text="in a box"'""",
+        0,
+    ),
 )
 
 

@@ -157,7 +157,7 @@ class ViewConfig:
     isolate: bool = True
     anyone: bool = False
     limits: Limits = Limits()
-    is_temporary: bool = False  # made for one command, so it gets no files of its own in the cache folder
+    is_temporary: bool = False  # made for one command, and in no file
 
 
 @dataclass(frozen=True)

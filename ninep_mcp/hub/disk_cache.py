@@ -34,19 +34,16 @@ class DiskCache:
         return theirs
 
     def recall(self, server: Server, what: str) -> bytes | None:
-        """Return a value that was stored for this same config entry: the view's own, or else the owner's."""
-        for view in dict.fromkeys((self._view, "")):
-            identity, _, value = self._read(self._file(server, what, view)).partition("\n")
-            if identity == server.identity:
-                return value.encode()
-        return None
+        """Return a cached value, or None unless it was stored for this same config entry."""
+        identity, _, value = self._read(self._file(server, what)).partition("\n")
+        return value.encode() if identity == server.identity else None
 
     def keep(self, server: Server, what: str, value: bytes) -> None:
-        self._write(self._file(server, what, self._view), f"{server.identity}\n{value.decode(errors='replace')}")
+        self._write(self._file(server, what), f"{server.identity}\n{value.decode(errors='replace')}")
 
     def forget(self, server: Server, what: str) -> None:
         if self._folder is not None:
-            self._folder.remove(self._file(server, what, self._view))
+            self._folder.remove(self._file(server, what))
 
     def call_numbers(self, view: str, after: int) -> range:
         """Reserve call numbers that no earlier daemon used, so that an old path never shows another caller's result."""
@@ -79,5 +76,5 @@ class DiskCache:
             with contextlib.suppress(Error):
                 self._folder.write(file, text, durable=False)
 
-    def _file(self, server: Server, what: str, view: str) -> str:
-        return names.native(f"{view} {names.escape(server.name, limit=150)}.{what}")
+    def _file(self, server: Server, what: str) -> str:
+        return names.native(f"{self._view} {names.escape(server.name, limit=150)}.{what}")

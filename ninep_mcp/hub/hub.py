@@ -88,7 +88,7 @@ class Hub:
             # Run after the reply, so that it is written while the caller wakes, and before any other request is read.
             gevent.get_hub().loop.run_callback(self.audit.record, name, event, call)
 
-        view = self.views[name] = View(name, self._cache, numbered_as=".temporary" if config.is_temporary else name)
+        view = self.views[name] = View(name, self._cache, numbered_as=_name_in_cache(name, config))
         view.events.subscribe(audit, CallEnded)
         return view
 
@@ -113,6 +113,11 @@ class Hub:
             self._pool[key] = old.pop(key)
             self._pool[key].reconfigure(config, limit)
         else:
-            cache = self._cache if view.config.is_temporary else self._cache.of_view(view.name)
+            cache = self._cache.of_view(_name_in_cache(view.name, view.config))
             self._pool[key] = Backend(config, limit, cache, partial(self._announce, view, server))
         return self._pool[key]
+
+
+def _name_in_cache(view: str, config: ViewConfig) -> str:
+    """Return the name of a view's files in the cache folder. Temporary views share theirs, so that none pile up."""
+    return ".temporary" if config.is_temporary else view

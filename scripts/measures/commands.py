@@ -42,8 +42,14 @@ def command(scratch: Path) -> Iterator[Figure]:
     )
     with daemon(scratch, {"m": {"command": MOCK}}):
         call = partial(run, [str(scratch / "venv/bin/mcpfs"), "call", "m/echo", "text=hello"], env, expected=b"hello")
-        mine, bare = medians(call, partial(run, [python, "-c", "pass"], env), each=20)
+        exported = partial(run, [str(scratch / "folder/m/echo/run"), "text=hello"], env, expected=b"hello")
+        subprocess.run([scratch / "venv/bin/mcpfs", "export", scratch / "folder"], env=env, check=True)
+        try:
+            mine, bare, by_folder = medians(call, partial(run, [python, "-c", "pass"], env), exported, each=20)
+        finally:
+            subprocess.run([scratch / "venv/bin/mcpfs", "umount", scratch / "folder"], env=env, check=True)
     yield Figure("mcpfs call", f"{mine:.1f} against {bare:.1f} ms for python -c pass", mine / bare, 3)
+    yield Figure("exported run", f"{by_folder:.1f} against {mine:.1f} ms for mcpfs call", by_folder / mine, 1 / 3)
 
 
 def shell(scratch: Path) -> Iterator[Figure]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from ninep_mcp.config.records import Server
+from ninep_mcp.config.records import OWNER, Server
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import contents
@@ -108,13 +108,17 @@ class Backend:
         return state.cached if self.supervisor.client in (None, state.client) and state.job is None else None
 
     def last_list(self, kind: str = TOOLS) -> Catalogue | None:
-        """Return the list that it last gave, to this daemon or an earlier one. Reading that from disk may pause."""
+        """Return the list that it last gave, to this daemon or an earlier one. Reading that from disk may pause.
+
+        A view's own server that has never run goes by the list of the owner's.
+        """
         last_lists = self._last_lists
         with self._loading:
             if kind not in last_lists:
                 found = None
                 with contextlib.suppress(ValueError):
-                    raws = contents.elements(self._cache.recall(self.config, kind) or b"")
+                    text = self._cache.recall(self.config, kind) or self._cache.of_view(OWNER).recall(self.config, kind)
+                    raws = contents.elements(text or b"")
                     found = lists.parse(kind, raws, lambda _: None)
                 last_lists.setdefault(kind, found)
         return self._last_lists.get(kind)

@@ -1,0 +1,164 @@
+"""Calls from an exported folder: at most once, to their own caller, and never a hang."""
+
+import contextlib
+import json
+import os
+import pty
+import random
+import signal
+import subprocess
+import time
+
+import pytest
+from exported import ByHand
+from rig import eventually, program
+from run_cases import RunCases, servers_for_run
+
+from ninep_mcp.export.slots import MAX_SLOTS
+
+
+@pytest.fixture
+def folder(served, export):
+    return export()
+
+
+class TestRun(RunCases):
+    @pytest.fixture
+    def place(self, rig, export):
+        program("busybox")
+        rig.serve(servers_for_run(rig))
+        return export()
+
+
+def test_two_hundred_callers_at_once(folder):
+    idle = folder.usage()
+    callers = [folder.start("m/do", json.dumps({"meet": 200, "text": f"{n} ", "times": 9000})) for n in range(200)]
+    assert [each.communicate(timeout=90) for each in callers] == [(f"{n} " * 9000 + "\n", "") for n in range(200)]
+    assert sorted(int(call["text"]) for call in folder.rig.called()) == list(range(200))
+    eventually(lambda: folder.usage() == idle)
+
+
+@pytest.mark.parametrize("step", ByHand.STEPS)
+def test_a_caller_that_dies_after_a_step(folder, step):
+    idle = folder.usage()
+    for n in range(20):
+        ByHand(folder, words=[json.dumps({"text": f"{n}", "sleep": 30})]).until(step).close()
+    assert folder.run("m/echo", "text=next") == (0, "next\n", "")
+    eventually(lambda: folder.usage() == idle and folder.rig.status("m")["running"] == "0")
+    texts = [call["text"] for call in folder.rig.called()]
+    assert len(set(texts)) == len(texts) and (step in ("go", "hear") or texts == ["next"])
+
+
+def test_more_dead_callers_than_slots(folder):
+    idle = folder.usage()
+    for _ in range(MAX_SLOTS + 50):
+        ByHand(folder).until("take").close()
+    assert folder.run("m/echo", "text=next") == (0, "next\n", "")
+    eventually(lambda: folder.usage() == idle)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_real_callers_are_signalled_at_any_moment(folder, number):
+    idle, chance, statuses = folder.usage(), random.Random(1), {}
+    for n in range(150):
+        caller = folder.start("m/do", json.dumps({"text": f"{n}", "sleep": 0.01}))
+        survivor = folder.start("m/echo", f"text=s{n}")
+        time.sleep(chance.random() * 0.04)
+        caller.send_signal(number)
+        output = caller.communicate(timeout=30)[0]
+        statuses[f"{n}"] = caller.returncode
+        assert output in ("", f"{n}\n") and survivor.communicate(timeout=30) == (f"s{n}\n", "")
+    eventually(lambda: folder.usage() == idle)
+    texts = [call["text"] for call in folder.rig.called()]
+    assert len(set(texts)) == len(texts)
+    assert {statuses[text] for text in texts if text in statuses} <= {0, 4, -number}
+
+
+def test_words_that_are_cut_short_call_nothing(folder):
+    with ByHand(folder).until("greet") as caller:
+        caller.words.write(b"--frame=2,0\0text=half\0")
+        caller.words.close()
+        caller.control.write(b"go\n")
+        assert caller.reply.read().splitlines()[1].startswith(b"2 ")
+    assert folder.rig.called() == []
+
+
+def test_with_the_exporter_gone(folder):
+    sent = folder.start("m/do", '{"sleep": 60}')
+    unsent = folder.start("m/echo", "text@=-", stdin=subprocess.PIPE)
+    eventually(folder.rig.called)
+    folder.process.kill()
+    assert "outcome is unknown" in sent.communicate(timeout=10)[1] and sent.returncode == 4
+    assert "nothing was called" in unsent.communicate("late", timeout=10)[1] and unsent.returncode == 3
+    assert folder.run("m/echo", "text=x") == (3, "", "run: nothing is exporting this folder, so nothing was called\n")
+    assert len(folder.rig.called()) == 1
+    eventually(lambda: folder.rig.journal("cancel"))
+
+
+def test_a_result_that_is_cut_short_does_not_pass_for_whole(folder):
+    caller = folder.start("m/do", '{"text": "x", "times": 5000000}')
+    caller.stdout.read(1)
+    folder.process.kill()
+    assert "cut short" in caller.communicate(timeout=10)[1] and caller.returncode == 4
+
+
+def test_a_caller_that_does_not_read_holds_up_nobody(folder):
+    before = folder.resident()
+    deaf = [folder.start("m/do", '{"text": "x", "times": 3000000}') for _ in range(10)]
+    eventually(lambda: len(folder.rig.events("m", "result")) == 10)
+    assert folder.run("m/echo", "text=next")[1] == "next\n" and folder.resident() < before + 15
+    assert [len(each.communicate()[0]) for each in deaf] == [3000001] * 10
+
+
+def test_control_characters_are_escaped_only_on_a_terminal(folder):
+    ours, theirs = pty.openpty()
+    assert folder.start("m/echo", "text=\x1b[2J", stdout=theirs).wait() == 0
+    assert b"\x1b" not in (shown := os.read(ours, 100)) and b"[2J" in shown
+    assert folder.run("m/echo", "text=\x1b[2J")[1] == "\x1b[2J\n"
+    os.close(ours), os.close(theirs)
+
+
+@pytest.mark.parametrize("fifo", ["requests", "tickets"])
+def test_endless_junk_in_a_shared_fifo_costs_only_that_view(folder, export, fifo):
+    other, idle, before = export(name="other"), folder.usage(), folder.resident()
+    flood = subprocess.Popen(["sh", "-c", 'exec cat /dev/urandom >"$0"', folder.private / fifo])
+    time.sleep(2)
+    assert other.run("m/echo", "text=other")[1] == "other\n"
+    assert folder.usage()[2] <= idle[2] + MAX_SLOTS + 1 and folder.resident() < before + 40
+    flood.kill()
+    flood.wait()
+    assert folder.run("m/echo", "text=after")[1] == "after\n"
+    eventually(lambda: folder.usage() == idle, 40)
+    assert [call["text"] for call in folder.rig.called()] == ["other", "after"]
+
+
+def test_endless_junk_in_a_slot_meets_the_views_limit(rig, export):
+    rig.serve(yaml="views: {box: {allow: ['m/*'], limits: {arguments: 1MiB}}}")
+    folder = export("--view", "box")
+    for fifo in ("words", "control"):
+        with ByHand(folder).until("greet") as caller, pytest.raises(BrokenPipeError):
+            for _ in range(30):
+                getattr(caller, fifo).write(b"x" * 100000)
+    with open("/dev/zero") as zeros:
+        caller = folder.start("m/echo", "text@=-", stdin=zeros)
+        assert "limit" in caller.communicate(timeout=30)[1] and caller.returncode in (2, 3)
+    assert rig.called() == []
+
+
+@pytest.mark.parametrize("tool", ["m/wipe", "m/echo/../wipe", "/m/echo", ".ctl", "m", ""])
+def test_a_caller_can_name_only_what_is_exported(rig, export, tool):
+    rig.serve(yaml="views: {box: {allow: [m/echo]}}")
+    with ByHand(export("--view", "box"), tool).until("greet") as caller:
+        assert caller.reply.read().startswith(b"2 1\nthere is no such tool")
+    assert rig.called() == []
+
+
+def test_fifos_that_are_removed_or_replaced_come_back(folder):
+    bait = folder.rig.home / "bait"
+    bait.write_text("mine")
+    for name in ("requests", "tickets"):
+        with contextlib.suppress(FileExistsError):
+            (folder.private / name).unlink()
+            (folder.private / name).symlink_to(bait)
+    eventually(lambda: folder.run("m/echo", "text=x")[0] == 0)
+    assert bait.read_text() == "mine"
