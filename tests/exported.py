@@ -33,7 +33,13 @@ class Exported:
         return caller.returncode, output, error
 
     def usage(self):
-        """The exporter's FIFOs, threads and names in the private directory. Its idle connections vary."""
+        """The exporter's FIFOs, threads and names in the private directory. Its idle connections vary.
+
+        It is the middle one of three looks, since the exporter opens a FIFO anew every second.
+        """
+        return sorted(self._usage() for _ in range(3))[1]
+
+    def _usage(self):
         proc, fifos = Path(f"/proc/{self.process.pid}"), 0
         for fd in os.listdir(proc / "fd"):
             with contextlib.suppress(OSError):
