@@ -89,6 +89,7 @@ class ByHand(contextlib.ExitStack):
 
     def _greet(self):
         self.control.write(f"- {self._tool}/run\n".encode())
+        assert self.reply.read(6) == b"ready\n"
 
     def _words(self):
         self.words.write(self._frame)

@@ -40,7 +40,6 @@ NOT_RUN_HERE = {
     "README  INDEX  .bin": "a picture",
     "server    PATH": "a picture",
     "cli  duckdb": "a picture",
-    "Tools are commands": "words for an agent",
     "read     17": "a picture of what clientlib/test_call.py does",
 }
 WORKSPACE = {"command": [sys.executable, str(SERVERS / "workspace.py")]}

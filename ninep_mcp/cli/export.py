@@ -68,6 +68,9 @@ def exec_(words: list[str]) -> int:
     finally:
         os.close(stop[1])  # as also happens if we are killed
         ended = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        if scratch and os.path.exists(scratch):  # the exporter was killed
+            end(folder)
+            _remove_if_empty(folder, scratch)
         if daemon.chosen(options, "address") is None:
             _release(options["--config"])
     if status is not None and status < 0:  # a shell acts on Ctrl-C only if its child has died of it
@@ -115,6 +118,12 @@ def _scratch_folder() -> str:
         return tempfile.mkdtemp(prefix="mcpfs-exec.")
 
 
+def _remove_if_empty(*folders: str) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
 def _serve(
     source: Source, folder: str, stop: tuple[int, int], on_ready: Callable[[], None], *, open_to_all: bool = False
 ) -> None:
@@ -159,9 +168,8 @@ def _serve_in_background(
     except Exception:
         logging.exception("fault in the exporter")
     finally:
-        for each in (folder, scratch) if scratch else ():
-            with contextlib.suppress(OSError):
-                os.rmdir(each)
+        if scratch:
+            _remove_if_empty(folder, scratch)
         sys.stderr.flush()
         os._exit(status)
 

@@ -61,7 +61,6 @@ class Calls:
                 if not is_last:
                     call.write_ahead(piece)
             assert call is not None
-            slot.announce()
             try:
                 call.send("argv", piece)
                 call.wait()

@@ -42,10 +42,13 @@ class ExportFolder:
         self._lock = threading.Lock()
         self._is_closed = False
         self._ours: dict[_Stamp, int | None] = {}  # each with the hash of its content, if that is known
+        if os.path.islink(path):
+            raise Error(errno.ELOOP, f"{path} is a link; name the folder itself")
         try:
             if not must_exist:
                 os.makedirs(path, 0o700, exist_ok=True)
-            self._root = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            self._root = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            self._mode = stat.S_IMODE(os.fstat(self._root).st_mode)
             if (found := os.listdir(self._root)) and PRIVATE not in found:
                 raise Error(errno.ENOTEMPTY, f"{path} is not empty, and is no earlier export")
             with contextlib.suppress(FileExistsError):
@@ -60,7 +63,9 @@ class ExportFolder:
 
     @property
     def is_gone(self) -> bool:
-        return not os.fstat(self.private).st_nlink
+        """Whether it has been removed, or emptied: rm -r leaves the private directory, which it cannot list."""
+        is_there = any(_stamp(self._root, "", name) for name in ("README", "INDEX", ".bin"))
+        return not (is_there and os.fstat(self.private).st_nlink)
 
     def update(self, wanted: Tree, *, anyone: bool) -> None:
         """Make the folder hold these files, and no others of ours but attachments. Raises OSError."""
@@ -87,6 +92,7 @@ class ExportFolder:
             for name in (_JOURNAL, _LOCK):
                 os.unlink(name, dir_fd=self.private)
             os.rmdir(PRIVATE, dir_fd=self._root)
+            os.fchmod(self._root, self._mode)
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -109,13 +115,13 @@ class ExportFolder:
 
     def _update(self, fd: int, path: str, wanted: Tree, *, prune: bool = True) -> None:
         for name, item in wanted.items():
-            stamp, is_directory = _stamp(fd, path, name), isinstance(item, dict)
+            stamp = _stamp(fd, path, name)
             if stamp is not None and stamp not in self._ours:
                 continue
             if stamp is not None and isinstance(item, dict) and not stamp[2]:
                 with self._directory([name], fd) as inner:
                     self._update(inner, stamp[0], item, prune=prune)
-            elif stamp is None or is_directory or self._ours[stamp] != hash(item):
+            elif stamp is None or _hash(item) is None or self._ours[stamp] != _hash(item):
                 self._place(fd, path, name, item)
                 self._ours.pop(stamp or ("", 0, 0), None)
         for name in os.listdir(fd) if prune else ():
@@ -147,7 +153,7 @@ class ExportFolder:
                 file.flush()
                 os.fchmod(file.fileno(), item.mode)
                 stamp = path, (found := os.fstat(file.fileno())).st_ino, found.st_mtime_ns
-        self._ours[stamp] = None if isinstance(item, dict) else hash(item)
+        self._ours[stamp] = _hash(item)
         self._journal.write(json.dumps(stamp).encode() + b"\n")
         self._lines += 1
 
@@ -242,6 +248,10 @@ def _stamp(fd: int, path: str, name: str) -> _Stamp | None:
     except FileNotFoundError:
         return None
     return f"{path}/{name}", found.st_ino, 0 if stat.S_ISDIR(found.st_mode) else found.st_mtime_ns or -1
+
+
+def _hash(item: "Tree | File") -> int | None:
+    return hash(item) if isinstance(item, File) and isinstance(item.content, bytes) else None
 
 
 def _delete(fd: int, name: str) -> None:

@@ -18,7 +18,7 @@ take_slot() {
 	slot=$fifos/$ticket
 	command exec 5<>"$slot/out" 6<"$slot/out" 5<>"$slot/reply" 7<"$slot/reply" \
 		5<>"$slot/control" 8>"$slot/control" 5<>"$slot/words" 9>"$slot/words" 5>&- || return 1
-	printf '%s %s\n' "$terminals" "$tool" >&8 || return 1
+	printf '%s %s\n' "$terminals" "$tool" >&8 && read -r line <&7 && [ "$line" = ready ] || return 1
 }
 lost() {
 	if [ -z "$sent" ]; then
@@ -29,6 +29,12 @@ lost() {
 	exit 4
 }
 
+count() {
+	case $1 in /dev/fd/[5-9] | /proc/self/fd/[5-9]) echo "run: it uses $1 itself; take 3 or 4" >&2 && return 1 ;; esac
+	files=$((files + 1))
+}
+
+unset TMOUT # or bash would give up its wait for the reply
 files=0 sent= terminals=-
 case $tool in */.read) each_file() { :; } ;; esac
 each_file count "$@" || exit 2
@@ -47,13 +53,15 @@ trap 'signalled=yes; echo cancel >&8 2>/dev/null' HUP INT TERM
 # The call starts at "go", and only if all that the frame announces has come.
 { printf '%s\0' "--frame=$#,$files" "$@" && each_file send "$@"; } >&9 2>/dev/null
 exec 9>&-
-echo go >&8 2>/dev/null
+echo go >&8 2>/dev/null && sent=yes
 
 while :; do
 	signalled=
 	if read -r status lines <&7; then
-		[ "$status" = sending ] || break
-		sent=yes
+		case $status in
+		[0-5]) break ;;
+		*) lost 'the exporter is not understood' ;;
+		esac
 	elif [ -z "$signalled" ]; then
 		lost 'the exporter has gone'
 	fi

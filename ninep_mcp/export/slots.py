@@ -12,12 +12,14 @@ import logging
 import os
 import select
 import stat
+import subprocess
 import termios
 import threading
 import time
 from collections.abc import Callable, Iterator
 
 from ninep_mcp.export.folder import draft_name
+from ninep_mcp.export.listings import Listings
 
 MAX_SLOTS = 512
 _UNUSED_SECONDS = 3.0
@@ -38,8 +40,8 @@ class Cancelled(Exception):
 
 
 class Slot:
-    def __init__(self, private: int) -> None:
-        self.ticket = os.urandom(8).hex()
+    def __init__(self, private: int, ticket: str) -> None:
+        self.ticket = ticket
         self.tool = ""
         self.terminals = ""  # has 1 if the caller's output is a terminal, and 2 if its standard error is
         self._private = private
@@ -81,9 +83,9 @@ class Slot:
             self.wait(None)
         yield piece, True
 
-    def announce(self) -> None:
-        """Say that the call is about to be sent. A caller that has not read this knows that it never was."""
-        self._write("reply", b"sending\n")
+    def announce(self, state: str) -> None:
+        """Tell the caller how far its call has got."""
+        self._write("reply", f"{state}\n".encode())
 
     def finish(self, status: int, error: bytes, output: Iterator[bytes]) -> None:
         """Give the outcome. The last line tells the caller that the output was whole."""
@@ -152,7 +154,7 @@ class Slot:
 
     def _unlink(self) -> None:
         """The directory goes first, so that a late caller fails to open a FIFO, and cannot make a file in its place."""
-        directory, self._directory, draft = self._directory, None, draft_name()
+        directory, self._directory, draft = self._directory, None, f"draft.{self.ticket}"
         if directory is not None:
             with contextlib.suppress(OSError):
                 os.rename(self.ticket, draft, src_dir_fd=self._private, dst_dir_fd=self._private)
@@ -169,11 +171,25 @@ class Slots:
         self._free = threading.Semaphore(MAX_SLOTS)
         self._owed = 0  # tickets that were asked for while no slot was free
         self._has_served = False  # since the last tick
+        self._listings = Listings(private)
         self._requests = self._tickets = -1
         self._renew()
+        # Even if we are killed, this removes the FIFOs, on which a stray reader would wait for ever.
+        self._cleaner = subprocess.Popen(
+            ["/bin/sh", "-c", "read -r line; rm -f tickets requests"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd=f"/proc/self/fd/{private}",
+            start_new_session=True,
+        )
 
     def run(self, stop: int, is_over: Callable[[], bool]) -> None:
         """Hand out slots until the descriptor stop is readable, or is_over() at a tick."""
+        with self._cleaner:
+            self._run(stop, is_over)
+
+    def _run(self, stop: int, is_over: Callable[[], bool]) -> None:
         next_tick = time.monotonic() + _TICK
         while True:
             poll = select.poll()
@@ -208,8 +224,10 @@ class Slots:
 
     def _issue(self) -> None:
         try:
-            slot = Slot(self._private)
+            self._listings.watch(ticket := os.urandom(8).hex())
+            slot = Slot(self._private, ticket)
         except OSError:
+            self._listings.end(ticket)
             self._free.release()
             raise
         with contextlib.suppress(BlockingIOError, BrokenPipeError):  # then it goes unused
@@ -220,11 +238,14 @@ class Slots:
         try:
             slot.greet()
             self._has_served = True
-            self._serve(slot)
+            if not self._listings.end(slot.ticket):  # or its caller asks for another
+                slot.announce("ready")
+                self._serve(slot)
         except (Gone, Cancelled):
             pass
         finally:
             slot.close()
+            self._listings.end(slot.ticket)
             self._free.release()
 
     def _tick(self) -> None:
@@ -239,7 +260,7 @@ class Slots:
         is_left = any(fcntl.ioctl(self._tickets, termios.FIONREAD, bytes(4)))
         is_removed = not all(os.fstat(fd).st_nlink for fd in (self._requests, self._tickets))
         os.close(_reopen(self._requests, os.O_WRONLY))
-        if is_removed or ((is_read or is_left) and not has_served):
+        if is_removed or is_read or (is_left and not has_served):
             self._renew()
 
     def _renew(self) -> None:

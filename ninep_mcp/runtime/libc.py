@@ -2,4 +2,4 @@
 
 import ctypes
 
-LIBC = ctypes.CDLL(None)
+LIBC = ctypes.CDLL(None, use_errno=True)

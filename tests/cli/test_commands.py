@@ -240,13 +240,13 @@ def test_listeners(rig):
 def test_mount_says_what_works_without_v9fs(rig):
     said = rig.run("mount", "here", status=1).stderr
     assert "no v9fs" in said and "mcpfs call" in said and f"9p -a 'unix!{rig.socket}'" in said
-    assert not os.path.exists(rig.socket)
+    assert "mcpfs export DIR" in said and not os.path.exists(rig.socket)
 
 
 def test_demo_in_a_pipe(rig):
     output = rig.run("demo").stdout
     assert "6 words" in output and "Jupiter,142984" in output and "no time zone Mars/Olympus" in output
-    assert os.listdir(rig.config) == []
+    assert "demo/word_count:\nhelp\nrun\n3 words" in output and os.listdir(rig.config) == []
 
 
 def test_demo_at_a_terminal_keeps_serving(rig):

@@ -3,10 +3,12 @@
 import base64
 import json
 import os
+import re
 import subprocess
 import threading
 
 import pytest
+from examples import example
 from rig import alive, eventually, program
 
 SCHEMA = {"type": "object", "additionalProperties": True}
@@ -194,7 +196,19 @@ def test_what_a_killed_exporter_left_is_taken_over_or_removed(served, export):
     assert os.listdir(second.path) == []
 
 
-def test_the_exporter_ends_when_its_folder_is_removed(served, export):
+def test_the_exporter_ends_when_its_files_are_removed(served, export):
+    """That is as far as rm -r gets for anyone but root."""
+    (served.home / "mcp").mkdir(0o750)
     folder = export()
-    folder.sh("chmod -R u+rwx . && cd .. && rm -rf mcp")
+    folder.sh("rm -rf * .bin")
     eventually(lambda: not alive(folder.process.pid))
+    assert os.listdir(folder.path) == [] and folder.path.stat().st_mode & 0o777 == 0o750
+    (served.home / "link").symlink_to("mcp")
+    assert "is a link" in served.run("export", "link", status=1).stderr
+
+
+def test_the_lines_for_an_agent(served):
+    commands = re.findall(r"with: (.*)", example("Tools are commands"))
+    script = "; ".join(commands).replace("WORD", "echo").replace("SERVER/TOOL", "m/echo")
+    output = served.run("exec", "--allow", "m/*", "--", "sh", "-ec", script).stdout
+    assert output.startswith("m/echo\t(text: string)") and "./run text=TEXT" in output

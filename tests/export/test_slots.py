@@ -79,7 +79,7 @@ def test_words_that_are_cut_short_call_nothing(folder):
         caller.words.write(b"--frame=2,0\0text=half\0")
         caller.words.close()
         caller.control.write(b"go\n")
-        assert caller.reply.read().splitlines()[1].startswith(b"2 ")
+        assert caller.reply.read().startswith(b"2 ")
     assert folder.rig.called() == []
 
 
@@ -93,6 +93,37 @@ def test_with_the_exporter_gone(folder):
     assert folder.run("m/echo", "text=x") == (3, "", "run: nothing is exporting this folder, so nothing was called\n")
     assert len(folder.rig.called()) == 1
     eventually(lambda: folder.rig.journal("cancel"))
+
+
+@pytest.mark.parametrize("grep", ["grep -R", "busybox grep -r"])
+def test_a_grep_that_opens_the_fifos_spoils_no_call_and_ends(folder, grep):
+    """It can only as root."""
+    program("busybox")
+    walkers = subprocess.Popen(
+        ["sh", "-c", f"for n in 1 2 3 4 5; do {grep} nothing-has-this . & sleep 0.3; done; wait"],
+        cwd=folder.path,
+        stderr=subprocess.DEVNULL,
+    )
+    made, end = 0, time.monotonic() + 40
+    while walkers.poll() is None:
+        callers = {n: folder.start("m/echo", f"text={n}") for n in range(made, made + 20)}
+        made += 20
+        assert {n: each.communicate(timeout=30) for n, each in callers.items()} == {n: (f"{n}\n", "") for n in callers}
+        assert time.monotonic() < end
+    assert len(folder.rig.called()) == made
+    folder.process.kill()
+    eventually(lambda: not (folder.private / "tickets").exists())
+
+
+def test_a_slot_that_has_been_listed_is_not_used(folder):
+    with ByHand(folder).until("open") as caller:
+        os.listdir(folder.private / caller.ticket)
+        caller.control.write(b"- m/do/run\n")
+        assert caller.reply.read() == b""
+
+
+def test_what_the_callers_shell_has_set(folder):
+    assert folder.sh("TMOUT=1 bash m/do/run sleep=1.5; m/echo/run text@=/dev/fd/7 7<README; echo $?") == "do\n2\n"
 
 
 def test_a_result_that_is_cut_short_does_not_pass_for_whole(folder):
