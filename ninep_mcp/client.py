@@ -28,7 +28,7 @@ class Result:
 
 
 class CallError(Error):
-    """A failed call. status is as for mcpfs call: 1 tool failed, 2 bad arguments, 3 never sent, 4 outcome unknown."""
+    """A failed call. status is the exit status that mcpfs call would have."""
 
     def __init__(self, errno: int, message: str, status: int) -> None:
         super().__init__(errno, message)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from enum import IntEnum
-from errno import EINVAL, ENOENT
+from errno import EINVAL, ENOENT, EPERM
 
 OUR_FAULT = "internal error; see the daemon's log"
 _MAX_MISSPELT = 256  # characters; comparing a longer name is slow, and it is no slip of the hand
@@ -15,9 +15,10 @@ class ExitStatus(IntEnum):
     BAD_ARGUMENTS = 2
     NEVER_SENT = 3
     UNKNOWN = 4
+    REFUSED = 5
 
 
-DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN = ExitStatus
+DONE, TOOL_FAILED, BAD_ARGUMENTS, NEVER_SENT, UNKNOWN, REFUSED = ExitStatus
 
 
 class Error(Exception):
@@ -42,8 +43,19 @@ class Error(Exception):
         return Error(self.errno, self.message, public=self.public)
 
 
+class Refusal(Error):
+    """A rule or the owner has refused a call. rule is where the rule is written, which only the owner is told."""
+
+    def __init__(self, message: str, rule: str, errno: int = EPERM, status: ExitStatus = REFUSED) -> None:
+        super().__init__(errno, message, public=True)
+        self.status = status
+        self.notes: dict[str, object] = {"outcome": "refused", "rule": rule, "reason": message[:1000]}  # for the audit
+
+
 def status_if_unsent(error: Error) -> ExitStatus:
     """Return the exit status of a call that this error kept from being sent."""
+    if isinstance(error, Refusal):
+        return error.status
     return BAD_ARGUMENTS if error.errno in (EINVAL, ENOENT) else NEVER_SENT
 
 

@@ -25,6 +25,7 @@ from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.fs.resources import path_of
 from ninep_mcp.hub.disk_cache import DiskCache
 from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.mcp import challenge, rpc
 from ninep_mcp.mcp.transport import sse
 from ninep_mcp.ninep import codec
@@ -173,7 +174,7 @@ def endpoint():
     folder = tempfile.TemporaryDirectory(prefix="mcpfs-fuzz.", dir="/tmp")
     demo = Program(((sys.executable, "-m", "ninep_mcp.demo.server"),), {}, "/", transport="stdio")
     views = {"v": ViewConfig(Grants(allow=(("*", "*"),), resources=("*",), prompts=("*",)))}
-    hub = Hub(Config({"d": Server("d", demo)}, views=views), DiskCache(folder.name, folder.name))
+    hub = Hub(Config({"d": Server("d", demo)}, views=views), DiskCache(folder.name, folder.name), Pins(None))
     return Endpoint(SimpleNamespace(hub=hub, folder=folder), UnixListener(f"{folder.name}/mcp"), "v", needs_token=False)
 
 

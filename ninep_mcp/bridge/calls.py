@@ -1,6 +1,7 @@
 """Make a client's calls. Send it progress and questions, and pass its cancellations and answers to the server."""
 
 import errno
+import itertools
 import os
 from functools import partial
 
@@ -10,14 +11,16 @@ from ninep_mcp.bridge.peer import Fault, Peer, Request
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.callers import Caller
-from ninep_mcp.hub.calls.call import Call, Lease
+from ninep_mcp.hub.calls.call import WAITING, Call, Lease
 from ninep_mcp.hub.calls.result import Result
-from ninep_mcp.hub.events import Asked, CallEnded, CallRef, Event, Progress
+from ninep_mcp.hub.events import Asked, CallEnded, CallRef, Event, Progress, Waiting
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.context import CANCEL, Question
 from ninep_mcp.mcp.rpc import INVALID_PARAMS
 from ninep_mcp.runtime.waits import Flag, Interrupted
+
+_BEAT = 10.0  # seconds between reports that a call still waits for approval
 
 
 class Calls:
@@ -52,13 +55,14 @@ class Calls:
 
     def _follow(self, request: Request, call: Call) -> Result | bytes:
         def on_event(server: str, event: Event, about: CallRef | None) -> None:
-            if isinstance(event, Asked | CallEnded):
+            if isinstance(event, Asked | Waiting | CallEnded):
                 changed.set()
             elif isinstance(event, Progress) and event.progress is not None and "progressToken" in request.meta:
                 told = {key: jsontext.dumps(it) for key, it in msgspec.structs.asdict(event).items() if it is not None}
                 self._peer.notify("notifications/progress", {"progressToken": request.meta["progressToken"], **told})
 
         asked: dict[Question, str] = {}
+        beats = itertools.count()
         unsubscribe = self._view.events.subscribe(on_event, call.number)
         try:
             while not call.done.is_set:
@@ -68,7 +72,10 @@ class Calls:
                     return self._pause(call, call.question)
                 for question in [each for each in call.open_questions if each not in asked]:
                     asked[question] = self._peer.ask("elicitation/create", question.params, partial(_answer, question))
-                request.wait(changed)
+                if call.is_waiting and "progressToken" in request.meta:
+                    # Progress must rise, and the server's own will follow. Clients may time out if none comes.
+                    on_event("", Progress(next(beats) / 1e6, message=WAITING), None)
+                request.wait(changed, _BEAT if call.is_waiting else None)
         except Interrupted:
             self._view.cancel(call)
             raise

@@ -21,7 +21,8 @@ Call a tool, or SERVER/.prompts/NAME, and print its result. An ARG is key=value 
 schema; key@=FILE; one JSON object; or - for one on standard input. After SERVER/TOOL, --help describes the tool.
 At a terminal it shows progress, and asks you the server's questions.
 
-Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown.
+Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown,
+5 refused by a rule or by the owner.
 
 Options:
   --json            print the whole MCP result, on one line
@@ -45,7 +46,7 @@ def call_(words: list[str]) -> int:
         client = daemon.connect(options, output.complain)
         call, tool = _find(client, options["SERVER/TOOL"])
         save = _prepare(options.get("--save") or _take_save(client, tool, rest))
-        _run(call, _frame(["--json", *rest] if options.get("--json") else rest), is_interactive)
+        _run(call, frame(["--json", *rest] if options.get("--json") else rest), is_interactive)
         with call:
             return _report(call, save)
     except KeyboardInterrupt:
@@ -120,7 +121,8 @@ def _prepare(folder: str | None) -> str | None:
     return folder
 
 
-def _frame(words: list[str]) -> bytes:
+def frame(words: list[str]) -> bytes:
+    """Return a tool's words as argv takes them, with the content of the files that they name."""
     contents: dict[bytes, bytes] = {}
     for name, sure in argv.files_named(words):
         try:
@@ -152,6 +154,8 @@ def _run(call: Call, words: bytes, is_interactive: bool) -> None:
             from ninep_mcp.cli import interactive
 
             interactive.follow(call.client, call.client.walk(call.path))
+        elif sys.stderr.isatty() and (notice := call.notice()):
+            output.complain(notice)
         call.wait()
     except KeyboardInterrupt:
         if not call.may_have_run:

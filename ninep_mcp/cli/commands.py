@@ -1,6 +1,8 @@
 """Map each command to its module. A command is the function of its name, with a trailing underscore."""
 
 _MODULES = {
+    "approve": ("approve", "deny"),
+    "audit": ("audit",),
     "auth": ("auth",),
     "bridge": ("bridge",),
     "call": ("call",),
@@ -14,5 +16,6 @@ _MODULES = {
     "serve": ("serve",),
     "token": ("token",),
     "tools": ("complete", "completion", "tools"),
+    "view": ("view",),
 }
 COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}

@@ -1,10 +1,12 @@
 """mcpfs status and stop. Neither starts a daemon."""
 
+import json
 from typing import Any
 
 from ninep_mcp.cli import mounts, output
 from ninep_mcp.cli.usage import REACH, parse
 from ninep_mcp.clientlib import daemon
+from ninep_mcp.ninep.client import Client, NoSuchName
 
 _STATUS = """Usage: mcpfs status [options]
 
@@ -33,7 +35,7 @@ def status_(words: list[str]) -> int:
             print("no daemon is running")
         return 1
     report = daemon.report(client)
-    report = {"running": True, **report, "mounts": _mounts(report)}
+    report = {"running": True, **report, "mounts": _mounts(report), "problems": _problems(client)}
     if report["config_error"]:
         output.complain(f"the last good config is still in force: {report['config_error']}")
     if report.get("audit_error"):
@@ -53,8 +55,16 @@ def status_(words: list[str]) -> int:
     for each in report["isolated"]:
         rows.append(("server", each["name"], f"in the view {each['view']}: {each['error'] or each['status']}"))
     rows += [("client", each["view"], f"{each['kind']}, {each['peer']}") for each in report["clients"]]
+    rows += [("problem", each["view"], each["problem"]) for each in report["problems"]]
     output.table(rows)
     return 0
+
+
+def _problems(client: Client) -> list[dict[str, str]]:
+    try:
+        return list(json.loads(client.read([".views", ".problems"])))
+    except NoSuchName:  # as in a view
+        return []
 
 
 def _mounts(report: dict[str, Any]) -> list[str]:

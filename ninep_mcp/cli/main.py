@@ -13,6 +13,8 @@ Usage: mcpfs [--config DIR] [--view NAME] COMMAND [ARG...]
   exec --allow GLOB -- COMMAND  run a sandbox with those tools on its PATH
   serve                         run the daemon        stop           end it
   status                        its clients           token VIEW     for TCP clients
+  view [NAME]                   what a view allows    audit          what was called
+  approve [ID]                  let a call run        deny ID        or refuse it
 
   tools [QUERY]                 find a tool; this and the rest need no mount
   call SERVER/TOOL [ARG]...     call a tool

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, ExitStatus, status_if_unsent
-from ninep_mcp.ninep.client import Client, Lost
+from ninep_mcp.ninep.client import Client, Lost, NoSuchName
 from ninep_mcp.ninep.codec import ORDWR, OREAD
 
 
@@ -61,6 +61,13 @@ class Call:
             if not self._by_directory:  # there, the call's own files say what became of it
                 self.may_have_run = False
                 raise
+
+    def notice(self) -> str:
+        """Wait until the call ends, and return nothing; or until it waits for approval, and return a line on that."""
+        try:
+            return self._read("notice").decode()
+        except NoSuchName:  # in a daemon of an earlier release
+            return ""
 
     def wait(self) -> None:
         """Wait for the end of the call, and set status and error."""

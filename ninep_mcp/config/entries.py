@@ -68,6 +68,25 @@ def server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str],
     return dataclasses.replace(found, target=stored, login=found.login if is_judged else login, secrets=unmasked)
 
 
+def check_settings(own: Table, entry: object) -> None:
+    """Check the settings that a view has for its own process of a server."""
+    own.only(("roots", "args", "env", "cwd"))
+    for key in own:
+        if own[key] is None:
+            raise own.error(key, f"{key} needs a value")
+        if key != "roots" and isinstance(entry, Table) and not entry.get("command"):
+            raise own.error(key, f"a remote server has no {key}")
+    own.texts("roots"), own.texts("args"), own.table("env"), own.text("cwd")
+
+
+def with_settings(entry: Table, own: Table) -> Table:
+    """Return an entry with a view's settings in place of its own. Their variables are added to its own."""
+    entry, env = copy.copy(entry), copy.copy(entry.table("env"))
+    env.update(own.table("env"))
+    entry.update(own, env=env)
+    return entry
+
+
 def without_authorization(entry: Table) -> Table:
     """A login takes the place of that header, which may name a token that was never stored."""
     entry = copy.copy(entry)

@@ -7,10 +7,15 @@ from typing import NamedTuple
 
 from ninep_mcp.config import entries, logins, places, store, views
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.config.records import Broken, Config, Limits, Server, Settings
+from ninep_mcp.config.records import Broken, Config, Limits, Server, Settings, ViewConfig
 from ninep_mcp.config.values import Table
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats import names
+
+_KEYS = (
+    *("defaults", "limits", "servers", "views", "audit", "audit_size", "shutdown_timeout"),
+    *("approval_timeout", "on_approval"),
+)
 
 
 class Written(NamedTuple):
@@ -27,7 +32,7 @@ def read(folder: Folder) -> Written:
         from ninep_mcp.config import yamlfile
 
         yaml = yamlfile.parse(text, folder.where(store.YAML))
-    yaml.only(("defaults", "limits", "servers", "views", "audit", "audit_size", "shutdown_timeout"))
+    yaml.only(_KEYS)
     yaml.table("defaults").only(entries.SETTINGS)
     for name in yaml.table("servers"):
         yaml.table("servers").table(name).only(entries.KEYS)
@@ -49,32 +54,44 @@ def read(folder: Folder) -> Written:
 def load(folder: Folder, previous: Config | None = None) -> Config:
     yaml, tables = read(folder)
     defaults = entries.settings(yaml.table("defaults"), Settings())
-    servers: dict[str, Server] = {}
-    problem = ""
-    for name, table in tables.items():
+    problems = []
+
+    def server(name: str, own: Table | None = None) -> Server | None:
+        """Return None if it is disabled. own has a view's settings for it."""
         try:
             auth, login = store.read_auth(folder, name), logins.read(folder, name)
         except Error as error:
-            problem = error.message
-            servers[name] = (previous and previous.servers.get(name)) or Server(name, Broken(problem), defaults)
-            continue
+            problems.append(error.message)
+            before = previous.servers.get(name) if previous and own is None else None
+            return before or Server(name, Broken(error.message), defaults)
         login = login and dataclasses.replace(login, refresh_token="", client_secret="")
         try:
-            if not table.table(name).truth("disabled"):
-                server = entries.server(name, table.table(name), defaults, auth, login)
-                servers[name] = dataclasses.replace(server, folder=folder)
+            entry = tables[name].table(name)
+            if entry.truth("disabled"):
+                return None
+            entry = entry if own is None else entries.with_settings(entry, own)
+            return dataclasses.replace(entries.server(name, entry, defaults, auth, login), folder=folder)
         except Error as error:
-            servers[name] = Server(name, Broken(error.message), defaults)
+            return Server(name, Broken(error.message), defaults)
+
+    def own_server(table: Table, name: str) -> Server | None:
+        if name not in tables:
+            raise table.error(name, f"there is no server {name}{suggestion(name, tables)}")
+        entries.check_settings(table.table(name), tables[name][name])
+        return server(name, table.table(name))
+
     limits, tokens = views.limits(yaml.table("limits"), Limits()), store.document(folder, store.TOKENS).root
+    patience = views.approval_timeout(yaml, ViewConfig.approval_timeout)
     return Config(
-        servers,
+        {name: found for name in tables if (found := server(name))},
         limits,
-        views.views(yaml.table("views"), limits),
+        views.views(yaml.table("views"), ViewConfig(None, limits=limits, approval_timeout=patience), own_server),
         {view: tokens.text(view).strip() for view in tokens},
-        _audit(yaml),
+        audit_path(yaml),
         yaml.amount("audit_size") if "audit_size" in yaml else Config.audit_size,
         yaml.duration("shutdown_timeout") if "shutdown_timeout" in yaml else Config.shutdown_timeout,
-        problem,
+        tuple(os.path.expanduser(word) for word in yaml.texts("on_approval")),
+        problems[-1] if problems else "",
     )
 
 
@@ -88,7 +105,8 @@ def one(folder: Folder, name: str) -> Server:
     )
 
 
-def _audit(yaml: Table) -> str:
+def audit_path(yaml: Table) -> str:
+    """Return the path of the audit log, or nothing if it is off."""
     path = yaml.text("audit", "on").strip()
     if path.lower() in ("on", "true", "yes"):
         return os.path.join(places.xdg_folder("XDG_STATE_HOME", ".local/state"), "audit.jsonl")

@@ -4,12 +4,15 @@ import hashlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.formats.address import Address
+from ninep_mcp.formats.patterns import Pattern
 
 OWNER = "owner"
+AUDIT_KEPT, AUDIT_OVERFLOW = 3, ".refused"  # how many older files of the log there are, and the suffix of a second log
 PERSON, MACHINE = "authorization_code", "client_credentials"  # the OAuth grant types of a login
 CHOICES = {"bare_read": ("unless-destructive", "read-only", "never"), "resource_sizes": ("true", "lazy")}
 
@@ -34,6 +37,7 @@ class Limits:
     result: int = 128 << 20
     held: int = 512 << 20
     spilled: int = 1 << 30
+    approvals: int = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +154,45 @@ class Grants:
     read_only: bool = False
 
 
+Scalar = str | Decimal | bool
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The tests of one argument. Every kind of test must hold; of several values of one kind, any may."""
+
+    path: tuple[str, ...]
+    one_of: tuple[tuple[type, Scalar], ...]  # each with its type, because to Python true is 1
+    glob: tuple[Pattern, ...]
+    regex: tuple[Pattern, ...]
+    under: tuple[str, ...]
+    host: tuple[str, ...]
+    min: Decimal | None
+    max: Decimal | None
+    absent: bool
+    optional: bool
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+
+class Rate(NamedTuple):
+    calls: int
+    seconds: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    tools: tuple[tuple[str, str], ...]
+    require: tuple[Requirement, ...]
+    set: tuple[tuple[str, str], ...]  # each a name, and its value as JSON
+    approve: bool
+    rate: Rate | None
+    place: str = field(compare=False)  # its file and line
+
+
 @dataclass(frozen=True)
 class ViewConfig:
     grants: Grants | None  # None is the owner's: everything
@@ -157,6 +200,12 @@ class ViewConfig:
     isolate: bool = True
     anyone: bool = False
     limits: Limits = Limits()
+    rules: tuple[Rule, ...] = ()
+    approval_timeout: float | None = 300.0
+    servers: Mapping[str, Server] = field(default_factory=dict)  # those that have settings of this view's own
+    pin: bool = False
+    mask_secrets: bool = False
+    audit_arguments: bool = False
     is_temporary: bool = False  # made for one command, and in no file
 
 
@@ -169,4 +218,5 @@ class Config:
     audit: str = ""  # the log's path; empty for none
     audit_size: int = 10 << 20
     shutdown_timeout: float | None = 5.0
+    on_approval: tuple[str, ...] = ()
     problem: str = ""  # the error of a file that did not parse; its previous content stays in force

@@ -76,18 +76,18 @@ class Masker:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets = frozenset(secrets)
         forms = {form for secret in self.secrets for form in _forms(secret) if len(form) >= MIN_SECRET}
-        self._forms = sorted(forms, key=len, reverse=True)
-        self.longest = len(self._forms[0]) if forms else 0
+        self.forms = sorted(forms, key=len, reverse=True)
+        self.longest = len(self.forms[0]) if forms else 0
 
     def __call__(self, text: str) -> str:
-        for form in self._forms:
+        for form in self.forms:
             text = text.replace(form, MASK)
         return text
 
     def unfinished(self, text: str) -> str:
         """Mask text whose end may be the start of a secret."""
         text = self(text)
-        starts = (form[:size] for form in self._forms for size in range(MIN_SECRET, len(form)))
+        starts = (form[:size] for form in self.forms for size in range(MIN_SECRET, len(form)))
         size = max((len(start) for start in starts if text.endswith(start)), default=0)
         return text[:-size] + MASK if size else text
 

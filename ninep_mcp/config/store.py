@@ -14,6 +14,7 @@ from ninep_mcp.formats import names
 SERVERS = "servers.json"
 YAML = "mcpfs.yaml"
 TOKENS = "tokens.json"
+PINS = "pins.json"
 AUTH = "auth"
 LOGINS = "auth/oauth"
 WRAPPER = "mcpServers"

@@ -5,7 +5,7 @@ A number stays the text it was written as, so that a version 1.10 or a mode 0644
 
 import errno
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from ninep_mcp.errors import Error, suggestion
@@ -17,6 +17,19 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 class Number(str):
     __slots__ = ()
+
+
+class Boolean(str):
+    """true or false, written without quotes."""
+
+    __slots__ = ()
+
+
+def seconds(text: str) -> float | None:
+    """Return a duration such as 30s or 5m. It is None unless that is above 0 and at most a year."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|s|m|h|d|)", text.strip().lower())
+    found = float(match[1]) * _SECONDS[match[2]] if match else 0
+    return found if 0 < found <= _MAX_SECONDS else None
 
 
 class Table(dict[str, Any]):
@@ -37,6 +50,12 @@ class Table(dict[str, Any]):
             if key not in known:
                 raise self.error(key, f"unknown key {key}{suggestion(key, list(known))}")
 
+    def filled(self, keys: Iterable[str]) -> None:
+        """Refuse a key that is there with nothing after it, as a slip of indentation leaves it."""
+        for key in keys:
+            if key in self and self[key] in (None, [], {}):
+                raise self.error(key, f"{key} needs a value")
+
     def table(self, key: str) -> "Table":
         value = self.get(key)
         if value is None:
@@ -54,6 +73,10 @@ class Table(dict[str, Any]):
             raise self.error(key, f"{key} must be a list")
         return [self._text(key, item) for item in value or ()]
 
+    def some(self, key: str) -> list[str]:
+        """One text, or a list of them."""
+        return [each.strip() for each in ([self.text(key)] if isinstance(self.get(key), str) else self.texts(key))]
+
     def choice(self, key: str, choices: Collection[str]) -> str:
         value = self.text(key).strip().lower()
         if value not in choices:
@@ -67,13 +90,10 @@ class Table(dict[str, Any]):
         return value
 
     def duration(self, key: str) -> float | None:
-        text = self.text(key).strip().lower()
-        if text == "never":
-            return None
-        match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|s|m|h|d|)", text)
-        if not match or not 0 < float(match[1]) * _SECONDS[match[2]] <= _MAX_SECONDS:
+        found = seconds(text := self.text(key))
+        if found is None and text.strip().lower() != "never":
             raise self.error(key, f"{key} must be seconds, or like 30s or 5m (above 0, at most a year), or never")
-        return float(match[1]) * _SECONDS[match[2]]
+        return found
 
     def amount(self, key: str) -> int:
         match = re.fullmatch(r"([0-9]{1,15}) ?(?:([kmg])(i?))?b?", self.text(key).strip().lower())

@@ -3,15 +3,24 @@
 import dataclasses
 import os
 import re
+from collections.abc import Callable
 
 from ninep_mcp.config import places
 from ninep_mcp.config.expand import Expander
-from ninep_mcp.config.records import OWNER, Grants, Limits, ViewConfig
+from ninep_mcp.config.records import OWNER, Grants, Limits, Server, ViewConfig
+from ninep_mcp.config.rules import rules, tool_patterns
 from ninep_mcp.config.values import Table
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import address
 
-_KEYS = ("listen", "allow", "deny", "resources", "prompts", "read_only", "isolate", "access", "limits")
+_SWITCHES = ("pin", "mask_secrets", "audit_arguments")
+_KEYS = (
+    *("listen", "allow", "deny", "resources", "prompts", "read_only", "isolate", "access", "limits"),
+    *("rules", "approval_timeout", "servers", *_SWITCHES),
+)
+
+# Given a view's table of servers and a name in it, returns that server with those settings; None if it is not in force.
+OwnServer = Callable[[Table, str], Server | None]
 
 
 def limits(table: Table, defaults: Limits) -> Limits:
@@ -19,12 +28,12 @@ def limits(table: Table, defaults: Limits) -> Limits:
     return dataclasses.replace(defaults, **{key: table.amount(key) for key in table})
 
 
-def views(table: Table, defaults: Limits) -> dict[str, ViewConfig]:
+def views(table: Table, defaults: ViewConfig, own_server: OwnServer) -> dict[str, ViewConfig]:
     found: dict[str, ViewConfig] = {}
     taken: dict[address.Address, str] = {}
     for name in table:
         _check_name(table, name, name)
-        view = found[name] = _view(table.table(name), defaults)
+        view = found[name] = _view(table.table(name), defaults, own_server)
         for each in view.listen:
             if taken.setdefault(each, name) != name:
                 raise table.table(name).error("listen", f"the view {taken[each]} also listens on {each}")
@@ -35,7 +44,8 @@ def temporary(table: Table, defaults: Limits) -> tuple[str, ViewConfig]:
     """Return the name and the config of a view that is given as {"name": ..., "allow": [...]}."""
     table.only(("name", "allow"))
     _check_name(table, "name", name := table.text("name"))
-    return name, ViewConfig(Grants(allow=_patterns(table, "allow")), limits=defaults, is_temporary=True)
+    grants = Grants(allow=tool_patterns(table, "allow"))
+    return name, ViewConfig(grants, limits=defaults, mask_secrets=True, is_temporary=True)
 
 
 def _check_name(table: Table, key: str, name: str) -> None:
@@ -43,39 +53,35 @@ def _check_name(table: Table, key: str, name: str) -> None:
         raise table.error(key, f"{name} cannot name a view; use letters, digits, - and _, and not {OWNER}")
 
 
-def _view(table: Table, defaults: Limits) -> ViewConfig:
+def approval_timeout(table: Table, default: float | None) -> float | None:
+    return table.duration("approval_timeout") if "approval_timeout" in table else default
+
+
+def _view(table: Table, defaults: ViewConfig, own_server: OwnServer) -> ViewConfig:
     table.only(_KEYS)
+    table.filled(_SWITCHES)
+    if (own := table.table("servers")) and not table.truth("isolate", default=True):
+        raise table.error("servers", "with isolate: false a view has no servers of its own to give settings to")
+    own.filled(own)
     return ViewConfig(
         grants=Grants(
-            allow=_patterns(table, "allow"),
-            deny=_patterns(table, "deny"),
-            resources=tuple(_some(table, "resources")),
-            prompts=tuple(_some(table, "prompts")),
+            allow=tool_patterns(table, "allow"),
+            deny=tool_patterns(table, "deny"),
+            resources=tuple(table.some("resources")),
+            prompts=tuple(table.some("prompts")),
             read_only=table.truth("read_only"),
         ),
-        listen=tuple(_address(table, text) for text in _some(table, "listen")),
+        listen=tuple(_address(table, text) for text in table.some("listen")),
         isolate=table.truth("isolate", default=True),
         anyone=table.get("access") is not None and table.choice("access", ("owner", "anyone")) == "anyone",
-        limits=limits(table.table("limits"), defaults),
+        limits=limits(table.table("limits"), defaults.limits),
+        rules=rules(table),
+        approval_timeout=approval_timeout(table, defaults.approval_timeout),
+        servers={name: server for name in own if (server := own_server(own, name))},
+        pin=table.truth("pin"),
+        mask_secrets=table.truth("mask_secrets"),
+        audit_arguments=table.truth("audit_arguments"),
     )
-
-
-def _some(table: Table, key: str) -> list[str]:
-    """One, or a list."""
-    return [each.strip() for each in ([table.text(key)] if isinstance(table.get(key), str) else table.texts(key))]
-
-
-def _patterns(table: Table, key: str) -> tuple[tuple[str, str], ...]:
-    patterns = []
-    for text in _some(table, key):
-        server, _, tool = text.rpartition("/")
-        # Such a pattern could match nothing, and in deny that would go unnoticed.
-        if not server or not tool or (server.startswith("@") and "/" not in server and "*" not in server):
-            raise table.error(key, f"{text} must be SERVER/TOOL; for every tool, write {text.rstrip('/')}/*")
-        if "," in text:
-            raise table.error(key, f"{text} is one pattern; put a list in [ ]")
-        patterns.append((server, tool))
-    return tuple(patterns)
 
 
 def _address(table: Table, text: str) -> address.Address:

@@ -28,6 +28,7 @@ from ninep_mcp.daemon.watch import Watch
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.disk_cache import DiskCache
 from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.mcp.transport import process
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
@@ -51,7 +52,7 @@ class Daemon:
         self._endpoints = Endpoints(self, listen, no_auth=no_auth)
         self._folder = _claim(places.config_folder(self._named_config))
         self._watch = Watch(lambda: self._folder, self._reload_quietly)
-        self.hub = Hub(load(self._folder), DiskCache(self._folder.path, cache))
+        self.hub = Hub(load(self._folder), DiskCache(self._folder.path, cache), Pins(lambda: self._folder))
 
     def run(self, on_ready: Callable[[dict[str, list[str]]], None]) -> None:
         os.chdir("/")

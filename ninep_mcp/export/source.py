@@ -74,7 +74,7 @@ class Source:
         self._owner, facts = owner, daemon.report(owner)
         self._may_start = facts.get("automatic", False) and not facts.get("stopping")
         if self._allow:
-            owner.open([".view"], OWRITE).write(json.dumps({"name": self.view, "allow": self._allow}).encode())
+            owner.open([".views", ".new"], OWRITE).write(json.dumps({"name": self.view, "allow": self._allow}).encode())
         elif not is_first and self.view not in facts.get("views", [facts["view"]]):
             raise NoSuchView(errno.ENOENT)
         client = daemon.through_view(owner.again(), self._options)

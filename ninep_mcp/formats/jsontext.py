@@ -54,6 +54,11 @@ def dumps(value: object) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
+def canonical(text: Text) -> bytes:
+    """Return a form that is the same whatever the order of keys, the spaces and the escapes."""
+    return json.dumps(loads(text), sort_keys=True, separators=(",", ":")).encode()
+
+
 def join(members: Mapping[str, Text]) -> bytes:
     """Build an object from values that are already JSON."""
     return b"{%b}" % b",".join([dumps(key) + b":" + value for key, value in members.items()])

@@ -5,11 +5,24 @@ import re
 from collections.abc import Iterable, Iterator
 
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"  # compiled only if it is used
+# Fillers and variation selectors, which count as printable and show nothing.
+_BLANK = r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 
 
 def escape_controls(text: str) -> str:
     """Replace control characters, except tab and newline, with backslash escapes."""
     return re.sub(_CONTROL, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def escape_invisible(text: str) -> str:
+    """Replace all that cannot be seen for what it is with JSON's escapes: controls, direction marks, odd spaces."""
+    import json
+
+    def shown(found: re.Match[str]) -> str:
+        is_seen = found[0].isprintable() and not re.match(_BLANK, found[0])
+        return found[0] if is_seen else r"\u007f" if found[0] == "\x7f" else json.dumps(found[0])[1:-1]
+
+    return re.sub(r"[^ -~]", shown, text)
 
 
 def escape_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -80,9 +80,8 @@ def start_with_words(place: Directory, call: Call, data: bytes, entry: Entry, he
     view = place.view
     try:
         view.check(call.key)
-        given, files = argv.unpack(data)
-        call.wants_json = "--json" in given
-        invocation = words.parse(given, entry.fields().get("inputSchema"), partial(_content, files), Pacer())
+        call.wants_json = b"\0--json\0" in b"\0" + data  # for an error in the words
+        invocation = parse_words(data, entry)
         call.wants_json = invocation.as_json
         if invocation.wants_help:
             view.explain(call, help(entry))
@@ -90,6 +89,12 @@ def start_with_words(place: Directory, call: Call, data: bytes, entry: Entry, he
             view.start(call, invocation.arguments, place.caller)
     except Error as error:
         view.refuse(call, error)
+
+
+def parse_words(data: bytes, entry: Entry) -> words.Invocation:
+    """Parse the content of argv."""
+    given, files = argv.unpack(data)
+    return words.parse(given, entry.schema_for_words(), partial(_content, files), Pacer())
 
 
 def _content(files: dict[str, bytes], name: str) -> bytes:

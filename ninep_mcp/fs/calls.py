@@ -8,15 +8,16 @@ import msgspec
 
 from ninep_mcp.errors import Error
 from ninep_mcp.fs import call_input, outcome
-from ninep_mcp.fs.files import READ, Content, Control, Directory, Link, Maker, key_lines
+from ninep_mcp.fs.files import READ, Active, Content, Control, Directory, Link, Maker, key_lines
 from ninep_mcp.fs.outcome import Part, PartFile
-from ninep_mcp.hub.calls.call import Call, Lease, State
+from ninep_mcp.hub.calls.call import WAITING, Call, Lease, State
+from ninep_mcp.hub.events import CallEnded, Waiting, clock
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.servers.lists import Entry
-from ninep_mcp.hub.stream import clock
+from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.runtime.span import Data, cut
-from ninep_mcp.runtime.waits import Waiter
+from ninep_mcp.runtime.waits import Flag, Waiter
 
 
 class CallsDirectory(Directory):
@@ -54,6 +55,8 @@ class _CallDirectory(Directory):
     def find(self, name: str, waiter: Waiter) -> Node | None:
         if name in outcome.FOR_TERMINALS:
             return self._output(name, outcome.FOR_TERMINALS[name])
+        if name == "notice":
+            return Active(self, name, READ, lambda reading, writing: _Notice(self.view, self._lease()))
         result = self.call().result
         return self._attachment(name) if result and name in result.attachments else None
 
@@ -89,10 +92,11 @@ class _CallDirectory(Directory):
         call = self.call()
         return key_lines(
             {
-                "status": "asking" if call.question else call.state,
+                "status": "asking" if call.question else "waiting" if call.is_waiting else call.state,
                 "errno": call.error and errno.errorcode.get(call.error.errno),
                 "exit": call.exit_status if call.done.is_set else None,
                 **(msgspec.structs.asdict(call.progress) if call.progress else {}),
+                **({"message": WAITING} if call.is_waiting else {}),
                 "created": clock(call.created),
                 "started": call.started and clock(call.started),
                 "ended": clock(call.changed) if call.done.is_set else None,
@@ -159,3 +163,24 @@ class _Waiting(Handle):
 
     def close(self) -> None:
         self._lease.close()
+
+
+class _Notice(_Waiting):
+    """A read waits until the call ends, and is empty; or until it waits for approval, and says so."""
+
+    def __init__(self, view: View, lease: Lease) -> None:
+        super().__init__(lease)
+        self._view = view
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        call, changed = self._lease.call, Flag()
+        if call.state is State.RUNNING and not call.is_waiting and not offset:
+            unsubscribe = self._view.events.subscribe(
+                lambda server, event, about: changed.set() if isinstance(event, Waiting | CallEnded) else None,
+                call.number,
+            )
+            try:
+                waiter.wait(changed)
+            finally:
+                unsubscribe()
+        return cut(f"{WAITING}\n".encode() if call.is_waiting or offset else b"", offset, count)

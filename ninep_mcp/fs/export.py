@@ -84,7 +84,7 @@ def _line(view: View) -> Iterator[bytes]:
             folder = "/".join(names.server_path(server))
             yield _entry("read", f"{folder}/.read")
             if listed := backend.last_list(RESOURCES):
-                yield view.visible(server, listed).derive(partial(_resources, folder), key=_resources)
+                yield view.visible(server, RESOURCES, listed).derive(partial(_resources, folder), key=_resources)
     for name, key in paced(bin.commands(view).items()):
         yield _entry("program", f".bin/{name}", bin.script(key))
     yield _entry("text", "INDEX", as_lines(view).decode())[:-1] + b"]}\n"

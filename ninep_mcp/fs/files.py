@@ -141,6 +141,30 @@ class _ControlHandle(Snapshot):
             self._commands[word](waiter)
 
 
+class Command(Node):
+    """A control file whose command has an argument. A write is one word and the rest; a read gives the usage."""
+
+    def __init__(self, parent: Directory, name: str, usage: str, run: Callable[[str, str], None]) -> None:
+        super().__init__(parent, name, READ_WRITE)
+        self._usage, self._run = usage.encode(), run
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        return len(self._usage), super().stat(waiter)[1]
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        return _CommandHandle(self._usage, self._run)
+
+
+class _CommandHandle(Snapshot):
+    def __init__(self, usage: bytes, run: Callable[[str, str], None]) -> None:
+        super().__init__(usage)
+        self._run = run
+
+    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
+        if words := data.decode("utf-8-sig", errors="replace").split(maxsplit=1):
+            self._run(words[0], "".join(words[1:]).strip())
+
+
 class Active(Node):
     """A file that acts or blocks. Its size is 0, and each open has its own state."""
 

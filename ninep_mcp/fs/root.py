@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Protocol
 from ninep_mcp.config.records import ViewConfig
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs import index, status
+from ninep_mcp.fs.approvals import ApprovalsDirectory
 from ninep_mcp.fs.bin import BinDirectory
 from ninep_mcp.fs.changes import Changes
 from ninep_mcp.fs.export import Export
-from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Active, Content, Control, Directory, Maker
+from ninep_mcp.fs.files import READ, SEARCH, Active, Content, Control, Directory, Maker
 from ninep_mcp.fs.server import ServerDirectory
-from ninep_mcp.fs.temporary_view import TemporaryView
+from ninep_mcp.fs.views import ViewsDirectory
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.view import View
@@ -91,10 +92,10 @@ class Root(_Scope):
         self.daemon, self.view, self.caller = daemon, view, caller
 
     def has(self, name: str) -> bool:
-        return self.view.is_owner or name not in (".ctl", ".config", ".view")
+        return self.view.is_owner or name not in (".ctl", ".config", ".views", ".approvals")
 
     def lists(self, name: str, waiter: Waiter) -> bool:
-        return name not in (".changes", ".export", ".view")  # reading them would block, or they are of no use to read
+        return name not in (".changes", ".export", ".views")  # reading them would block, or start servers
 
     def _changes(self, reading: bool, writing: bool) -> Handle:
         self.caller.kind = "notifier"
@@ -103,9 +104,6 @@ class Root(_Scope):
     def _export(self, reading: bool, writing: bool) -> Handle:
         self.caller.kind = "exporter"
         return Export(self.view)
-
-    def _temporary_view(self, reading: bool, writing: bool) -> Handle:
-        return TemporaryView(self.daemon.add_view, self.view.limits)
 
     def _report(self) -> dict[str, Any]:
         return {**(self.daemon.facts() if self.view.is_owner else {}), **status.report(self.daemon.hub, self.view)}
@@ -125,7 +123,8 @@ class Root(_Scope):
         ".index.json": lambda self, name: index.Index(self, name, index.as_json),
         ".changes": lambda self, name: Active(self, name, READ, self._changes),
         ".export": lambda self, name: Active(self, name, READ, self._export),
-        ".view": lambda self, name: Active(self, name, READ_WRITE, self._temporary_view),
+        ".views": lambda self, name: ViewsDirectory(self, name, self.daemon.hub, self.daemon.add_view),
+        ".approvals": lambda self, name: ApprovalsDirectory(self, name, self.daemon.hub),
         ".bin": BinDirectory,
         ".status": lambda self, name: status.StatusFile(self, name, lambda _: status.as_lines(self._report())),
         ".status.json": lambda self, name: status.StatusFile(self, name, lambda _: _pretty(self._report())),

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Call the tool whose directory this is in; --help describes it. The daemon parses the words: see mcpfs(4).
-# Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown.
+# Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown, 5 refused.
 
 case $0 in */*) tool=${0%/*} ;; *) tool=. ;; esac
 case $tool in -*) tool=./$tool ;; esac
@@ -19,7 +19,7 @@ trap 'echo cancel >"$call/ctl"' HUP INT TERM
 { printf '%s\0' "--frame=$#,$files" "$@" && each_file send "$@"; } >"$call/argv"
 
 # In the background, because a shell runs no trap while it waits for a command in the foreground.
-cat "$call/wait" >/dev/null &
+{ [ ! -t 2 ] || cat "$call/notice" >&2; cat "$call/wait"; } >/dev/null &
 wait $!
 
 # While wait is open, the daemon keeps the call's other files.

@@ -26,7 +26,7 @@ def describe(view: View, backend: Backend) -> dict[str, object]:
         "pid": connected.pid if connected and view.is_owner else None,
         "server": connected and connected.server,
         "protocol": connected and connected.protocol,
-        "tools": tools and len(view.visible(server, tools).entries),
+        "tools": tools and len(view.visible(server, TOOLS, tools).entries),
         "running": sum(call.key.server == server for call in view.running()),
         "login": login,
         "run": command if view.is_owner else None,

@@ -17,6 +17,9 @@ class Caller:
     hang_up: Callable[[], None]
     kind: str = "connecting"
 
+    def as_json(self) -> dict[str, object]:
+        return {"number": self.number, "kind": self.kind, "peer": self.peer}
+
 
 class Callers:
     def __init__(self) -> None:

@@ -1,26 +1,43 @@
 """Admit, send and record a call. Every call comes this way, from the tree, the bridge or Python."""
 
+import contextlib
 import errno
+import json
 import logging
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ninep_mcp.errors import BAD_ARGUMENTS, DONE, OUR_FAULT, TOOL_FAILED, UNKNOWN, Error, ExitStatus, status_if_unsent
+from ninep_mcp.config.records import Rule
+from ninep_mcp.errors import (
+    BAD_ARGUMENTS,
+    DONE,
+    OUR_FAULT,
+    TOOL_FAILED,
+    UNKNOWN,
+    Error,
+    ExitStatus,
+    Refusal,
+    status_if_unsent,
+)
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.calls.call import MAX_MESSAGE, Call, State
 from ninep_mcp.hub.calls.result import Result
 from ninep_mcp.hub.calls.spill import SMALL, Spill
 from ninep_mcp.hub.calls.store import CallStore, count_in_flight
-from ninep_mcp.hub.events import Asked, Event, Progress, Publisher
+from ninep_mcp.hub.events import Asked, Event, Progress, Publisher, Waiting
 from ninep_mcp.hub.keys import TOOLS
 from ninep_mcp.hub.policy.access import Access
+from ninep_mcp.hub.policy.approvals import RULES_CHANGED, Request
 from ninep_mcp.hub.servers.backend import Backend, CallContext
 from ninep_mcp.mcp.context import DECLINE, Question
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, RpcError
 from ninep_mcp.mcp.session import Client
 from ninep_mcp.runtime import span, workers
 from ninep_mcp.runtime.waits import Deadline, Interrupted
+
+MAX_AUDITED = 4096  # bytes of arguments
 
 log = logging.getLogger(__name__)
 
@@ -37,37 +54,89 @@ class Dispatcher:
         if call.state is not State.NEW:  # it was cancelled, or another writer came first
             return
         try:
-            # 1. Admit: the grants, the size, and room. It happens once, here, and never waits.
+            # 1. Admit: the grants, the size and room here, and the rules and their rates below. It happens once.
             backend = self._access.admit(call.key, len(arguments))
             self._store.start(call, arguments)
         except Error as error:
+            self._note_arguments(call, arguments)
             self._store.refuse(call, error)
             return
 
         def proceed() -> None:
-            context = _Context(call, backend, self._events)
+            context, access = _Context(call, backend, self._events), self._access
+            rules, sent, counted = access.rules_for(call.key), arguments, None
             try:
-                # 2. Wait for approval. No view asks for any; this is the place, as it is outside the retry.
+                if rules:
+                    sent = access.apply_rules(call.key, rules, arguments, call.waiter)
+                    counted = access.rates.take(rules)
+                # 2. Wait for approval of those very bytes.
+                if any(rule.approve for rule in rules):
+                    self._await_approval(call, Request(access.name, call.ref, sent, rules))
                 # 3, 4. Connect, list, check and send. They repeat only if the server provably has not had the call.
-                attempt = partial(self._send, call, arguments, backend, context, bare)
-                call.result = self._parse(call, backend.supervisor.perform(call.waiter, attempt, context))
+                attempt = partial(self._send, call, sent, rules, backend, context, bare)
+                call.result = self._parse(call, backend, backend.supervisor.perform(call.waiter, attempt, context))
                 outcome = _outcome_of_result(call.result, backend)
             except Exception as fault:
                 outcome = self._outcome_of_fault(call, fault, is_sent=context.sent)
+                if counted is not None and not context.sent:
+                    access.rates.give_back(rules, counted)
             # 5. Store the outcome, and publish CallEnded.
+            call.was_sent = context.sent
+            self._note_arguments(call, sent)
             self._store.end(call, *outcome)
 
         workers.spawn(proceed)
 
+    def _await_approval(self, call: Call, request: Request) -> None:
+        def on_wait() -> None:
+            call.is_waiting = True
+            self._events.publish(call.key.server, Waiting(request.id), call.ref)
+
+        call.waiter.check()
+        self._access.admit(call.key, 0)  # checking the rules may have paused
+        self._check_rules(call, request.rules)
+        try:
+            call.notes["approval"] = self._access.approvals.wait(request, self._access.config, call.waiter, on_wait)
+        finally:
+            call.is_waiting = False
+
+    def _check_rules(self, call: Call, rules: Sequence[Rule]) -> None:
+        """Refuse a call that was admitted by other rules than are now in force."""
+        if rules != self._access.rules_for(call.key):
+            raise Error(errno.EAGAIN, RULES_CHANGED, public=True)
+
+    def _note_arguments(self, call: Call, arguments: bytes) -> None:
+        """Keep the arguments for the audit log, if the view asks for that. Long ones are kept as text, and cut."""
+        if not self._access.config.audit_arguments:
+            return
+        mask = self._access.masker(self._access.backends.get(call.key.server))
+        if len(arguments) <= MAX_AUDITED:
+            with contextlib.suppress(ValueError, RecursionError):
+                json.loads(arguments.decode(), parse_constant=int)  # the log has only strict JSON
+                call.notes["arguments"] = jsontext.Raw(jsontext.flat(mask(jsontext.Raw(arguments))))
+                return
+        call.notes["arguments"] = mask.text.unfinished(arguments[:MAX_AUDITED].decode(errors="replace"))
+        call.notes["arguments_size"] = len(arguments)
+
     def _send(
-        self, call: Call, arguments: bytes, backend: Backend, context: CallContext, bare: bool, client: Client
+        self,
+        call: Call,
+        arguments: bytes,
+        rules: Sequence[Rule],
+        backend: Backend,
+        context: CallContext,
+        bare: bool,
+        client: Client,
     ) -> list[jsontext.Raw]:
         """Send a call on this connection. The reply comes in a list, so that it can be taken out and freed."""
         kind, settings = call.key.kind, backend.config.settings
         method = "tools/call" if kind == TOOLS else "prompts/get"
         for is_last_try in (False, True):
-            entry = backend.live_list(kind, call.waiter, client).entry(call.key.name)
+            listed = backend.live_list(kind, call.waiter, client)
+            self._access.see(call.key.server, kind, listed)
+            entry = listed.entry(call.key.name)
             call.waiter.check()
+            self._check_rules(call, rules)
             # The list that let the call in may be older than this connection, so the live entry is judged too.
             self._access.check(call.key, entry)
             if bare and (refusal := entry.bare_refusal(settings.bare_read)):
@@ -83,12 +152,12 @@ class Dispatcher:
             backend.on_list_changed(kind)  # it wants other headers than our list says
         raise AssertionError("unreachable")
 
-    def _parse(self, call: Call, reply: list[jsontext.Raw]) -> Result:
+    def _parse(self, call: Call, backend: Backend, reply: list[jsontext.Raw]) -> Result:
         """Make a result of a reply. The memory for it is never refused, because the call has run."""
         if len(reply[0]) > (limit := self._access.limits.result):  # a shared server has the owner's limit
             raise Error(errno.EFBIG, f"the server's reply is past the limit on result ({limit} bytes)", public=True)
         count_in_flight(call, len(reply[0]))
-        result = Result(contents.line(reply.pop()), f".calls/{call.number}", self._spill)
+        result = Result(contents.line(self._access.mask(backend, reply.pop())), f".calls/{call.number}", self._spill)
         if result.size >= SMALL:
             count_in_flight(call, 0)
             self._spill.relieve()
@@ -96,12 +165,17 @@ class Dispatcher:
 
     def _outcome_of_fault(self, call: Call, fault: Exception, *, is_sent: bool) -> tuple[ExitStatus, Error]:
         """Return the exit status and the error of a call that has no result."""
+        if isinstance(fault, Refusal):
+            call.notes.update(fault.notes)
+            return fault.status, fault
         if isinstance(fault, Interrupted):
             when = "while the server had it; the outcome is unknown" if is_sent else "before it was sent"
             error = Error(errno.ECANCELED, f"cancelled {when}")
         elif isinstance(fault, Error):
             unknown = "; the outcome is unknown" if is_sent and not isinstance(fault, RpcError) else ""
-            error = Error(fault.errno, self._access.redact(fault).message[:MAX_MESSAGE] + unknown)
+            message = self._access.redact(fault).message
+            message = self._access.masker(None).text(message) if self._access.config.mask_secrets else message
+            error = Error(fault.errno, message[:MAX_MESSAGE] + unknown)
         else:
             log.exception("fault in a call of %s/%s", call.key.server, call.key.name)
             error = Error(errno.EIO, OUR_FAULT)

@@ -3,8 +3,10 @@
 A record's tag and fields are its line in .stream, so they are part of the interface.
 """
 
+import time
 from collections.abc import Callable
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -25,7 +27,13 @@ class Event(msgspec.Struct, frozen=True, tag_field="event", omit_defaults=True):
 
 
 class CallStarted(Event, frozen=True, tag="call"):
-    """The call was admitted."""
+    """The call has its arguments, and there is room for it."""
+
+
+class Waiting(Event, frozen=True, tag="waiting"):
+    """The call waits for the owner's approval."""
+
+    id: str
 
 
 class Progress(Event, frozen=True, tag="progress"):
@@ -110,3 +118,14 @@ class Publisher:
         subscribers = self._subscribers
         for subscriber in (*subscribers.get(type(event), ()), *(subscribers.get(call.number, ()) if call else ())):
             subscriber(server, event, call)
+
+
+def clock(nanoseconds: int) -> str:
+    """Return a time as events and logs show it."""
+    seconds, rest = divmod(nanoseconds, 10**9)
+    return f"{_second(seconds)}.{rest // 10**6:03}Z"
+
+
+@lru_cache(maxsize=4)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

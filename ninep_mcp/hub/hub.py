@@ -1,10 +1,12 @@
 """Keep the servers and the views in step with the config."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import gevent
 
 from ninep_mcp.config.records import OWNER, Config, ViewConfig
+from ninep_mcp.hub import on_approval
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.calls.call import Call
 from ninep_mcp.hub.disk_cache import DiskCache
@@ -17,7 +19,9 @@ from ninep_mcp.hub.events import (
     ServersChanged,
     ServerState,
     StateChanged,
+    Waiting,
 )
+from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime.heap import trim_soon
@@ -25,8 +29,8 @@ from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 
 class Hub:
-    def __init__(self, config: Config, cache: DiskCache) -> None:
-        self.config = config
+    def __init__(self, config: Config, cache: DiskCache, pins: Pins) -> None:
+        self.config, self._pins = config, pins
         self.config_error = ""  # why the files on disk are not the config in force
         self.views: dict[str, View] = {}
         self._cache = cache
@@ -43,9 +47,10 @@ class Hub:
         wanted = {OWNER: ViewConfig(grants=None, limits=config.limits), **config.views}
         for name in self.views.keys() - wanted.keys():
             self.views.pop(name).close()
-        old, self._pool = self._pool, {}
+        old, self._pool, secrets = self._pool, {}, frozenset(_secrets(config))
         for name, view_config in wanted.items():
             view = self.views.get(name) or self._add_view(name, view_config)
+            view.secrets = secrets
             view.configure(view_config, partial(self._backend, view, old), sorted(config.servers))
         for backend in old.values():
             backend.supervisor.close()
@@ -67,7 +72,7 @@ class Hub:
         """Take no more calls, give those running some time to finish and be fetched, then stop every server."""
         waiter, deadline = Waiter(), Deadline(self.config.shutdown_timeout)
         for view in self.views.values():
-            view.is_closing = True
+            view.stop_admitting()
         for view, call in self.running():
             waiter.wait(call.done, deadline.left)
             fetching = deadline.within(5)
@@ -86,10 +91,15 @@ class Hub:
         def audit(server: str, event: CallEnded, call: CallRef | None) -> None:
             assert call is not None
             # Run after the reply, so that it is written while the caller wakes, and before any other request is read.
-            gevent.get_hub().loop.run_callback(self.audit.record, name, event, call)
+            gevent.get_hub().loop.run_callback(self.audit.record, name, event, view.calls(call.key)[call.number])
 
-        view = self.views[name] = View(name, self._cache, numbered_as=_name_in_cache(name, config))
+        def tell_owner(server: str, event: Waiting, call: CallRef | None) -> None:
+            if self.config.on_approval:
+                on_approval.start(self.config.on_approval, view.approvals.waiting[event.id])
+
+        view = self.views[name] = View(name, self._cache, self._pins, numbered_as=_name_in_cache(name, config))
         view.events.subscribe(audit, CallEnded)
+        view.events.subscribe(tell_owner, Waiting)
         return view
 
     def _announce(self, view: View, server: str, event: Event) -> None:
@@ -108,7 +118,8 @@ class Hub:
     def _backend(self, view: View, old: dict[tuple[str, str], Backend], server: str) -> Backend:
         if not view.config.isolate:
             return self._pool[OWNER, server]
-        key, config, limit = (view.name, server), self.config.servers[server], view.limits.result
+        key, limit = (view.name, server), view.limits.result
+        config = view.config.servers.get(server) or self.config.servers[server]
         if key in old:
             self._pool[key] = old.pop(key)
             self._pool[key].reconfigure(config, limit)
@@ -116,6 +127,13 @@ class Hub:
             cache = self._cache.of_view(_name_in_cache(view.name, view.config))
             self._pool[key] = Backend(config, limit, cache, partial(self._announce, view, server))
         return self._pool[key]
+
+
+def _secrets(config: Config) -> Iterator[str]:
+    yield from config.tokens.values()
+    for servers in (config.servers, *(view.servers for view in config.views.values())):
+        for server in servers.values():
+            yield from (*server.secrets, *(server.login.secrets if server.login else ()))
 
 
 def _name_in_cache(view: str, config: ViewConfig) -> str:

@@ -68,7 +68,7 @@ def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
     for name, backend in paced(view.backends.items()):
         tools = backend.last_list(kind) if view.shows(name, kind) else Catalogue()
         if tools is not None:
-            yield Section(name, view.visible(name, tools), "")
+            yield Section(name, view.visible(name, kind, tools) if view.shows(name, kind) else tools, "")
         elif backend in _asked:
             yield Section(name, None, view.problem(backend) or "still starting; ask again in a moment")
 

@@ -2,18 +2,17 @@
 
 import time
 from collections import defaultdict
-from functools import lru_cache
 
 import msgspec
 
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import events
-from ninep_mcp.hub.events import CallRef, Event
+from ninep_mcp.hub.events import CallRef, Event, clock
 from ninep_mcp.hub.keys import Key
 
 MAX_SIZE = 4 << 20
 STREAMED = (
-    *(events.CallStarted, events.Progress, events.Asked, events.CallEnded),
+    *(events.CallStarted, events.Waiting, events.Progress, events.Asked, events.CallEnded),
     *(events.Logged, events.StateChanged, events.ListChanged, events.ResourceUpdated),
 )
 _BATCH = 32  # events are made into lines when they are read, or this many at a time, which is several times cheaper
@@ -51,13 +50,3 @@ class Stream:
             if call is not None:
                 self._lines[call.key] += line
         self._pending.clear()
-
-
-def clock(nanoseconds: int) -> str:
-    seconds, rest = divmod(nanoseconds, 10**9)
-    return f"{_second(seconds)}.{rest // 10**6:03}Z"
-
-
-@lru_cache(maxsize=4)
-def _second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))

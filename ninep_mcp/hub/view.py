@@ -28,6 +28,8 @@ from ninep_mcp.hub.events import (
 )
 from ninep_mcp.hub.keys import PROMPTS, RESOURCES, TOOLS, Key
 from ninep_mcp.hub.policy.access import Access
+from ninep_mcp.hub.policy.approvals import RULES_CHANGED
+from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.follower import Follower
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
@@ -42,9 +44,9 @@ _SECOND = 10**9
 
 
 class View(Access):
-    def __init__(self, name: str, cache: DiskCache, numbered_as: str = "") -> None:
+    def __init__(self, name: str, cache: DiskCache, pins: Pins, numbered_as: str = "") -> None:
         """It shows nothing until it is configured. numbered_as names a series of call numbers that it shares."""
-        super().__init__(name)
+        super().__init__(name, pins)
         self.epoch = 0  # moves when anything may have been withdrawn
         self.callers = Callers()
         self.events = Publisher()
@@ -54,7 +56,7 @@ class View(Access):
         self.disk_quota = spill.disk
         self._store = store = CallStore(memory, spill, self.events, partial(cache.call_numbers, numbered_as or name))
         self._dispatcher = Dispatcher(self, store, spill, self.events)
-        self._resources = Resources(memory)
+        self._resources = Resources(memory, self.mask)
         self.rendering = Lock()  # held while a large text is made from a result, so that there is one at a time
         self._streams: dict[str, Stream] = {}
         self._followers: dict[Backend, Follower] = {}
@@ -64,7 +66,8 @@ class View(Access):
 
     def configure(self, config: ViewConfig, backend: Callable[[str], Backend], servers: list[str]) -> None:
         """Apply a config. What it no longer grants goes at once: its calls are cancelled, and its open files fail."""
-        old_grants, self.config, limits = self.config.grants, config, config.limits
+        before, limits = self.config, config.limits
+        self._use(config)
         self.epoch += 1
         self.fids.limit, self.callers.limit = limits.fids, limits.connections
         self.memory_quota.limit, self.disk_quota.limit = limits.held, limits.spilled
@@ -74,12 +77,24 @@ class View(Access):
         for call in self.running():
             if not self.has(call.key) or self.backends[call.key.server] is not old.get(call.key.server):
                 self.cancel(call)
+        self.approvals.dismiss(lambda key, rules: not self.has(key) or rules != self.rules_for(key), RULES_CHANGED)
         for name in old.keys() - self.backends.keys():
             self._streams.pop(name, None)
             self._store.forget_server(name)
         self._followers = {each: self._followers[each] for each in self.backends.values() if each in self._followers}
-        if old != self.backends or old_grants != config.grants:
+        if (old, before.grants, before.rules, before.pin) != (self.backends, config.grants, config.rules, config.pin):
             self.events.publish("", ServersChanged())
+
+    def accept(self, servers: Mapping[str, Catalogue]) -> None:
+        """Pin these servers' tools as they are."""
+        self.pins.accept(self.name, servers)
+        self.epoch += 1
+        self.events.publish("", ServersChanged())
+
+    def stop_admitting(self) -> None:
+        """Take no more calls, and end those that wait for approval."""
+        self.is_closing = True
+        self.approvals.dismiss(lambda key, rules: True, "the daemon is stopping")
 
     def close(self) -> None:
         self.configure(ViewConfig(Grants()), self.backend, [])
@@ -93,9 +108,9 @@ class View(Access):
         if not self.shows(server, kind):
             return Catalogue()
         if (cached := backend.cached_list(kind)) is not None:
-            return self.visible(server, cached)
+            return self.visible(server, kind, cached)
         with self._redacting():
-            return self.visible(server, backend.catalogue(kind, waiter))
+            return self.visible(server, kind, backend.catalogue(kind, waiter))
 
     def entry(self, key: Key, waiter: Waiter) -> Entry:
         self.check(key)

@@ -3,6 +3,7 @@
 A schema comes from a server, so any part may be missing, of the wrong type or circular. Nothing is ever fetched.
 """
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -14,23 +15,23 @@ _TYPE_OF = {bool: "boolean", int: "integer", float: "number", str: "string", lis
 class Shape:
     def __init__(self, node: object, root: object = None) -> None:
         self._root = node if root is None else root
-        self._parts: list[dict[str, Any]] = []  # every schema that may apply
+        self.parts: list[dict[str, Any]] = []  # every schema that may apply
         self._binding: list[dict[str, Any]] = []  # those that always do
         self._collect(node, binding=True)
 
     def get(self, keyword: str, default: Any = None) -> Any:
-        return next((part[keyword] for part in self._parts if keyword in part), default)
+        return next((part[keyword] for part in self.parts if keyword in part), default)
 
     @property
     def identity(self) -> frozenset[int]:
         """A key that is the same however an object schema is reached, so that recursion can be detected."""
-        return frozenset(id(part["properties"]) for part in self._parts if "properties" in part)
+        return frozenset(id(part["properties"]) for part in self.parts if "properties" in part)
 
     @cached_property
     def types(self) -> list[str]:
         """The allowed JSON types. Empty if any type is allowed."""
         found: list[object] = []
-        for part in self._parts:
+        for part in self.parts:
             kind = part.get("type")
             found += kind if isinstance(kind, list) else [kind]
             if kind is None:
@@ -40,7 +41,7 @@ class Shape:
 
     @property
     def choices(self) -> list[Any]:
-        return [choice for part in self._parts for choice in _choices(part)]
+        return [choice for part in self.parts for choice in _choices(part)]
 
     @property
     def description(self) -> str:
@@ -50,7 +51,7 @@ class Shape:
     @cached_property
     def properties(self) -> dict[str, "Shape"]:
         nodes: dict[str, list[object]] = {}
-        for part in self._parts:
+        for part in self.parts:
             if isinstance(part.get("properties"), dict):
                 for name, node in part["properties"].items():
                     nodes.setdefault(name, []).append(node)
@@ -76,13 +77,22 @@ class Shape:
                     return Shape({"allOf": [*rest, chosen]}, self._root)
         return self
 
+    def at(self, path: Iterable[str]) -> "Shape | None":
+        """Return the shape of a member, or of a member's member, also through lists. None if it is not declared."""
+        shape = self
+        for name in path:
+            if (found := shape.properties.get(name) or shape.child("items").properties.get(name)) is None:
+                return None
+            shape = found
+        return shape
+
     def child(self, keyword: str) -> "Shape":
         return Shape(self.get(keyword), self._root)
 
     def _collect(self, node: object, binding: bool) -> None:
-        if not isinstance(node, dict) or len(self._parts) >= _MAX_PARTS or any(node is part for part in self._parts):
+        if not isinstance(node, dict) or len(self.parts) >= _MAX_PARTS or any(node is part for part in self.parts):
             return
-        self._parts.append(node)
+        self.parts.append(node)
         if binding:
             self._binding.append(node)
         self._collect(self._resolve(node.get("$ref")), binding)

@@ -98,4 +98,4 @@ def test_only_the_owner_makes_views(rig):
     rig.serve(yaml="views: {box: {allow: [m/echo]}}")
     box = rig.view("box").socket
     assert "needs the owner" in rig.run("exec", "--address", box, "--allow", "*/*", "--", "true", status=2).stderr
-    assert ".view" in rig.run("write", "--address", box, ".view", input='{"name": "x"}', status=1).stderr
+    assert ".views" in rig.run("write", "--address", box, ".views/.new", input='{"name": "x"}', status=1).stderr

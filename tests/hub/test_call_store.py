@@ -9,6 +9,7 @@ from ninep_mcp.hub.calls import store
 from ninep_mcp.hub.calls.call import Pickup
 from ninep_mcp.hub.disk_cache import DiskCache
 from ninep_mcp.hub.keys import Key
+from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.view import View
 
 KEY, SOON = Key("s", "t"), 0.01
@@ -16,7 +17,7 @@ KEY, SOON = Key("s", "t"), 0.01
 
 @pytest.fixture
 def view(tmp_path):
-    view = View("v", DiskCache(str(tmp_path), str(tmp_path)))
+    view = View("v", DiskCache(str(tmp_path), str(tmp_path)), Pins(None))
     view.configure(ViewConfig(None), lambda name: None, ["s"])
     return view
 

@@ -16,6 +16,7 @@ from ninep_mcp.runtime.span import Data
 from ninep_mcp.runtime.waits import Flag, Waiter
 
 MAX_MESSAGE = 64 * 1024  # of an error, or a question
+WAITING = "waiting for the owner's approval"
 
 
 class State(StrEnum):
@@ -47,10 +48,13 @@ class Call:
         self.takes_questions = False
 
         self.waiter = Waiter()  # interrupting it cancels the call
+        self.is_waiting = False  # for the owner's approval
         self.progress: Progress | None = None
         self.questions: list[Question] = []
 
         self.done = Flag()
+        self.was_sent = False
+        self.notes: dict[str, object] = {}  # further fields for its line in the audit log, until that takes them
         self.exit_status: ExitStatus = NEVER_SENT
         self.result: Result | None = None
         self.error: Error | None = None

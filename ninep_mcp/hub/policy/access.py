@@ -1,14 +1,26 @@
 """Decide what a view may see, call and be told. What it is not granted does not exist for it."""
 
 import errno
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import chain
 
-from ninep_mcp.config.records import Grants, Limits, ViewConfig
+from ninep_mcp.config.records import Grants, Limits, Rule, ViewConfig
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.keys import TOOLS, Key
-from ninep_mcp.hub.policy.grants import shows_entry, shows_kind, shows_name
+from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
+from ninep_mcp.hub.policy.approvals import Approvals
+from ninep_mcp.hub.policy.definitions import RuledEntry
+from ninep_mcp.hub.policy.grants import matching, shows_entry, shows_kind, shows_name
+from ninep_mcp.hub.policy.masking import JsonMasker
+from ninep_mcp.hub.policy.pins import Pins
+from ninep_mcp.hub.policy.rates import Rates
+from ninep_mcp.hub.policy.rules import apply
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
 from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.waits import Waiter
+from ninep_mcp.schema.shape import Shape
 
 _IN_GENERAL = {
     errno.ENOTCONN: "the server cannot be started or reached",
@@ -20,8 +32,11 @@ _IN_GENERAL = {
 class Access:
     """A view's config and the servers that it has. It allows nothing until those are set."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, pins: Pins) -> None:
+        self.name, self.pins = name, pins
+        self.rates, self.approvals = Rates(), Approvals()
+        self.secrets: frozenset[str] = frozenset()  # of the whole config
+        self._rules: dict[Key, tuple[Rule, ...]] = {}  # of the tools that have been called since the config changed
         self.config = ViewConfig(Grants())
         self.backends: dict[str, Backend] = {}  # replaced and never changed, so a loop over it may pause
         self.is_closing = False
@@ -48,10 +63,13 @@ class Access:
         grants = self.config.grants
         if key.server not in self.backends or grants is None:
             return key.server in self.backends
-        if entry is None and grants.read_only and key.kind == TOOLS:
+        is_pinned = self.config.pin and self.pins.accepted(self.name, key.server) is not None
+        if entry is None and (grants.read_only or is_pinned) and key.kind == TOOLS:
             entry = self.backends[key.server].last_tool(key.name)
+            if entry is not None and not is_pinned:
+                return shows_entry(grants, key.server, entry)
         if entry is not None:
-            return shows_entry(grants, key.server, entry)
+            return shows_entry(grants, key.server, entry) and self._is_accepted(key.server, entry)
         return shows_name(grants, key.server, key.kind, key.name)
 
     def check(self, key: Key, entry: Entry | None = None) -> None:
@@ -70,16 +88,50 @@ class Access:
         self.check_arguments(size)
         return self.backends[key.server]
 
-    def visible(self, server: str, catalogue: Catalogue) -> Catalogue:
-        """Return the part of a server's list that the view has."""
-        grants = self.config.grants
-        if grants is None:
+    def rules_for(self, key: Key) -> tuple[Rule, ...]:
+        if self.config.rules and key not in self._rules:
+            self._rules[key] = matching(self.config.rules, key.server, key.name)
+        return self._rules.get(key, ())
+
+    def apply_rules(self, key: Key, rules: Sequence[Rule], arguments: bytes, waiter: Waiter) -> bytes:
+        """Return the arguments to send. Raises Refusal if a rule does not hold. This may wait, as for a slow disk."""
+
+        @cache
+        def shape() -> Shape:
+            backend = self.backend(key.server)
+            listed = backend.last_list(key.kind) or backend.catalogue(key.kind, waiter)
+            return Shape(listed.entry(key.name).fields().get("inputSchema"))
+
+        return apply(rules, arguments, shape, waiter) if rules else arguments
+
+    def see(self, server: str, kind: str, catalogue: Catalogue) -> None:
+        """Note a server's list. With pin, the first sight of its tools accepts them. This may pause."""
+        if self.config.pin and kind == TOOLS:
+            self.pins.see(self.name, server, catalogue)
+
+    def visible(self, server: str, kind: str, catalogue: Catalogue) -> Catalogue:
+        """Return the part of a server's list that the view has, with its rules written into the definitions."""
+        if self.is_owner:
             return catalogue
+        self.see(server, kind, catalogue)
+        config = self.config
+        grants, rules = config.grants or Grants(), config.rules if kind in (TOOLS, PROMPTS) else ()
 
-        def select(whole: Catalogue) -> Catalogue:
-            return Catalogue(each for each in paced(whole.entries.values()) if shows_entry(grants, server, each))
+        def select(whole: Catalogue) -> Iterator[Entry]:
+            for entry in paced(whole.entries.values()):
+                if shows_entry(grants, server, entry) and self._is_accepted(server, entry):
+                    yield RuledEntry(entry, own) if (own := matching(rules, server, entry.name)) else entry
 
-        return catalogue.derive(select, key=self.name, version=grants)
+        version = grants, rules, config.pin and (self.pins.changes,)
+        return catalogue.derive(lambda whole: Catalogue(select(whole)), key=self.name, version=version)
+
+    def masker(self, backend: Backend | None) -> JsonMasker:
+        """Return what masks the secrets of the config, and those that a server has got from a keychain or a login."""
+        return _masker(self.secrets, backend.log.mask.secrets if backend else frozenset())
+
+    def mask(self, backend: Backend, reply: Raw) -> Raw:
+        """Return a server's reply as this view may be shown it."""
+        return self.masker(backend)(reply) if self.config.mask_secrets else reply
 
     def redact(self, error: Error) -> Error:
         """Return a copy of a server's error that this view may be shown."""
@@ -90,3 +142,14 @@ class Access:
     def problem(self, backend: Backend) -> str:
         """Return why a server does not work, if it does not, as this view may be told."""
         return backend.problem and self.redact(Error(errno.ENOTCONN, backend.problem)).message
+
+    def _use(self, config: ViewConfig) -> None:
+        self.config, self._rules = config, {}
+
+    def _is_accepted(self, server: str, entry: Entry) -> bool:
+        return not self.config.pin or entry.kind != TOOLS or self.pins.allows(self.name, server, entry)
+
+
+@lru_cache(maxsize=64)
+def _masker(*secrets: frozenset[str]) -> JsonMasker:
+    return JsonMasker(chain(*secrets))

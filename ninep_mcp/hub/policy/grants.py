@@ -1,8 +1,9 @@
 """Match a view's grants against servers and names. Deny wins over allow."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from ninep_mcp.config.records import Grants
+from ninep_mcp.config.records import Grants, Rule
 from ninep_mcp.formats.names import short_name
 from ninep_mcp.hub.keys import PROMPTS, TOOLS
 from ninep_mcp.hub.servers.lists import Entry
@@ -28,10 +29,22 @@ def shows_name(grants: Grants, server: str, kind: str, name: str) -> bool:
 
 
 def _denied(grants: Grants, server: str) -> list[str]:
-    """Return the denied globs of a server's tools. Its short name counts too, as that is what the bridge shows."""
-    return [
-        tools for servers, tools in grants.deny if any(fnmatchcase(it, servers) for it in (server, short_name(server)))
-    ]
+    """Return the denied globs of a server's tools."""
+    return [tools for servers, tools in grants.deny if names_server(servers, server)]
+
+
+def names_server(glob: str, server: str) -> bool:
+    """Return whether a glob in deny or in a rule takes in a server. Its short name counts, as the bridge shows that."""
+    return fnmatchcase(server, glob) or fnmatchcase(short_name(server), glob)
+
+
+def matching(rules: Sequence[Rule], server: str, name: str) -> tuple[Rule, ...]:
+    """Return the rules for a tool or a prompt."""
+    return tuple(
+        rule
+        for rule in rules
+        if any(fnmatchcase(name, tools) and names_server(servers, server) for servers, tools in rule.tools)
+    )
 
 
 def shows_entry(grants: Grants, server: str, entry: Entry) -> bool:

@@ -25,11 +25,11 @@ _KEYS = {TOOLS: "name", PROMPTS: "name", RESOURCES: "uri", TEMPLATES: "uriTempla
 class Entry:
     """A tool, prompt, resource or template."""
 
-    __slots__ = ("destructive", "kind", "mirrors", "name", "raw", "read_only", "required")
+    __slots__ = ("_canonical", "destructive", "kind", "mirrors", "name", "raw", "read_only", "required")
 
     def __init__(self, kind: str, raw: bytes, *, mirroring: bool = False) -> None:
         """Parse an entry. Raises ValueError if it cannot be used."""
-        self.kind, self.raw = kind, raw
+        self.kind, self.raw, self._canonical = kind, raw, b""
         fields = self.fields()
         name = fields.get(_KEYS[kind])
         if not isinstance(name, str) or not name:
@@ -50,6 +50,16 @@ class Entry:
         if self.kind == PROMPTS:
             fields["inputSchema"] = prompt_schema(fields)
         return fields
+
+    @property
+    def canonical(self) -> bytes:
+        """The server's definition, in the form in which it is pinned."""
+        self._canonical = self._canonical or jsontext.canonical(self.raw)
+        return self._canonical
+
+    def schema_for_words(self) -> object:
+        """Return the schema by which a caller's words are typed."""
+        return self.fields().get("inputSchema")
 
     def bare_refusal(self, policy: str) -> Error | None:
         """Return why a mere read of .call may not run this, or None if it may."""

@@ -2,6 +2,7 @@
 
 import errno
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -53,7 +54,8 @@ class _Context(RequestContext):
 
 
 class Resources:
-    def __init__(self, memory: Quota) -> None:
+    def __init__(self, memory: Quota, mask: Callable[[Backend, jsontext.Raw], jsontext.Raw]) -> None:
+        self._mask = mask
         self.reads = Quota("resources being read", 0, errno.EAGAIN)
         self._memory = memory
         self._fetches: dict[_Key, _Fetch] = {}
@@ -112,6 +114,7 @@ class Resources:
                 is_missing = error.code in _NOT_FOUND or _SAYS_NOT_FOUND.search(error.message)
                 raise Error(errno.ENOENT if is_missing else errno.EIO, error.message, public=bool(is_missing)) from None
             in_flight.resize(len(raw))
+            raw = self._mask(backend, raw)
             data = contents.line(raw) if whole else _content(raw)
         snapshot = fetch.snapshot = Snapshot(data, self._memory)
         if self._fetches.get(key) is fetch:

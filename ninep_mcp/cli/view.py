@@ -1,0 +1,76 @@
+"""mcpfs view."""
+
+import errno
+import json
+from typing import Any
+
+from ninep_mcp.cli import output
+from ninep_mcp.cli.approve import as_owner
+from ninep_mcp.cli.call import frame
+from ninep_mcp.cli.usage import UsageError, parse
+from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.formats import exact_json
+from ninep_mcp.formats.terminal import escape_invisible
+from ninep_mcp.ninep.client import Client
+from ninep_mcp.ninep.codec import ORDWR
+
+_VIEW = """Usage: mcpfs view [options] [NAME]
+
+Show what a view grants, its rules, its patterns that match nothing, and its pinned tools that have changed.
+With no NAME, show every view.
+
+Options:
+  --accept          accept the new and changed tools that are shown
+  --try TOOL        say what would become of a call, and make none; its arguments follow, as for mcpfs call
+  --json            as JSON
+"""
+
+
+def view_(words: list[str]) -> int:
+    ours = words.index("--try") + 2 if "--try" in words else len(words)
+    options = parse("view", _VIEW, words[:ours])
+    name, is_trying = options["NAME"], options["--try"] is not None
+    if ((options["--accept"] or is_trying) and name is None) or (options["--accept"] and is_trying):
+        raise UsageError("give a view's NAME, and one of --accept and --try")
+    client = as_owner(options, ".views")
+    known = [entry.name for entry in client.entries([".views"]) if not entry.name.startswith(".")]
+    if name is not None and name not in known:
+        raise Error(errno.ENOENT, f"there is no view named {name}{suggestion(name, known)}")
+    if is_trying:
+        return _try(client, name, options["--try"], words[ours:], as_json=options["--json"])
+    reports = [json.loads(client.read([".views", each, "report"])) for each in (known if name is None else [name])]
+    if options["--json"]:
+        output.as_json(reports if name is None else reports[0])
+    else:
+        print("\n\n".join(map(_text, reports)) or "there are no views; mcpfs(5) says how to write one")
+    if options["--accept"]:
+        client.write([".views", name, "ctl"], f"accept {reports[0]['digest']}".encode())
+        output.complain(f"accepted {', '.join(each['tool'] for each in reports[0]['changes']) or 'nothing new'}")
+    return 0
+
+
+def _try(client: Client, view: str, tool: str, words: list[str], *, as_json: bool) -> int:
+    with client.open([".views", view, "try"], ORDWR) as file:
+        file.write(tool.encode(errors="replace") + b"\n" + frame(words))
+        found = exact_json.loads(b"".join(file.chunks()))
+    if as_json:
+        print(exact_json.dumps(found, indent="  "))
+    else:
+        lines = [found["decision"], *(f"rule: {place}" for place in found["rules"])]
+        lines += [f"arguments: {exact_json.dumps(found['arguments'])}"] if "arguments" in found else []
+        print("\n".join(map(escape_invisible, lines)))
+    return int(found["exit"])
+
+
+def _text(report: dict[str, Any]) -> str:
+    rows = [("view", report["view"])]
+    rows += [("tool", tool) for tool in report["tools"]]
+    rows += [(kind, f"of {server}") for kind in ("prompts", "resources") for server in report[kind]]
+    rows += [("server", f"{server} has settings of this view's own") for server in report["own_servers"]]
+    rows += [("on", name) for name in ("pin", "mask_secrets", "audit_arguments") if report[name]]
+    for rule in report["rules"]:
+        rows += [("rule", f"{rule['rule']}: {' '.join(rule['tools'])}"), *(("", f"  {it}") for it in rule["says"])]
+    rows += [("problem", problem) for problem in report["problems"]]
+    for each in report["changes"]:
+        rows += [(each["change"], each["tool"]), *(("", f"  {line}") for line in each["diff"])]
+    return "\n".join(f"{label:10}{escape_invisible(text)}" for label, text in rows)

@@ -1,0 +1,154 @@
+"""A view's rules, from what was written to their records. A mistake is an error with its line, never a wider grant."""
+
+import json
+import os
+import re
+from decimal import Decimal
+from typing import Any
+
+from ninep_mcp.config.expand import Expander
+from ninep_mcp.config.records import Rate, Requirement, Rule, Scalar
+from ninep_mcp.config.values import Boolean, Number, Table, seconds
+from ninep_mcp.errors import Error
+from ninep_mcp.formats import patterns
+
+_ACTIONS = ("require", "set", "approve", "rate")
+_TESTS = ("equals", "one_of", "glob", "regex", "under", "host", "min", "max", "absent")
+_NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,6})?"
+_HOST = r"((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:]+\])(:[0-9]{1,5})?"
+_MAX_RATE = 100_000
+_MAX_SET = 10_000  # values; YAML's aliases can make very many from a few lines
+
+
+def rules(view: Table) -> tuple[Rule, ...]:
+    written = [] if view.get("rules") is None else view["rules"]
+    if not isinstance(written, list) or not all(isinstance(each, Table) for each in written):
+        raise view.error("rules", "rules must be a list, in which each rule begins with - tools:")
+    return tuple(map(_rule, written))
+
+
+def tool_patterns(table: Table, key: str) -> tuple[tuple[str, str], ...]:
+    """Return each SERVER/TOOL as its two globs."""
+    found = []
+    for text in table.some(key):
+        server, _, tool = text.rpartition("/")
+        # Such a pattern could match nothing, and in deny that would go unnoticed.
+        if not server or not tool or (server.startswith("@") and "/" not in server and "*" not in server):
+            raise table.error(key, f"{text} must be SERVER/TOOL; for every tool, write {text.rstrip('/')}/*")
+        if "," in text:
+            raise table.error(key, f"{text} is one pattern; put a list in [ ]")
+        found.append((server, tool))
+    return tuple(found)
+
+
+def _rule(table: Table) -> Rule:
+    table.only(("tools", *_ACTIONS))
+    table.filled(table)
+    if "tools" not in table or len(table) == 1:
+        raise table.error(None, f"a rule needs tools, and one of {', '.join(_ACTIONS)}")
+    require, given = table.table("require"), table.table("set")
+    require.filled(require)
+    for name in given:
+        if "." in name:
+            raise given.error(name, f"set takes whole arguments, and {name} is a path into one")
+    return Rule(
+        tools=tool_patterns(table, "tools"),
+        require=tuple(_requirement(require, name) for name in require),
+        set=tuple((name, _json(given, name, given[name], [_MAX_SET])) for name in given),
+        approve=table.truth("approve"),
+        rate=_rate(table) if "rate" in table else None,
+        place=f"{os.path.basename(table.file)}:{table.line}",
+    )
+
+
+def _requirement(require: Table, name: str) -> Requirement:
+    if not isinstance(table := require[name], Table):
+        raise require.error(name, f"{name} needs a map of tests, such as {{equals: VALUE}}")
+    table.only((*_TESTS, "optional"))
+    table.filled(table)
+    tests = [key for key in table if key in _TESTS]
+    if not all(path := tuple(name.split("."))):
+        raise require.error(name, f"{name!r} must be an argument, or names with dots between")
+    if not tests:
+        raise require.error(name, f"{name} needs one of {', '.join(_TESTS)}")
+    if "absent" in table and (len(tests) > 1 or not table.truth("absent")):
+        raise table.error("absent", "absent must be true, and goes with no other test")
+    if "equals" in table and "one_of" in table:
+        raise table.error("one_of", "give equals or one_of, not both")
+    if "one_of" in table and not isinstance(table["one_of"], list):
+        raise table.error("one_of", "one_of must be a list")
+    low, high = (_number(table, key, table.text(key)) if key in table else None for key in ("min", "max"))
+    if low is not None and high is not None and low > high:
+        raise table.error("max", "max is less than min")
+    key, values = ("equals", [table["equals"]]) if "equals" in table else ("one_of", table.get("one_of", []))
+    return Requirement(
+        path,
+        one_of=tuple((type(value), value) for value in (_scalar(table, key, each) for each in values)),
+        glob=_patterns(table, "glob", table.some("glob")),
+        regex=_patterns(table, "regex", [table.text("regex")] if "regex" in table else []),
+        under=tuple(_folder(table, text) for text in table.some("under")),
+        host=tuple(_host(table, text) for text in table.some("host")),
+        min=low,
+        max=high,
+        absent="absent" in table,
+        optional=table.truth("optional"),
+    )
+
+
+def _scalar(table: Table, key: str, value: object) -> Scalar:
+    if isinstance(value, Number):
+        return _number(table, key, value)
+    if isinstance(value, Boolean):
+        return value.lower() == "true"
+    if not isinstance(value, str):
+        raise table.error(key, f"{key} takes text, a number, true or false")
+    return value
+
+
+def _number(table: Table, key: str, text: str) -> Decimal:
+    if not re.fullmatch(_NUMBER, text):
+        raise table.error(key, f"{text} in {key} is not a plain number; if it is text, put it in quotes")
+    return Decimal(text)
+
+
+def _json(table: Table, key: str, value: Any, room: list[int]) -> str:
+    """Return a value of set as JSON. room has how many more values it may hold."""
+    room[0] -= 1
+    if value is None or room[0] < 0:
+        raise table.error(key, f"{key} needs a value" if value is None else f"{key} has over {_MAX_SET} values")
+    if isinstance(value, Table):
+        return "{" + ",".join(f"{json.dumps(name)}:{_json(table, key, it, room)}" for name, it in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(_json(table, key, item, room) for item in value) + "]"
+    return str(value) if isinstance(scalar := _scalar(table, key, value), Decimal) else json.dumps(scalar)
+
+
+def _patterns(table: Table, key: str, texts: list[str]) -> tuple[patterns.Pattern, ...]:
+    try:
+        return tuple(patterns.Pattern(text, is_glob=key == "glob") for text in texts)
+    except ValueError as error:
+        raise table.error(key, f"the {key} cannot be used: {error}") from None
+
+
+def _folder(table: Table, text: str) -> str:
+    try:
+        path = Expander("", {}).path(text, "under")
+    except Error as error:
+        raise table.error("under", error.message) from None
+    if not os.path.isabs(path) or re.search(r"[*?]", path):
+        raise table.error("under", f"under takes a folder that begins with / or ~/ and has no glob, not {text}")
+    return os.path.normpath(path)
+
+
+def _host(table: Table, text: str) -> str:
+    if not re.fullmatch(_HOST, text.lower()):
+        raise table.error("host", f"host takes a name such as example.com or *.example.com, not {text}")
+    return text.lower()
+
+
+def _rate(table: Table) -> Rate:
+    count, _, window = (part.strip() for part in table.text("rate").partition("/"))
+    length = seconds(window if window[:1].isdigit() else f"1{window}") if window else None
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", count) or int(count) > _MAX_RATE or length is None:
+        raise table.error("rate", f"rate must be like 10/h or 5/30s, with 1 to {_MAX_RATE} calls")
+    return Rate(int(count), length, f"{count}/{window}")

@@ -1,0 +1,33 @@
+"""Match a whole text against a glob or a regular expression. RE2 does it, so the time is linear in the text."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+# What * spans has nothing that could end one address, word or step of a path and begin another.
+_WILDCARDS = {"**": r"[\pL\pN_.+/-]*", "*": r"[\pL\pN_.+-]*", "?": r"[\pL\pN_.+-]"}
+STAR = "* is letters, digits and _ . + -"
+
+
+@dataclass
+class Pattern:
+    """Making one raises ValueError if the text is no pattern."""
+
+    text: str
+    is_glob: bool
+
+    def __post_init__(self) -> None:
+        import re2  # here, so that a daemon with no pattern does not load it
+
+        parts = re.split(r"(\*\*|\*|\?)", self.text)
+        source = "".join(_WILDCARDS.get(part) or re2.escape(part) for part in parts) if self.is_glob else self.text
+        options = re2.Options()
+        options.log_errors, options.never_capture = False, True
+        try:
+            self._compiled: Any = re2.compile(source.encode(), options)
+        except re2.error as error:
+            raise ValueError(error.args[0].decode(errors="replace")) from None
+        self.size: int = self._compiled.programsize  # the most steps that one byte of text can take
+
+    def matches(self, text: str) -> bool:
+        return self._compiled.fullmatch(text.encode()) is not None

@@ -1,0 +1,59 @@
+"""The owner's .approvals: a directory for each call that waits, with its request and a ctl to decide it."""
+
+import errno
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
+
+from ninep_mcp.config.values import seconds
+from ninep_mcp.errors import Error
+from ninep_mcp.fs.files import Command, Directory, Maker
+from ninep_mcp.fs.status import StatusFile
+from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.policy.approvals import Approvals, Request
+from ninep_mcp.ninep.node import Node
+from ninep_mcp.runtime.waits import Waiter
+
+_USAGE = "approve [DURATION]\ndeny [REASON]\n"
+_MAX_REASON = 1000
+
+
+class ApprovalsDirectory(Directory):
+    def __init__(self, parent: Directory, name: str, hub: Hub) -> None:
+        super().__init__(parent, name)
+        self.hub = hub
+
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        return _RequestDirectory(self, name) if self.lookup(name) else None
+
+    def others(self, waiter: Waiter) -> Iterable[Node]:
+        waiting = [each for view in self.hub.views.values() for each in view.approvals.waiting.values()]
+        return [_RequestDirectory(self, each.id) for each in sorted(waiting, key=lambda each: each.since)]
+
+    def lookup(self, name: str) -> tuple[Approvals, Request] | None:
+        every = (view.approvals for view in self.hub.views.values())
+        return next(((approvals, approvals.waiting[name]) for approvals in every if name in approvals.waiting), None)
+
+
+class _RequestDirectory(Directory):
+    def __init__(self, parent: ApprovalsDirectory, name: str) -> None:
+        super().__init__(parent, name)
+        self._lookup = parent.lookup
+
+    def _waiting(self) -> tuple[Approvals, Request]:
+        if (found := self._lookup(self.name)) is None:
+            raise Error(errno.ENOENT)
+        return found
+
+    def _decide(self, word: str, rest: str) -> None:
+        approvals, request = self._waiting()
+        if word == "deny":
+            approvals.deny(request, self.caller, rest[:_MAX_REASON])
+        elif word == "approve" and (not rest or seconds(rest)):
+            approvals.approve(request, self.caller, seconds(rest))
+        else:
+            raise Error(errno.EINVAL, "it takes approve, perhaps with a time such as 10m; or deny and a reason")
+
+    table: ClassVar[Mapping[str, Maker]] = {
+        "request": lambda self, name: StatusFile(self, name, lambda _: self._waiting()[1].as_json()),
+        "ctl": lambda self, name: Command(self, name, _USAGE, self._decide),
+    }

@@ -1,0 +1,149 @@
+"""The owner's .views: look at a view, accept its changed tools, try a call on it, or make one that is temporary."""
+
+import errno
+from collections.abc import Callable, Iterable, Mapping
+from typing import ClassVar
+
+from ninep_mcp.config import views
+from ninep_mcp.config.jsonc import Document
+from ninep_mcp.config.records import Limits, ViewConfig
+from ninep_mcp.errors import DONE, Error, Refusal, status_if_unsent, suggestion
+from ninep_mcp.formats import jsontext
+from ninep_mcp.fs.call_input import ByteInput, parse_words
+from ninep_mcp.fs.changes import path_of
+from ninep_mcp.fs.files import READ, READ_WRITE, Active, Command, Directory, Maker, Snapshot
+from ninep_mcp.hub import index, review
+from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
+from ninep_mcp.hub.view import View
+from ninep_mcp.ninep.node import Handle, Node
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.span import Data, cut
+from ninep_mcp.runtime.waits import Waiter
+
+# Adds a view, and returns the function that removes it.
+AddView = Callable[[str, ViewConfig], Callable[[], None]]
+
+
+class ViewsDirectory(Directory):
+    def __init__(self, parent: Directory, name: str, hub: Hub, add: AddView) -> None:
+        super().__init__(parent, name)
+        self.hub, self._add = hub, add
+
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        return _ViewDirectory(self, name) if name in self.hub.config.views else None
+
+    def others(self, waiter: Waiter) -> Iterable[Node]:
+        return [_ViewDirectory(self, name) for name in self.hub.config.views]
+
+    def _problems(self, reading: bool, writing: bool) -> Handle:
+        every = list(self.hub.views.values())
+        found = [{"view": view.name, "problem": each} for view in every for each in review.problems(self.hub, view)]
+        return Snapshot(jsontext.pretty(jsontext.dumps(found)))
+
+    def _new(self, reading: bool, writing: bool) -> Handle:
+        return _TemporaryView(self._add, self.view.limits)
+
+    table: ClassVar[Mapping[str, Maker]] = {
+        ".problems": lambda self, name: Active(self, name, READ, self._problems),
+        ".new": lambda self, name: Active(self, name, READ_WRITE, self._new),
+    }
+
+
+class _ViewDirectory(Directory):
+    def __init__(self, parent: ViewsDirectory, name: str) -> None:
+        super().__init__(parent, name)
+        self._hub = parent.hub
+
+    def _subject(self) -> View:
+        if self.name not in self._hub.views:
+            raise Error(errno.ENOENT)
+        return self._hub.views[self.name]
+
+    def _report(self, written: bytes, waiter: Waiter) -> object:
+        for kind in (TOOLS, PROMPTS):
+            index.ask_unseen(self._subject(), waiter, kind)
+        return review.report(self._hub, self._subject())
+
+    def _accept(self, word: str, digest: str) -> None:
+        if word != "accept":
+            raise Error(errno.EINVAL, "it takes accept, perhaps with the digest of a report")
+        review.accept(self._subject(), digest)
+
+    def _try(self, written: bytes, waiter: Waiter) -> object:
+        """Decide a call as the view would, and make none. written is a line with the tool's path, and then words."""
+        view, (path, _, words) = self._subject(), written.partition(b"\n")
+        try:
+            key = _find(view, path.decode(errors="replace"), waiter)
+            arguments = parse_words(words, view.entry(key, waiter)).arguments or b"{}"
+            rules = view.rules_for(key)
+            view.check_arguments(len(arguments))
+            arguments = view.apply_rules(key, rules, arguments, waiter)
+            view.rates.check(rules)
+        except Refusal as refusal:
+            return {"decision": refusal.message, "exit": refusal.status, "rules": [refusal.notes["rule"]]}
+        except Error as error:
+            return {"decision": error.message, "exit": status_if_unsent(error), "rules": []}
+        decision = "needs approval" if any(rule.approve for rule in rules) else "allowed"
+        places = [rule.place for rule in rules]
+        return {"decision": decision, "exit": DONE, "rules": places, "arguments": jsontext.Raw(arguments)}
+
+    def _answering(self, name: str, perm: int, answer: Callable[[bytes, Waiter], object]) -> Node:
+        return Active(self, name, perm, lambda reading, writing: _Answer(self.view, answer))
+
+    table: ClassVar[Mapping[str, Maker]] = {
+        "report": lambda self, name: self._answering(name, READ, self._report),
+        "try": lambda self, name: self._answering(name, READ_WRITE, self._try),
+        "ctl": lambda self, name: Command(self, name, "accept [DIGEST]\n", self._accept),
+    }
+
+
+def _find(view: View, path: str, waiter: Waiter) -> Key:
+    known: dict[str, Key] = {}
+    for server in view.backends:
+        if path.startswith((f"{server}/", path_of(Key(server, "x"))[:-1])):
+            kind = PROMPTS if "/.prompts/" in path else TOOLS
+            keys = (Key(server, name, kind) for name in paced(view.catalogue(server, kind, waiter).entries))
+            known |= {name: key for key in keys for name in (f"{server}/{key.name}", path_of(key))}
+    if path not in known:
+        raise Error(errno.ENOENT, f"the view has no tool {path[:300]}{suggestion(path, known)}")
+    return known[path]
+
+
+class _Answer(Handle):
+    """Takes writes until the first read, which gives the answer to them as JSON."""
+
+    def __init__(self, view: View, answer: Callable[[bytes, Waiter], object]) -> None:
+        self._input, self._answer = ByteInput(view), answer
+        self._reply: tuple[int, bytes] | None = None  # with the offset at which it starts
+
+    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
+        self._input.feed(data)
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        if self._reply is None:
+            self._reply = offset, jsontext.pretty(jsontext.dumps(self._answer(self._input.take(), waiter)))
+        return cut(self._reply[1], max(0, offset - self._reply[0]), count)
+
+    def close(self) -> None:
+        self._input.close()
+
+
+class _TemporaryView(Handle):
+    """Takes a name and what to allow. That view lasts until the file is closed."""
+
+    def __init__(self, add: AddView, limits: Limits) -> None:
+        self._add, self._limits = add, limits
+        self._remove: Callable[[], None] | None = None
+
+    def read(self, offset: int, count: int, waiter: Waiter) -> bytes:
+        return b""
+
+    def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
+        if self._remove is not None:
+            raise Error(errno.EINVAL, "an open of .new makes one view")
+        self._remove = self._add(*views.temporary(Document(data.decode(errors="replace"), ".new").root, self._limits))
+
+    def close(self) -> None:
+        if self._remove is not None:
+            self._remove()

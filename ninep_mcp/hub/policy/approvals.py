@@ -1,0 +1,87 @@
+"""Keep the calls of a view that wait for the owner's approval. Each is decided once."""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Sequence
+
+from ninep_mcp.config.records import Rule, ViewConfig
+from ninep_mcp.errors import Error, Refusal
+from ninep_mcp.formats import jsontext, names
+from ninep_mcp.hub.callers import Caller
+from ninep_mcp.hub.events import CallRef, clock
+from ninep_mcp.hub.keys import TOOLS, Key
+from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
+
+RULES_CHANGED = "the rules changed before the call was sent; try again"
+
+Approval = dict[str, object]  # who gave it, as the audit log shows that
+
+
+class Request:
+    """A waiting call. It holds the very bytes that will be sent, and its id is never used again."""
+
+    def __init__(self, view: str, call: CallRef, arguments: bytes, rules: Sequence[Rule]) -> None:
+        self.id = os.urandom(5).hex()
+        self.view, self.call, self.arguments, self.rules = view, call, arguments, rules
+        self.place = next(rule.place for rule in rules if rule.approve)
+        self.since = time.time_ns()
+        self.decided = Flag()
+        self.decision: Approval | Error = Error(errno.ECANCELED)
+
+    def as_json(self) -> bytes:
+        key = self.call.key
+        path = [*names.server_path(key.server), *[".prompts"] * (key.kind != TOOLS), names.escape(key.name)]
+        fields = {"id": self.id, "time": clock(self.since), "view": self.view, "client": self.call.caller.as_json()}
+        fields |= {"server": key.server, key.noun: key.name, "path": "/".join(path), "rule": self.place}
+        return b'%b,"arguments":%b}\n' % (jsontext.dumps(fields)[:-1], self.arguments)
+
+
+class Approvals:
+    def __init__(self) -> None:
+        self.waiting: dict[str, Request] = {}  # oldest first
+        self._standing: dict[Key, tuple[Deadline, Sequence[Rule], Approval]] = {}
+
+    def wait(self, request: Request, config: ViewConfig, waiter: Waiter, on_wait: Callable[[], None]) -> Approval:
+        """Return once a call is approved. Raises Error if it is not, or Interrupted."""
+        if (standing := self._standing.get(request.call.key)) and standing[0].left and standing[1] == request.rules:
+            return standing[2]
+        if len(self.waiting) >= (limit := config.limits.approvals):
+            raise Error(errno.EAGAIN, f"past the limit on calls that wait for approval ({limit})", public=True)
+        self.waiting[request.id] = request
+        try:
+            on_wait()
+            if not waiter.wait(request.decided, config.approval_timeout):
+                raise Refusal(f"refused: nobody approved it within {config.approval_timeout:g} s", request.place)
+        finally:
+            self.waiting.pop(request.id, None)
+        if isinstance(request.decision, Error):
+            raise request.decision
+        return request.decision
+
+    def approve(self, request: Request, owner: Caller, seconds: float | None = None) -> None:
+        """With seconds, also approve every call of that tool for so long, while its rules stay as they are."""
+        approval: Approval = {"id": request.id, "by": owner.as_json()}
+        self._decide(request, approval)
+        if seconds is not None:
+            approval = {**approval, "for": seconds}
+            self._standing[request.call.key] = Deadline(seconds), request.rules, approval
+            for other in [each for each in self.waiting.values() if each.call.key == request.call.key]:
+                self._decide(other, approval)
+
+    def deny(self, request: Request, owner: Caller, reason: str) -> None:
+        refusal = Refusal(f"refused by the owner{reason and ': '}{reason}", request.place)
+        refusal.notes["denial"] = {"id": request.id, "by": owner.as_json()}
+        self._decide(request, refusal)
+
+    def dismiss(self, is_dismissed: Callable[[Key, Sequence[Rule]], bool], cause: str) -> None:
+        """End some waiting calls unsent, and some standing approvals."""
+        for request in [each for each in self.waiting.values() if is_dismissed(each.call.key, each.rules)]:
+            self._decide(request, Error(errno.EAGAIN, cause, public=True))
+        self._standing = {key: each for key, each in self._standing.items() if not is_dismissed(key, each[1])}
+
+    def _decide(self, request: Request, decision: Approval | Error) -> None:
+        if self.waiting.pop(request.id, None) is None:
+            raise Error(errno.ENOENT)
+        request.decision = decision
+        request.decided.set()

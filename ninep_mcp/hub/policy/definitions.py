@@ -1,0 +1,76 @@
+"""Rewrite a tool or a prompt for a view, so that its help and schema say what the rules allow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ninep_mcp.config.records import Rule
+from ninep_mcp.formats import jsontext
+from ninep_mcp.hub.keys import PROMPTS
+from ninep_mcp.hub.policy.requirements import describe
+from ninep_mcp.hub.servers.lists import Entry
+from ninep_mcp.schema.shape import Shape
+
+
+class RuledEntry(Entry):
+    __slots__ = ("_original", "_set")
+
+    def __init__(self, original: Entry, rules: Sequence[Rule]) -> None:
+        self._original, self._set = original, {name for rule in rules for name, _ in rule.set}
+        fields = original.fields()
+        _rewrite_schema(Shape(fields.get("inputSchema")), rules, self._set)
+        if original.kind == PROMPTS:
+            del fields["inputSchema"]
+            if isinstance(given := fields.get("arguments"), list):
+                fields["arguments"] = [
+                    it for it in given if isinstance(it, dict) and str(it.get("name")) not in self._set
+                ]
+        if said := sentences(rules):
+            _add_to_description(fields, "\n- ".join(["In this view:", *said]))
+        super().__init__(original.kind, jsontext.dumps(fields))
+        self.required = original.required  # so that set does not make a tool run when .call is read
+
+    @property
+    def canonical(self) -> bytes:
+        return self._original.canonical
+
+    def schema_for_words(self) -> object:
+        """It still has what the rules set, so that giving one of those is refused by its rule."""
+        schema = self._original.schema_for_words()
+        for part in Shape(schema).parts:
+            _drop_required(part, self._set)
+        return schema
+
+
+def sentences(rules: Sequence[Rule]) -> list[str]:
+    """Return what a caller needs to know of some rules."""
+    said = [describe(need) for rule in rules for need in rule.require]
+    said += [f"calls are limited to {rule.rate.text}" for rule in rules if rule.rate]
+    return said + ["each call waits for the owner's approval"] * any(rule.approve for rule in rules)
+
+
+def _rewrite_schema(shape: Shape, rules: Sequence[Rule], filled_in: set[str]) -> None:
+    needs = [need for rule in rules for need in rule.require if need.path[0] not in filled_in]
+    for part in shape.parts:
+        _drop_required(part, filled_in)
+        if not isinstance(properties := part.get("properties"), dict):
+            continue
+        for name in filled_in:
+            properties.pop(name, None)
+        for need in needs:
+            if isinstance(argument := properties.get(need.path[0]), dict):
+                _add_to_description(argument, f"In this view, {describe(need)}.")
+                if need.one_of and argument.get("type") == "string" and len(need.path) == 1:
+                    argument["enum"] = [value for kind, value in need.one_of if kind is str]
+                required = part["required"] if isinstance(part.get("required"), list) else []
+                if not (need.optional or need.absent or need.path[0] in required):
+                    part["required"] = [*required, need.path[0]]
+
+
+def _drop_required(part: dict[str, Any], names: set[str]) -> None:
+    if isinstance(part.get("required"), list):
+        part["required"] = [name for name in part["required"] if str(name) not in names]
+
+
+def _add_to_description(fields: dict[str, Any], text: str) -> None:
+    before = fields.get("description")
+    fields["description"] = f"{before}\n\n{text}" if isinstance(before, str) and before else text

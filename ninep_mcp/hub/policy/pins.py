@@ -1,0 +1,95 @@
+"""Keep the tool definitions that the owner has accepted, for each view that has pin.
+
+They are in pins.json: {"version": 1, "views": {VIEW: {SERVER: {TOOL: DEFINITION}}}}. While that cannot be read or
+written, nothing that is not yet in it counts as accepted.
+"""
+
+import errno
+from collections.abc import Callable, Mapping
+
+from ninep_mcp.config import store
+from ninep_mcp.config.folder import MAX_FILE, Folder
+from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext
+from ninep_mcp.hub.servers.lists import Catalogue, Entry
+from ninep_mcp.runtime.pacing import Lock, paced
+
+_VERSION = 1
+_Tools = dict[str, bytes]  # each definition in its canonical form
+
+
+class Pins:
+    def __init__(self, folder: Callable[[], Folder]) -> None:
+        self.changes = 0
+        self.problem = ""
+        self._folder = folder
+        self._views: dict[str, dict[str, _Tools]] | None = None  # until it is first needed
+        self._lock = Lock()
+
+    def accepted(self, view: str, server: str) -> _Tools | None:
+        """Return None for a server that the view has not seen."""
+        return (self._views or {}).get(view, {}).get(server)
+
+    def allows(self, view: str, server: str, entry: Entry) -> bool:
+        return (self.accepted(view, server) or {}).get(entry.name) == entry.canonical
+
+    def see(self, view: str, server: str, tools: Catalogue) -> None:
+        """Accept a server's tools if this is the view's first sight of it. This may pause."""
+        if self.accepted(view, server) is not None:
+            return
+        with self._lock:
+            try:
+                self._load()
+                if self.accepted(view, server) is None:
+                    self.accept(view, {server: tools})
+            except Error as error:
+                self.problem = error.message
+
+    def accept(self, view: str, servers: Mapping[str, Catalogue]) -> None:
+        """Make these the accepted tools of their servers. Raises Error if that cannot be saved."""
+        with self._lock:
+            views = self._load()
+            new = {
+                server: {name: entry.canonical for name, entry in paced(tools.entries.items())}
+                for server, tools in servers.items()
+            }
+            views = {**views, view: {**views.get(view, {}), **new}}
+            text = b'{"version":%d,"views":%b}\n' % (_VERSION, _joined(views))
+            if len(text) > MAX_FILE:
+                raise Error(errno.EFBIG, f"{store.PINS} would be larger than {MAX_FILE >> 20} MiB")
+            self._folder().write(store.PINS, text.decode())
+            self._views, self.problem = views, ""
+            self.changes += 1
+
+    def _load(self) -> dict[str, dict[str, _Tools]]:
+        if self._views is None:
+            folder = self._folder()
+            text = folder.read(store.PINS)
+            try:
+                self._views = {} if text is None else _parse(text.encode())
+            except (ValueError, KeyError, RecursionError):
+                cause = f"{folder.where(store.PINS)} is damaged, or from a later release; remove it to start again"
+                raise Error(errno.EINVAL, cause) from None
+            self.problem = ""
+            self.changes += 1
+        return self._views
+
+
+def _parse(text: bytes) -> dict[str, dict[str, _Tools]]:
+    fields, members = jsontext.members(text), jsontext.members
+    if jsontext.loads(fields["version"]) != _VERSION:
+        raise ValueError("another version")
+    return {
+        view: {
+            server: {name: jsontext.canonical(tool) for name, tool in paced(members(tools).items())}
+            for server, tools in members(servers).items()
+        }
+        for view, servers in members(fields["views"]).items()
+    }
+
+
+def _joined(value: Mapping[str, object] | object) -> bytes:
+    if isinstance(value, dict):
+        return jsontext.join({name: _joined(inner) for name, inner in paced(value.items())})
+    assert isinstance(value, bytes)
+    return value

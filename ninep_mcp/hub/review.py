@@ -1,0 +1,143 @@
+"""Tell the owner about a view: what it grants, which of its patterns do nothing, and which definitions have changed.
+
+It goes by the lists that are known. Nothing is said of a server that has never been listed.
+"""
+
+import difflib
+import errno
+import hashlib
+import json
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ninep_mcp.config.records import Rule
+from ninep_mcp.errors import Error
+from ninep_mcp.hub import index
+from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.keys import PROMPTS, TOOLS
+from ninep_mcp.hub.policy import definitions
+from ninep_mcp.hub.policy.grants import names_server, shows_entry
+from ninep_mcp.hub.servers.lists import Catalogue, Entry
+from ninep_mcp.hub.view import View
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.schema.shape import Shape
+
+_NAMED = 3  # tools, in one problem
+
+Json = dict[str, Any]
+
+
+def report(hub: Hub, view: View) -> Json:
+    config, sections, changed = view.config, list(index.sections(view)), changes(view)
+    return {
+        "view": view.name,
+        "tools": [f"{server}/{name}" for server, tools, _ in sections if tools for name in tools.entries],
+        **{kind: [name for name in view.backends if view.shows(name, kind)] for kind in (PROMPTS, "resources")},
+        "rules": [
+            {
+                "rule": rule.place,
+                "tools": ["/".join(each) for each in rule.tools],
+                "says": [*(f"{name} is set to {text}" for name, text in rule.set), *definitions.sentences([rule])],
+            }
+            for rule in config.rules
+        ],
+        "own_servers": list(config.servers),
+        **{name: getattr(config, name) for name in ("pin", "mask_secrets", "audit_arguments")},
+        "problems": [*(f"{server}: {why}" for server, tools, why in sections if tools is None), *problems(hub, view)],
+        "changes": changed,
+        "digest": _digest(changed),
+    }
+
+
+def problems(hub: Hub, view: View) -> Iterator[str]:
+    if (grants := view.config.grants) is None:
+        return
+    for key, patterns in (("allow", grants.allow), ("deny", grants.deny)):
+        for pattern in patterns:
+            if _matched(hub, view, pattern, as_allow=key == "allow") == []:
+                yield f"{key} {'/'.join(pattern)} matches no tool"
+    for rule in view.config.rules:
+        matched = []
+        for pattern in rule.tools:
+            if (found := _matched(hub, view, pattern)) == []:
+                yield f"{rule.place}: {'/'.join(pattern)} matches no tool"
+            matched += [(server, entry) for server, entry in paced(found or ()) if shows_entry(grants, server, entry)]
+        yield from _lacking(rule, matched)
+    if view.config.pin and (changed := changes(view)):
+        yield f"{_some([each['tool'] for each in changed])}: new or changed, and hidden; see mcpfs view {view.name}"
+    if view.config.pin and view.pins.problem:
+        yield f"tools that are not yet pinned are hidden: {view.pins.problem}"
+
+
+def changes(view: View) -> list[Json]:
+    """Return each granted tool that its pin keeps out of the view, with the difference from what was accepted."""
+    return _changes(view, _pinned_lists(view))
+
+
+def accept(view: View, digest: str) -> None:
+    """Accept the tools as they are now. A digest from report() makes sure that those are what the owner was shown."""
+    if not view.config.pin:
+        raise Error(errno.EINVAL, f"the view {view.name} does not have pin: true")
+    lists = _pinned_lists(view)
+    if digest not in ("", _digest(_changes(view, lists))):
+        raise Error(errno.EAGAIN, "a definition has changed again; nothing was accepted")
+    view.accept(lists)
+
+
+def _pinned_lists(view: View) -> dict[str, Catalogue]:
+    shown = [name for name in view.backends if view.config.pin and view.shows(name, TOOLS)]
+    return {name: tools for name in shown if (tools := view.backends[name].last_list())}
+
+
+def _changes(view: View, lists: dict[str, Catalogue]) -> list[Json]:
+    found, grants = [], view.config.grants
+    for server, tools in lists.items():
+        view.pins.see(view.name, server, tools)
+        accepted = view.pins.accepted(view.name, server) or {}
+        for name, entry in paced(tools.entries.items()):
+            if accepted.get(name) != entry.canonical and grants and shows_entry(grants, server, entry):
+                diff = difflib.unified_diff(_lines(accepted.get(name)), _lines(entry.canonical), n=2, lineterm="")
+                change = "changed" if name in accepted else "new"
+                found.append({"tool": f"{server}/{name}", "change": change, "diff": list(diff)[2:]})
+    return found
+
+
+def _lines(definition: bytes | None) -> list[str]:
+    return json.dumps(json.loads(definition), indent=2).splitlines() if definition else []
+
+
+def _digest(changed: list[Json]) -> str:
+    return hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:32]
+
+
+def _matched(
+    hub: Hub, view: View, pattern: tuple[str, str], *, as_allow: bool = False
+) -> list[tuple[str, Entry]] | None:
+    """Return what a pattern matches. It is None if that is nothing so far, but some list is unknown."""
+    found, is_sure = [], True
+    for server, owners in hub.owner.backends.items():
+        if not (fnmatchcase(server, pattern[0]) if as_allow else names_server(pattern[0], server)):
+            continue
+        for kind in (TOOLS, PROMPTS) if not as_allow and view.shows(server, PROMPTS) else (TOOLS,):
+            listed = view.backends.get(server, owners).last_list(kind)
+            is_sure = is_sure and listed is not None
+            entries = listed.entries.values() if listed else ()
+            found += [(server, entry) for entry in paced(entries) if fnmatchcase(entry.name, pattern[1])]
+    return found if found or is_sure else None
+
+
+def _lacking(rule: Rule, matched: list[tuple[str, Entry]]) -> Iterator[str]:
+    lacking: dict[tuple[str, ...], list[str]] = {need.path: [] for need in rule.require}
+    lacking |= {(name,): [] for name, _ in rule.set}
+    for server, entry in paced(matched if lacking else ()):
+        shape = Shape(entry.fields().get("inputSchema"))
+        for path, tools in lacking.items():
+            tools += [f"{server}/{entry.name}"] * (shape.at(path) is None)
+    for path, tools in lacking.items():
+        if tools:
+            yield f"{rule.place}: there is no argument {'.'.join(path)} in {_some(tools)}"
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
