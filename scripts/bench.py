@@ -6,14 +6,15 @@ from pathlib import Path
 
 from measures.commands import command, shell
 from measures.kit import Missing
-from measures.latency import latency
+from measures.latency import latency, rules
 from measures.query import query
 from measures.scale import catalogue, crowd, idle, large
 from measures.stalls import stalls
 from measures.transfer import load, read
 
 MEASURES = {
-    each.__name__: each for each in (load, read, latency, shell, command, crowd, large, catalogue, stalls, idle, query)
+    each.__name__: each
+    for each in (load, read, latency, rules, shell, command, crowd, large, catalogue, stalls, idle, query)
 }
 
 

@@ -27,7 +27,7 @@ class Audit:
         """An empty path turns the log off."""
         self._path, self._max_size = path, max_size
         self._log.configure(path, max_size)
-        self._overflow.configure(path and path + AUDIT_OVERFLOW, max_size)
+        self._overflow.configure("", max_size)  # until it is needed
 
     def record(self, view: str, event: CallEnded, call: Call) -> None:
         notes, call.notes = call.notes, {}
@@ -50,4 +50,5 @@ class Audit:
         if call.was_sent or 4 * self._log.extra < self._max_size:
             self._log.write(line, is_extra=not call.was_sent)
         else:
+            self._overflow.configure(self._path + AUDIT_OVERFLOW, self._max_size)
             self._overflow.write(line)

@@ -49,6 +49,31 @@ def latency(scratch: Path) -> Iterator[Figure]:
         yield Figure("bridge, 20 calls at once", f"{twenty:.0f} against {one:.0f} ms for one", twenty / one, 1.2)
 
 
+def rules(scratch: Path) -> Iterator[Figure]:
+    """A view whose ten rules all apply to the call, against a view with none. under is measured apart."""
+    arguments = {"text": "hello", "to": "a@example.com", "url": "https://example.com/a", "n": 5, "path": f"{scratch}/a"}
+    tests = {"text": {"one_of": ["hello", "bye"]}, "to": {"glob": "*@example.com"}, "url": {"host": "example.com"}}
+    more = [
+        {"text": {"regex": "[a-z]+"}},
+        {"n": {"min": 1}},
+        {"n": {"max": 9}},
+        {"cc": {"absent": True}},
+        {"n": {"equals": 5}},
+    ]
+    ten = [{"require": each} for each in (*({name: test} for name, test in tests.items()), *more)]
+    ten += [{"set": {"owner": "acme"}}, {"rate": "100000/s"}]
+    kinds = {"none": [], "ten": ten, "under": [{"require": {"path": {"under": str(scratch)}}}]}
+    shared = {"allow": ["m/*"], "isolate": False}
+    views = {name: {**shared, "rules": [{"tools": "m/do", **each} for each in kind]} for name, kind in kinds.items()}
+    (scratch / "mcpfs.yaml").write_text(json.dumps({"views": views}))
+    with daemon(scratch, {"m": {"command": MOCK}}):
+        wires, requests = [Wire(scratch / "views" / name / "mcp") for name in views], Wire.call(arguments)
+        assert all(wire.converse(requests)[3].endswith(b"hello\n") for wire in wires)
+        plain, ruled, under = medians(*(partial(timed, wire.converse, requests) for wire in wires), each=1000)
+    yield Figure("ten rules", f"{ruled:.3f} against {plain:.3f} ms with none", ruled / plain, 1.1)
+    yield Figure("a rule with under", f"{under:.3f} against {plain:.3f} ms with none", under / plain, 1.5)
+
+
 @contextlib.contextmanager
 def proxy(server: list[str], env: dict[str, str], call: bytes) -> Iterator[Callable[[], None]]:
     """Gives a function that makes the call on a kept connection."""
