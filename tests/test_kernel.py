@@ -50,9 +50,10 @@ def booted(request):
     (rig.config / "auth").mkdir()
     for name in BOXES:
         (rig.config / "auth" / f"{name}.json").write_text('{"token": "hunter2"}')
+    ruled = {"allow": "m/do", "rules": [{"tools": "m/do", "require": {"text": {"equals": "yes"}}, "approve": True}]}
     views = {name: {"allow": [f"{name}/*"], "access": "anyone", "limits": {"calls": 2}} for name in BOXES}
-    rig.serve(servers, json.dumps({"views": views}))
-    kernel = boot(request.param, [rig.socket, *(rig.view(name).socket for name in BOXES)])
+    rig.serve(servers, json.dumps({"views": {**views, "ruled": ruled}}))
+    kernel = boot(request.param, [rig.socket, *(rig.view(name).socket for name in (*BOXES, "ruled"))])
     request.addfinalizer(kernel.close)
     kernel.env["M"] = str(rig.home / "mnt")
     status, output = kernel.run('mkdir -p "$M"; ' + " ".join(mount_command('"$SOCKET_0"', '"$M"')))
@@ -200,6 +201,26 @@ class TestRun(RunCases):
     @pytest.fixture
     def place(self, mounted):
         return mounted
+
+
+def test_rules_and_approval(mounted):
+    output = mounted.sh(f"""
+        view=$(mktemp -d); {" ".join(mount_command('"$SOCKET_3"', '"$view"'))}
+        $view/m/do/run text=no 2>&1; echo $?
+        echo '{{"text": "no"}}' 2>/dev/null >$view/m/do/.call || cat $view/m/do/.result
+        for decision in approve 'deny not now'; do
+            $view/m/do/run text=yes 2>&1 &
+            until [ -n "$(ls .approvals)" ]; do sleep 0.2; done
+            cat $view/m/do/.calls/$(ls $view/m/do/.calls | sort -n | tail -n 1)/notice
+            echo $decision >.approvals/$(ls .approvals)/ctl; wait $!; echo $?
+        done; umount $view
+    """)
+    refused, waiting = 'refused: text must be "yes"', "waiting for the owner's approval"
+    assert output.splitlines() == [
+        *[refused, "5", f"error: {refused}"],
+        *[waiting, "yes", "0", waiting, "refused by the owner: not now", "5"],
+    ]
+    assert mounted.rig.called() == [{"text": "yes"}]
 
 
 def test_the_json_example_of_help_can_be_pasted(mounted):

@@ -63,6 +63,8 @@ class Calls:
             assert call is not None
             try:
                 call.send("argv", piece)
+                if "2" in slot.terminals and call.notice():
+                    slot.announce("waiting")
                 call.wait()
             except Cancelled:
                 if not call.may_have_run:

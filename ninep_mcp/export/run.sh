@@ -1,5 +1,5 @@
 # The body of every run and .read in this folder, which set $fifos and $tool. It talks to the exporter through FIFOs.
-# Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown.
+# Exit status: 0 done, 1 the tool failed, 2 bad arguments, 3 never sent (safe to retry), 4 outcome unknown, 5 refused.
 #
 # Each FIFO is first opened both ways, which never blocks, and then one way only. So if the exporter is gone, a read
 # ends and a write fails. Descriptors: 5 is for that first open, 6 the output, 7 the reply, 8 control, 9 the words.
@@ -60,6 +60,7 @@ while :; do
 	if read -r status lines <&7; then
 		case $status in
 		[0-5]) break ;;
+		waiting) echo "waiting for the owner's approval" >&2 ;;
 		*) lost 'the exporter is not understood' ;;
 		esac
 	elif [ -z "$signalled" ]; then

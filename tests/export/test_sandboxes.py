@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from examples import example
-from rig import eventually, missing, program
+from rig import ROOT, eventually, missing, program
 
 NOBODY = 65534
 SCRIPT = """
@@ -147,3 +147,37 @@ def test_9pfuse(served):
         assert len(served.called()) == 22
     finally:
         subprocess.run(unmount, check=True, **options)
+
+
+def test_an_agent_that_is_kept_to_one_repository_and_needs_approval_to_commit(rig, home):
+    program("codex"), program("git")
+    if not (git := ROOT / ".cache/git/bin/mcp-server-git").exists():
+        missing("mcp-server-git is missing")
+    (home / ".codex/config.toml").write_text(example("default_permissions"))
+    (home / ".config/mcpfs/mcpfs.yaml").write_text(example("views:\n  agent:"))
+    servers = {"files": {"command": [program("mcp-server-filesystem"), str(home)]}, "git": {"command": str(git)}}
+    (home / ".config/mcpfs/servers.json").write_text(json.dumps(servers))
+    (home / "agent.sh").write_text("""
+        try() { "$@" >/dev/null; echo "[$?]"; } 2>&1
+        try files.write_file path=$HOME/src/site/a.txt content=one
+        try files.read_text_file path=$HOME/.config/mcpfs/auth/m.json
+        try files.read_text_file path=$HOME/src/site/keys/auth/m.json
+        try git.git_add files=a.txt repo_path=$HOME/src/other
+        try git.git_add files=a.txt
+        try git.git_commit message=first
+        try git.git_commit message=second
+    """)
+    owner = """
+        for each in site other; do git init -q ~/src/$each; done; ln -s ~/.config/mcpfs ~/src/site/keys
+        git config --global user.name tester; git config --global user.email tester@example.com
+        mcpfs ls >/dev/null
+        next() { until mcpfs approve --list | grep "$1"; do sleep 0.2; done | cut -f 1; }
+        mcpfs exec --view agent -- codex sandbox -- sh ~/agent.sh &
+        mcpfs deny $(next first) say what it does; mcpfs approve $(next second); wait
+        git -C ~/src/site log --format=%s; mcpfs status | grep ^problem || true; mcpfs stop
+    """
+    outside = [f"refused: path must be an absolute path under {home}/src/site", "[5]"]
+    assert as_a_user(rig, home, owner) == [
+        *["[0]", *outside, *outside, "refused: repo_path is filled in by this view, so leave it out", "[5]", "[0]"],
+        *["refused by the owner: say what it does", "[5]", "[0]", "second"],
+    ]

@@ -74,7 +74,12 @@ VALUES = {
             ],
             *['"https://other.test/example.com"', '"https://other.test#.example.org"', '"https://badexample.org"'],
             *['"file://example.com/etc"', '"example.com"', '"https://example.com/ https://other.test"'],
-            *['"https://example.com\\n"', '"https://exa\\tmple.com"', '"http://localhost"', '"http\\u017f://example.com"'],
+            *[
+                '"https://example.com\\n"',
+                '"https://exa\\tmple.com"',
+                '"http://localhost"',
+                '"http\\u017f://example.com"',
+            ],
         ],
     ),
     "{absent: true}": ([], ["null", '""', "[]"]),
