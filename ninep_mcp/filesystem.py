@@ -16,6 +16,7 @@ from ninep_mcp.formats import names
 from ninep_mcp.ninep.client import File
 
 _SCHEME = "mcp://"
+_STEP = re.compile(r"/*[^/]*")
 _WILD = re.compile(r"\*\*/|\*\*|\*|\?|\[!?[^]]+\]|.", re.DOTALL)
 
 Info = dict[str, Any]
@@ -62,18 +63,27 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return _SCHEME + name.removeprefix(_SCHEME)
 
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
-        """List the servers, or a server's resources under a URI prefix. With detail, each resource is fetched."""
+        """List the servers, or the resources and folders just below a URI. With detail, each resource is fetched."""
         path = self._strip_protocol(path)
         with _as_os_error(path):
             server, start = names.split_url(path)
             if not server or (server.startswith("@") and "/" not in server):
                 found = [each for each in self.client.servers() if not server or each.startswith(f"{server}/")]
-                return [{"name": each, "size": 0, "type": "directory"} for each in found] if detail else found
-            folder = start.rstrip("/") + "/" if start else ""
-            uris = [uri for uri in self._uris(server) if uri.startswith(folder) or uri == start]
-            if start and not uris:
+                return [_folder(each) for each in found] if detail else found
+            uris = self._uris(server)
+            children = _children(uris, start) or [(start, False)] * (start in uris)
+            if start and not children:
                 raise Error(errno.ENOENT, "no listed resource is there")
-        return [self.info(f"{server}/{uri}") if detail else f"{server}/{uri}" for uri in uris]
+        if not detail:
+            return list(dict.fromkeys(f"{server}/{uri}" for uri, _ in children))
+        try:
+            return [(_folder if is_folder else self._file)(f"{server}/{uri}") for uri, is_folder in children]
+        except FileNotFoundError as error:  # which would pass for the folder's being missing
+            raise OSError(errno.EIO, f"it is listed, but cannot be read: {error.strerror}", error.filename) from None
+
+    def walk(self, path: str, maxdepth: int | None = None, topdown: bool = True, **options: Any) -> Any:
+        """Walk as fsspec does, but by default pass over only a folder that is missing. find() comes here too."""
+        return super().walk(path, maxdepth, topdown, **{"on_error": _raise_unless_missing, **options})
 
     def info(self, path: str, **options: Any) -> Info:
         path = self._strip_protocol(path)
@@ -81,14 +91,13 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
             server, uri = names.split_url(path)
             try:
                 if uri:
-                    with self.hold(path) as held:
-                        return held.info
-            except FileNotFoundError:
-                if not any(each.startswith(uri.rstrip("/") + "/") for each in self._uris(server)):
+                    return self._file(path)
+            except OSError as error:  # a server may give any error for a folder
+                if error.errno not in (errno.ENOENT, errno.EIO) or not _children(self._uris(server), uri):
                     raise
             if server and not uri and not any(f"{each}/".startswith(f"{server}/") for each in self._servers(server)):
                 raise Error(errno.ENOENT, "there is no such server")
-        return {"name": path, "size": 0, "type": "directory"}
+        return _folder(path)
 
     def modified(self, path: str) -> datetime:
         return datetime.fromtimestamp(self.info(path).get("mtime", 0), UTC)
@@ -115,6 +124,10 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise OSError(errno.EROFS, "resources can only be read", _SCHEME + path)
         stack = contextlib.ExitStack()
         return _File(_Raw(stack.enter_context(self.hold(path)), stack.close))
+
+    def _file(self, path: str) -> Info:
+        with self.hold(path) as held:
+            return held.info
 
     def _is_there(self, path: str) -> bool:
         """Return whether a path is a resource. Unlike exists(), this raises every error but "not found"."""
@@ -183,6 +196,28 @@ class _File(io.BufferedReader):
     def __init__(self, raw: _Raw) -> None:
         super().__init__(raw, 256 * 1024)
         self.size = raw.held.size
+
+
+def _folder(path: str) -> Info:
+    return {"name": path, "size": 0, "type": "directory"}
+
+
+def _children(uris: list[str], parent: str) -> list[tuple[str, bool]]:
+    """Return the URIs one step below another, each with whether it is a folder.
+
+    Where all of a server's URIs have one scheme, that is not a step. With several, each is a folder.
+    """
+    schemes = {re.split(r"(?<=:)/", uri, maxsplit=1)[0] for uri in uris}
+    if not parent and len(schemes) == 1 and (scheme := schemes.pop()).endswith(":"):
+        parent = scheme
+    start = parent.rstrip("/") + "/" if parent else ""
+    steps = (_STEP.match(uri, len(start)) for uri in uris if uri.startswith(start))
+    return list(dict.fromkeys((step.string[: step.end()], step.end() < len(step.string)) for step in steps if step))
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 def _regex(pattern: str) -> re.Pattern[str]:

@@ -46,7 +46,8 @@ def call_(words: list[str]) -> int:
         client = daemon.connect(options, output.complain)
         call, tool = _find(client, options["SERVER/TOOL"])
         save = _prepare(options.get("--save") or _take_save(client, tool, rest))
-        _run(call, frame(["--json", *rest] if options.get("--json") else rest), is_interactive)
+        ours_too = ["--json"] * 2 if options.get("--json") else []  # twice, it cannot be taken for the tool's own
+        _run(call, frame([*ours_too, *rest]), is_interactive)
         with call:
             return _report(call, save)
     except KeyboardInterrupt:

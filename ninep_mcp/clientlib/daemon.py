@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os, suggestion
 from ninep_mcp.formats import address
-from ninep_mcp.ninep.client import Client, Lost
+from ninep_mcp.ninep.client import Client, Lost, NoSuchName
 from ninep_mcp.ninep.codec import CONTROL
 
 TYPE_CHECKING = False
@@ -49,7 +49,13 @@ def running(config: str | None, *, control: bool = False) -> Client | None:
     if not is_named and (client := of_folder(places.config_folder(config), control=control)):
         return client
     if client := at(places.owner_socket(), control=control):
-        _check(client, places.named_config(config) if config or not is_named else None, socket_chosen=is_named)
+        try:
+            _check(client, places.named_config(config) if config or not is_named else None, socket_chosen=is_named)
+        except Error as error:
+            if error.errno != errno.EADDRINUSE or places.automatic_socket(config) == places.owner_socket():
+                raise
+            client.close()
+            return None  # this folder's daemon will have a socket of its own
     return client
 
 
@@ -102,8 +108,11 @@ def connect(options: Mapping[str, Any], warn: Callable[[str], None] = lambda pro
     try:
         if problem := client.read([".config", "error"]):
             warn(f"the last good config is still in force: {problem.decode()}")
+        if view := chosen(options, "view"):
+            for line in client.read([".views", view, "warnings"]).decode().splitlines():
+                warn(f"in the view {view}, {line}")
     except Error as error:
-        if error.errno != errno.ENOENT:  # as in a view
+        if not isinstance(error, NoSuchName):  # as in a view
             raise
     return through_view(client, options)
 
@@ -119,12 +128,15 @@ def start(
 ) -> tuple[Client, subprocess.Popen[bytes]]:
     import subprocess
 
-    socket = places.owner_socket()
-    places.make_socket_folder(socket)
+    usual, socket = places.owner_socket(), places.automatic_socket(config)
+    for each in (usual, socket):
+        places.make_socket_folder(each)
     named = places.named_config(config)
     command = [sys.executable, "-P", "-m", "ninep_mcp", "serve", "--auto", *(["--config", named] if named else [])]
     command += ["--transient"] * transient
     env = {**os.environ, "MCPFS_SOCKET": socket}
+    if socket != usual:  # nor may it take the usual name in plan9port's name space
+        env["NAMESPACE"] = os.path.dirname(socket)
     deadline = time.monotonic() + _PATIENCE
     with open(os.open(f"{socket}.log", os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600), "r+b") as log:
         if log.seek(0, os.SEEK_END) > 1 << 20:

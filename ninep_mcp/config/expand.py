@@ -1,4 +1,7 @@
-"""${auth.KEY}, ${VAR}, ${env:VAR} and ${VAR:-default}. What is put in is never looked at again."""
+"""${auth.KEY}, ${VAR}, ${env:VAR} and ${VAR:-default}, whose default may have more of them.
+
+What is put in is never looked at again.
+"""
 
 import errno
 import os
@@ -9,6 +12,10 @@ from ninep_mcp.config import places, secrets
 from ninep_mcp.errors import Error
 
 REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
+_START = re.compile(r"\$?\$\{")
+_SIMPLE_OR_DEFAULT = re.compile(r"[^{}]*?(\}|:-)")
+_BRACE = re.compile(r"[{}]")
+_MAX_DEPTH = 16
 
 
 class Expander:
@@ -19,8 +26,17 @@ class Expander:
         self._server = server
         self._auth = auth
 
-    def __call__(self, text: str, field: str) -> str:
-        return REFERENCE.sub(lambda found: "${" if found[1] is None else self._look_up(found[1], field), text)
+    def __call__(self, text: str, field: str, depth: int = 0) -> str:
+        parts: list[str] = []
+        at = 0
+        while start := _START.search(text, at):
+            end = None if start[0] == "$${" else _closing_brace(text, start.end())
+            if end is not None and depth >= _MAX_DEPTH:
+                raise Error(errno.EINVAL, f"the defaults in {field} are nested over {_MAX_DEPTH} deep")
+            value = "${" if end is None else self._look_up(text[start.end() : end], field, depth)
+            parts += text[at : start.start()], value
+            at = start.end() if end is None else end + 1
+        return "".join(parts) + text[at:]
 
     def path(self, text: str, field: str) -> str:
         """For text that may be a path: a leading ~ is the home folder, as no shell is there to do it."""
@@ -28,7 +44,7 @@ class Expander:
             return places.home() + self(text[1:], field)
         return self(text, field)
 
-    def _look_up(self, reference: str, field: str) -> str:
+    def _look_up(self, reference: str, field: str, depth: int) -> str:
         name, has_default, default = reference.partition(":-")
         if name.startswith("auth."):
             key = name.removeprefix("auth.")
@@ -42,7 +58,16 @@ class Expander:
             advice = "the daemon has the environment that it was started in"
         self.values.append(value)
         if has_default and not value:
-            return default
+            return self(default, field, depth + 1)
         if value is None:
             raise Error(errno.EINVAL, f"${{{name}}} in {field} is not set; {advice}")
         return value
+
+
+def _closing_brace(text: str, start: int) -> int | None:
+    """Return where a reference ends, or None if this is none. Only a default may have braces of its own."""
+    depth = 1
+    for brace in _BRACE.finditer(text, start) if _SIMPLE_OR_DEFAULT.match(text, start) else ():
+        if not (depth := depth + (1 if brace[0] == "{" else -1)):
+            return brace.start()
+    return None

@@ -52,6 +52,16 @@ def owner_socket() -> str:
     return named_socket() or unix_path(f"{runtime}/mcpfs/mcp" if usable else f"{_fallback_folder()}/mcp")
 
 
+def automatic_socket(config: str | None) -> str:
+    """Return the socket for a daemon that a command starts. Only the default config folder gets the usual one."""
+    default = xdg_config() if os.path.isdir(xdg_config()) else home_config()
+    if named_socket() or (folder := os.path.realpath(config_folder(config))) == os.path.realpath(default):
+        return owner_socket()
+    import hashlib
+
+    return unix_path(f"{os.path.dirname(owner_socket())}/{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}/mcp")
+
+
 def unix_path(text: str) -> str:
     path = address.parse(text).path
     if not path:

@@ -11,7 +11,7 @@ from ninep_mcp.errors import DONE, Error, Refusal, status_if_unsent, suggestion
 from ninep_mcp.formats import jsontext
 from ninep_mcp.fs.call_input import ByteInput, parse_words
 from ninep_mcp.fs.changes import path_of
-from ninep_mcp.fs.files import READ, READ_WRITE, Active, Command, Directory, Maker, Snapshot
+from ninep_mcp.fs.files import READ, READ_WRITE, Active, Command, Content, Directory, Maker, Snapshot
 from ninep_mcp.hub import index, review
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
@@ -65,6 +65,9 @@ class _ViewDirectory(Directory):
             index.ask_unseen(self._subject(), waiter, kind)
         return review.report(self._hub, self._subject())
 
+    def _warnings(self, waiter: Waiter) -> bytes:
+        return jsontext.utf8("".join(f"{each}\n" for each in review.idle_denials(self._hub, self._subject())))
+
     def _accept(self, word: str, digest: str) -> None:
         if word != "accept":
             raise Error(errno.EINVAL, "it takes accept, perhaps with the digest of a report")
@@ -93,6 +96,7 @@ class _ViewDirectory(Directory):
 
     table: ClassVar[Mapping[str, Maker]] = {
         "report": lambda self, name: self._answering(name, READ, self._report),
+        "warnings": lambda self, name: Content(self, name, self._warnings),
         "try": lambda self, name: self._answering(name, READ_WRITE, self._try),
         "ctl": lambda self, name: Command(self, name, "accept [DIGEST]\n", self._accept),
     }

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import logging
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -27,7 +28,7 @@ from ninep_mcp.hub.calls.result import Result
 from ninep_mcp.hub.calls.spill import SMALL, Spill
 from ninep_mcp.hub.calls.store import CallStore, count_in_flight
 from ninep_mcp.hub.events import Asked, Event, Progress, Publisher, Waiting
-from ninep_mcp.hub.keys import TOOLS
+from ninep_mcp.hub.keys import TOOLS, Key
 from ninep_mcp.hub.policy.access import Access
 from ninep_mcp.hub.policy.approvals import RULES_CHANGED, Request
 from ninep_mcp.hub.servers.backend import Backend, CallContext
@@ -182,8 +183,23 @@ class Dispatcher:
         if not is_sent:
             return status_if_unsent(error), error
         if isinstance(fault, RpcError):
-            return BAD_ARGUMENTS if fault.errno == errno.EINVAL else TOOL_FAILED, error
+            return BAD_ARGUMENTS if _stopped_short(call.key, fault) else TOOL_FAILED, error
         return UNKNOWN, error
+
+
+def _stopped_short(key: Key, fault: RpcError) -> bool:
+    """Return whether "invalid params" shows that no tool ran.
+
+    The code alone does not: a tool may raise it after acting, and the TypeScript SDK gives it for a malformed result.
+    So only the words count that the SDKs use before they call the tool.
+    """
+    name = re.escape(key.name)
+    words = (
+        rf"(Input validation error: )?Invalid arguments for tool {name}:|Tool {name} not found|Unknown tool: {name} "
+    )
+    return fault.errno == errno.EINVAL and (
+        key.kind != TOOLS or bool(re.match(f"(MCP error -32602: )?({words})", fault.message))
+    )
 
 
 def _outcome_of_result(result: Result, backend: Backend) -> tuple[ExitStatus, Error | None]:

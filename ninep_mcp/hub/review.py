@@ -53,10 +53,10 @@ def report(hub: Hub, view: View) -> Json:
 def problems(hub: Hub, view: View) -> Iterator[str]:
     if (grants := view.config.grants) is None:
         return
-    for key, patterns in (("allow", grants.allow), ("deny", grants.deny)):
-        for pattern in patterns:
-            if _matched(hub, view, pattern, as_allow=key == "allow") == []:
-                yield f"{key} {'/'.join(pattern)} matches no tool"
+    for pattern in grants.allow:
+        if _matched(hub, view, pattern, as_allow=True) == []:
+            yield f"allow {'/'.join(pattern)} matches no tool"
+    yield from idle_denials(hub, view)
     for rule in view.config.rules:
         matched = []
         for pattern in rule.tools:
@@ -68,6 +68,13 @@ def problems(hub: Hub, view: View) -> Iterator[str]:
         yield f"{_some([each['tool'] for each in changed])}: new or changed, and hidden; see mcpfs view {view.name}"
     if view.config.pin and view.pins.problem:
         yield f"tools that are not yet pinned are hidden: {view.pins.problem}"
+
+
+def idle_denials(hub: Hub, view: View) -> Iterator[str]:
+    """Name each deny that matches nothing. With a slip in it, the tool that was meant is granted."""
+    for pattern in view.config.grants.deny if view.config.grants else ():
+        if _matched(hub, view, pattern) == []:
+            yield f"deny {'/'.join(pattern)} matches no tool"
 
 
 def changes(view: View) -> list[Json]:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ninep_mcp.schema.shape import Shape
+from ninep_mcp.schema.words import JSON_HAS_TWO_MEANINGS
 
 _MAX_DEPTH = 5
 _MAX_LINES = 1000
@@ -40,6 +41,8 @@ def help_text(path: str, tool: dict[str, Any], *, runs_when_read: bool, exported
     if claims:
         lines += ["", f"The server says that it is {' and '.join(claims)}."]
     lines += ["", "Arguments:", *arguments] if arguments else ["", "It takes no arguments."]
+    if "json" in shape.properties:
+        lines += ["", f"{JSON_HAS_TWO_MEANINGS}."]
     if exported:
         lines += ["", "Example, from this directory:", "  " + shlex.join(["./run", *_words(sample)])]
         return "\n".join(lines) + "\n"

@@ -13,10 +13,14 @@ from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.schema.shape import Shape
 
-_NUMBER = re.compile(r"([-+]?)0*([0-9]+)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"([-+]?)(?=\.?[0-9])0*+([0-9]*)(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 _TRUTH = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
 _NAMES = {"integer": "a whole number", "number": "a number", "boolean": "true or false", "object": "a JSON object"}
-
+_NONE = object()
+JSON_HAS_TWO_MEANINGS = (
+    "--json asks for the whole MCP result, but this tool also has an argument named json; "
+    "give that as json=VALUE, and put --json last"
+)
 
 Pace = Callable[[], None]  # called between the steps of long work; in the daemon it may pause
 
@@ -40,8 +44,10 @@ def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes], pa
         if word in ("--help", "-h"):
             return Invocation(wants_help=True)
         if word == "--json":
+            if not as_json and rest and _is_whole(rest[-1]) and "json" in shape.properties:
+                _refuse(JSON_HAS_TWO_MEANINGS)
             as_json = True
-        elif word == "-" or word.lstrip("\ufeff \t\r\n").startswith("{"):
+        elif _is_whole(word):
             whole.append(word)
         else:
             name, value = _pair(word, rest, shape, read)
@@ -52,14 +58,21 @@ def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes], pa
         return Invocation(
             json_object(read("-") if whole == ["-"] else whole[0].encode(errors="surrogateescape"), pace), as_json
         )
-    if missing := [name for name in shape.required if name not in given]:
+    lacking = {name: _shape_of(name, shape).get("default", _NONE) for name in shape.required if name not in given}
+    if missing := [name for name, default in lacking.items() if default is _NONE or not _json(json.dumps(default))]:
         _refuse(f"missing {'argument' if len(missing) == 1 else 'arguments'}: {', '.join(missing)}")
     members = [f"{_string(name)}:{typed(name, values, _shape_of(name, shape), pace)}" for name, values in given.items()]
+    members += [f"{_string(name)}:{json.dumps(default)}" for name, default in lacking.items()]
     return Invocation(f"{{{','.join(members)}}}".encode(errors="backslashreplace"), as_json)
 
 
 def json_object(data: bytes, pace: Pace) -> bytes:
     return ObjectReader().feed(data, pace) or _refuse("not a JSON object: it ends too early")
+
+
+def _is_whole(word: str) -> bool:
+    """Return whether a word stands for all of the arguments."""
+    return word == "-" or word.lstrip("\ufeff \t\r\n").startswith("{")
 
 
 def _pair(word: str, rest: list[str], shape: Shape, read: Callable[[str], bytes]) -> tuple[str, str]:
@@ -102,7 +115,11 @@ def typed(name: str, values: list[str], shape: Shape, pace: Pace = lambda: None)
     if "array" in shape.types:
         if len(values) == 1 and values[0].lstrip().startswith("[") and (whole := _json(values[0])):
             return whole
+        if len(values) == 1 and values[0].strip() == "null" and set(shape.types) == {"array", "null"}:
+            return "null"
         if len(values) > 1 or set(shape.types) <= {"array", "null"}:
+            if len(values) == 1 and values[0].lstrip()[:1] + values[0].rstrip()[-1:] == "[]":
+                _refuse(f"""{name} is not a JSON list; quote it for the shell, as in '{name}=["a","b"]'""")
             item, items = shape.child("items"), []
             for value in values:
                 pace()
@@ -123,8 +140,8 @@ def _value(name: str, text: str, shape: Shape) -> str:
         return limited or _string(text)
     number = _NUMBER.fullmatch(word)
     if number and ("number" in types or ("integer" in types and not (number[3] or "").strip(".0") and not number[4])):
-        fraction = (number[3] or "") if "number" in types else ""
-        return number[1].strip("+") + number[2] + fraction + (number[4] or "")
+        fraction = (number[3] or "").removesuffix(".") if "number" in types else ""
+        return number[1].strip("+") + (number[2] or "0") + fraction + (number[4] or "")
     if "boolean" in types and word.lower() in _TRUTH:
         return _TRUTH[word.lower()]
     kind = {"{": "object", "[": "array", "n": "null"}.get(word[:1])

@@ -170,7 +170,8 @@ def test_call_forms(served):
     [
         ("m/do", {"result": {"isError": True}}, 1),
         ("m/do", {"error": {"code": -32603}}, 1),
-        ("m/do", {"error": {"code": -32602}}, 2),
+        ("m/do", {"error": {"code": -32602, "message": "MCP error -32602: Invalid tools/call result: []"}}, 1),
+        ("m/do", {"error": {"code": -32602, "message": "MCP error -32602: Invalid arguments for tool do: []"}}, 2),
         ("bad/do", {}, 3),
         ("m/do", {"crash": 1}, 4),
         ("m/do", {"silent": True}, 4),

@@ -88,7 +88,7 @@ HTML = {"Content-Type": "text/html"}
         ((200, b"<html><title>Sign in</title>", HTML), errno.EIO, '("Sign in") and not MCP; it may be a login page', 4),
         ((302, b"", {"Location": "/login?next=s3cret"}), errno.EIO, "to /login, which is not followed", 4),
         ((200, b"{}"), errno.EIO, "no reply to the request", 4),
-        ((200, b'{"jsonrpc":"2.0","id":null,"error":{"code":-32602,"message":"no"}}'), errno.EINVAL, "no (JSON-RPC", 2),
+        ((200, b'{"jsonrpc":"2.0","id":null,"error":{"code":-32602,"message":"no"}}'), errno.EINVAL, "no (JSON-RPC", 1),
         ((400, b'{"error":{"code":-32000,"message":"browser session closed"}}'), errno.EIO, "session closed", 1),
         ((404,), errno.EIO, "HTTP 404", 4),
         ((200, b" " * 200_000 + b"{}"), errno.EFBIG, "past the limit", 4),

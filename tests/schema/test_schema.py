@@ -47,6 +47,8 @@ def arguments(line, schema=SCHEMA):
         ("--id --json --limit=-3", '{"id":"--json","limit":-3}'),
         ("id@=f", '{"id":"<f>"}'),
         ("limit=123456789012345678901234567890 ratio=1.10", '{"limit":123456789012345678901234567890,"ratio":1.10}'),
+        ("ratio=.5 limit=5. maybe=000", '{"ratio":0.5,"limit":5,"maybe":0}'),
+        ("ratio=-.5e1 limit=-0", '{"ratio":-0.5e1,"limit":-0}'),
         ("--force --id x", '{"force":true,"id":"x"}'),
         ("--force false", '{"force":false}'),
         ("tags=1 tags=b", '{"tags":["1","b"]}'),
@@ -67,6 +69,9 @@ def test_words_are_typed_by_the_schema(line, expected):
         ("zzz=1", "it takes id, limit"),
         ("limit=1.5", "limit must be a whole number"),
         ("ratio=NaN", "ratio must be a number"),
+        ("ratio=.", "ratio must be a number"),
+        ("limit=.5", "limit must be a whole number"),
+        ('tags=["red","blue"]', "quote it for the shell"),
         ("force=maybe", "true or false"),
         ("'tree={},\"id\":1'", "a JSON object"),
         ("id=a id=b", "given twice"),
@@ -78,6 +83,17 @@ def test_words_are_typed_by_the_schema(line, expected):
 def test_bad_words(line, cause):
     with fails(errno.EINVAL, cause):
         arguments(line)
+
+
+def test_defaults_null_lists_and_an_argument_named_json():
+    tags = {"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}]}
+    schema = {"properties": {"n": {"default": 3}, "json": {"type": "object"}, "tags": tags}, "required": ["n"]}
+    assert arguments("tags=null", schema) == '{"tags":null,"n":3}' and arguments("n=4", schema) == '{"n":4}'
+    with fails(errno.EINVAL, "also has an argument named json"):
+        arguments("""--json '{"a":1}'""", schema)
+    assert arguments("""n=1 json='{"a":1}' --json""", schema) == '{"n":1,"json":{"a":1}}'
+    assert arguments("""--json --json '{"a":1}'""", schema) == arguments("""'{"a":1}' --json""", schema) == '{"a":1}'
+    assert "json=VALUE" in help_text("s/t", {"inputSchema": schema}, runs_when_read=False)
 
 
 def test_help_describes_nested_arguments_and_its_examples_fit_the_schema():

@@ -193,3 +193,11 @@ def test_secrets_are_masked_in_results_however_they_are_escaped(rig):
     assert view.read("m/.resources/r") == "<***>" and rig.call("m/do", {"text": SECRET}) == SECRET + "\n"
     assert rig.run("exec", "--allow", "m/*", "--", "m.echo", f"text={SECRET}").stdout == "***\n"
     assert view.call("m/do", {"text": "é"}, ".call.json") == rig.call("m/do", {"text": "é"}, ".call.json")
+
+
+def test_a_command_warns_of_a_deny_that_matches_nothing(rig):
+    rig.serve({"@t/mock": rig.mock()}, config(allow="*/*", deny=["mock/wipe", "*/Wipe", "t_mock/peek"], rules=[]))
+    rig.view("v").ls("@t/mock")
+    assert call(rig, "@t/mock/do").stderr.splitlines() == [
+        f"mcpfs: in the view v, deny {pattern} matches no tool" for pattern in ("mock/wipe", "*/Wipe")
+    ]

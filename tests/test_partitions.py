@@ -1,0 +1,43 @@
+"""Folders of resources, as fsspec and the libraries on it read them."""
+
+import base64
+import io
+
+import fsspec
+import pandas
+import polars
+import pyarrow.dataset
+import pytest
+
+URL = "mcp://m/file:///sales"
+
+
+def files(rig, **more):
+    resources = dict(more)
+    for year in (1, 2, 3):
+        pandas.DataFrame({"amount": [year * 10]}).to_parquet(data := io.BytesIO())
+        resources[f"file:///sales/year={year}/part-0.parquet"] = [{"blob": base64.b64encode(data.getvalue()).decode()}]
+    rig.serve({"m": rig.mock({"resources": resources})})
+    return fsspec.filesystem("mcp", address=rig.socket)
+
+
+def test_every_partition_is_read(rig):
+    system, options = files(rig), {"storage_options": {"address": rig.socket}}
+    assert system.ls("mcp://m", detail=False) == ["m/file:///sales"]
+    assert [(each["name"][-6:], each["type"]) for each in system.ls(URL)] == [(f"year={n}", "directory") for n in "123"]
+    assert pandas.read_parquet(URL, **options).astype(int).values.tolist() == [[10, 1], [20, 2], [30, 3]]
+    dataset = pyarrow.dataset.dataset(URL.removeprefix("mcp://"), filesystem=system, partitioning="hive")
+    assert polars.scan_pyarrow_dataset(dataset).collect().rows() == [(10, 1), (20, 2), (30, 3)]
+    system.get(URL, str(rig.home / "copy"), recursive=True)
+    assert len([*rig.home.glob("copy/year=*/part-0.parquet")]) == 3 and system.find(f"{URL}/none") == []
+
+
+def test_resources_of_one_name_in_two_schemes(rig):
+    system = files(rig, **{"a://x": [{"text": "1"}], "b://x": [{"text": "2"}], "b://x/y": [{"text": "3"}]})
+    assert system.find("mcp://m")[:3] == ["m/a://x", "m/b://x", "m/b://x/y"]
+
+
+def test_a_partition_that_cannot_be_read_is_an_error(rig):
+    files(rig, **{"file:///sales/year=4/part-0.parquet": [{"blob": "!"}]})
+    with pytest.raises(OSError, match="malformed"):
+        pandas.read_parquet(URL, storage_options={"address": rig.socket})
