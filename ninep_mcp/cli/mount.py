@@ -14,9 +14,10 @@ import time
 
 import ninep_mcp
 from ninep_mcp.cli import export, mounts, notify, output, privilege
-from ninep_mcp.cli.usage import REACH, parse
+from ninep_mcp.cli.usage import REACH, Options, parse
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.config import places
+from ninep_mcp.config.records import OWNER
 from ninep_mcp.errors import Error, from_os
 from ninep_mcp.formats import address
 from ninep_mcp.ninep.client import Client
@@ -53,7 +54,7 @@ def mount_(words: list[str]) -> int:
     options = parse("mount", _MOUNT + REACH, words)
     config, folder = options["--config"], os.path.realpath(options["DIR"])
     if not mounts.kernel_has_v9fs():
-        return _no_v9fs()
+        return _no_v9fs(options)
     _clear_dead(folder)
     client = daemon.remote(options)
     if not mounts.at(folder):
@@ -71,7 +72,7 @@ def mount_(words: list[str]) -> int:
             client.close()
             _release(source, config)
             if "unknown filesystem type" in complaint:
-                return _no_v9fs()
+                return _no_v9fs(options)
             raise Error(errno.EPERM, f"cannot mount on {folder}: {complaint}")
         if options["--notify"]:
             notify.start(folder, client)
@@ -94,14 +95,20 @@ def umount_(words: list[str]) -> None:
     _release(mount.source, options["--config"])
 
 
-def _no_v9fs() -> int:
-    socket = shlex.quote("unix!" + places.owner_socket())
+def _no_v9fs(options: Options) -> int:
+    """Say what works instead, for the same view: the owner's socket must not be handed to a sandbox by our advice."""
+    path, view = places.automatic_socket(options["--config"]), daemon.chosen(options, "view")
+    path = path if view in (None, OWNER) else f"{os.path.dirname(path)}/views/{view}/mcp"
+    where = daemon.chosen(options, "address")
+    socket = shlex.quote(where or f"unix!{path}")
+    reach = [word for name in ("--config", "--view", "--address") if options[name] for word in (name, options[name])]
+    mcpfs = shlex.join(["mcpfs", *reach])
     output.complain("this kernel has no v9fs, so it cannot mount a 9P tree")
     print(
         "These work without a mount:\n"
-        "  mcpfs export DIR        (a plain folder of the tools, which needs no root)\n"
-        "  mcpfs ls; mcpfs read PATH; mcpfs write PATH\n"
-        "  mcpfs call SERVER/TOOL key=value\n"
+        f"  {mcpfs} export DIR        (a plain folder of the tools, which needs no root)\n"
+        f"  {mcpfs} ls; {mcpfs} read PATH; {mcpfs} write PATH\n"
+        f"  {mcpfs} call SERVER/TOOL key=value\n"
         f"  9p -a {socket} ls /        (plan9port, while the daemon runs)\n"
         f"  9pfuse {socket} DIR        (plan9port too: the whole tree, through FUSE)",
         file=sys.stderr,

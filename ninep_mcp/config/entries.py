@@ -72,7 +72,7 @@ def check_settings(own: Table, entry: object) -> None:
     """Check the settings that a view has for its own process of a server."""
     own.only(("roots", "args", "env", "cwd"))
     for key in own:
-        if own[key] is None:
+        if own[key] in (None, ""):
             raise own.error(key, f"{key} needs a value")
         if key != "roots" and isinstance(entry, Table) and not entry.get("command"):
             raise own.error(key, f"a remote server has no {key}")

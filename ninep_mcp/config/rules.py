@@ -21,7 +21,7 @@ _MAX_SET = 10_000  # values; YAML's aliases can make very many from a few lines
 
 
 def rules(view: Table) -> tuple[Rule, ...]:
-    written = [] if view.get("rules") is None else view["rules"]
+    written = view.get("rules", [])
     if not isinstance(written, list) or not all(isinstance(each, Table) for each in written):
         raise view.error("rules", "rules must be a list, in which each rule begins with - tools:")
     return tuple(map(_rule, written))
@@ -99,6 +99,8 @@ def _scalar(table: Table, key: str, value: object) -> Scalar:
     if isinstance(value, Number):
         return _number(table, key, value)
     if isinstance(value, Boolean):
+        if value.lower() not in ("true", "false"):
+            raise table.error(key, f"{value} in {key} is ambiguous; write true or false, or put it in quotes")
         return value.lower() == "true"
     if not isinstance(value, str):
         raise table.error(key, f"{key} takes text, a number, true or false")
@@ -131,6 +133,8 @@ def _patterns(table: Table, key: str, texts: list[str]) -> tuple[patterns.Patter
 
 
 def _folder(table: Table, text: str) -> str:
+    if empty := [name for name in re.findall(r"\$\{(?:env:)?([^{}:]*)\}", text) if os.environ.get(name) == ""]:
+        raise table.error("under", f"${{{empty[0]}}} in under is empty")
     try:
         path = Expander("", {}).path(text, "under")
     except Error as error:

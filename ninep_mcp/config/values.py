@@ -20,7 +20,7 @@ class Number(str):
 
 
 class Boolean(str):
-    """true or false, written without quotes."""
+    """A word that YAML takes for true or false, such as yes, written without quotes."""
 
     __slots__ = ()
 

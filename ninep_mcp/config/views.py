@@ -59,7 +59,7 @@ def approval_timeout(table: Table, default: float | None) -> float | None:
 
 def _view(table: Table, defaults: ViewConfig, own_server: OwnServer) -> ViewConfig:
     table.only(_KEYS)
-    table.filled(_SWITCHES)
+    table.filled((*_SWITCHES, "servers"))
     if (own := table.table("servers")) and not table.truth("isolate", default=True):
         raise table.error("servers", "with isolate: false a view has no servers of its own to give settings to")
     own.filled(own)

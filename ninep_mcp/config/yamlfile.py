@@ -45,7 +45,7 @@ class _Builder:
         if node.tag.removeprefix(_TAG) not in ("map", "seq", "str", "int", "float", "bool", "timestamp", "value"):
             raise self._error(node, f"the tag {node.tag} is not allowed; put the value in quotes")
         if isinstance(node, yaml.ScalarNode):
-            if node.tag == _TAG + "bool" and node.value.lower() in ("true", "false"):  # no is also a country
+            if node.tag == _TAG + "bool":
                 return Boolean(node.value)
             return Number(node.value) if node.tag in (_TAG + "int", _TAG + "float") else node.value
         if id(node) not in self._built:

@@ -30,7 +30,8 @@ from ninep_mcp.hub.calls.store import CallStore, count_in_flight
 from ninep_mcp.hub.events import Asked, Event, Progress, Publisher, Waiting
 from ninep_mcp.hub.keys import TOOLS, Key
 from ninep_mcp.hub.policy.access import Access
-from ninep_mcp.hub.policy.approvals import RULES_CHANGED, Request
+from ninep_mcp.hub.policy.approvals import CONFIG_CHANGED, Request
+from ninep_mcp.hub.policy.rates import Count
 from ninep_mcp.hub.servers.backend import Backend, CallContext
 from ninep_mcp.mcp.context import DECLINE, Question
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, RpcError
@@ -65,11 +66,11 @@ class Dispatcher:
 
         def proceed() -> None:
             context, access = _Context(call, backend, self._events), self._access
-            rules, sent, counted = access.rules_for(call.key), arguments, None
+            rules, sent = access.rules_for(call.key), arguments
             try:
                 if rules:
                     sent = access.apply_rules(call.key, rules, arguments, call.waiter)
-                    counted = access.rates.take(rules)
+                    context.count = access.rates.take(rules)
                 # 2. Wait for approval of those very bytes.
                 if any(rule.approve for rule in rules):
                     self._await_approval(call, Request(access.name, call.ref, sent, rules))
@@ -79,8 +80,8 @@ class Dispatcher:
                 outcome = _outcome_of_result(call.result, backend)
             except Exception as fault:
                 outcome = self._outcome_of_fault(call, fault, is_sent=context.sent)
-                if counted is not None and not context.sent:
-                    access.rates.give_back(rules, counted)
+                if context.count and not context.sent:
+                    context.count.give_back()
             # 5. Store the outcome, and publish CallEnded.
             call.was_sent = context.sent
             self._note_arguments(call, sent)
@@ -104,7 +105,7 @@ class Dispatcher:
     def _check_rules(self, call: Call, rules: Sequence[Rule]) -> None:
         """Refuse a call that was admitted by other rules than are now in force."""
         if rules != self._access.rules_for(call.key):
-            raise Error(errno.EAGAIN, RULES_CHANGED, public=True)
+            raise Error(errno.EAGAIN, CONFIG_CHANGED, public=True)
 
     def _note_arguments(self, call: Call, arguments: bytes) -> None:
         """Keep the arguments for the audit log, if the view asks for that. Long ones are kept as text, and cut."""
@@ -125,7 +126,7 @@ class Dispatcher:
         arguments: bytes,
         rules: Sequence[Rule],
         backend: Backend,
-        context: CallContext,
+        context: "_Context",
         bare: bool,
         client: Client,
     ) -> list[jsontext.Raw]:
@@ -142,6 +143,8 @@ class Dispatcher:
             self._access.check(call.key, entry)
             if bare and (refusal := entry.bare_refusal(settings.bare_read)):
                 raise refusal.again()
+            if context.count:
+                context.count.mark_sent()
             try:
                 deadline = Deadline(settings.timeout)
                 return [client.invoke(method, entry.name, arguments, entry.mirrors, context, call.waiter, deadline)]
@@ -215,6 +218,7 @@ class _Context(CallContext):
 
     def __init__(self, call: Call, backend: Backend, events: Publisher) -> None:
         self._call, self._backend, self._events = call, backend, events
+        self.count: Count | None = None  # against the rates of its rules
 
     @property
     def audience(self) -> object:

@@ -92,7 +92,7 @@ class LogFile:
         while line:  # after a short write, the next one gives the cause
             line = line[os.write(self._file[0], line) :]
         self._size = size
-        for age in range(AUDIT_KEPT, 0, -1) if size - self.extra >= self._max_size else ():
+        for age in range(AUDIT_KEPT, 0, -1) if size - self.extra >= self._max_size and not is_extra else ():
             self.extra = 0
             older, newer = f"{name}.{age}", f"{name}.{age - 1}" if age > 1 else name
             with contextlib.suppress(FileNotFoundError):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ninep_mcp.config.records import Rule
+from ninep_mcp.config.records import Grants, Rule
 from ninep_mcp.errors import Error
 from ninep_mcp.hub import index
 from ninep_mcp.hub.hub import Hub
@@ -83,13 +83,13 @@ def changes(view: View) -> list[Json]:
 
 
 def accept(view: View, digest: str) -> None:
-    """Accept the tools as they are now. A digest from report() makes sure that those are what the owner was shown."""
+    """Accept what changes() gives. A digest from report() makes sure that it is what the owner was shown."""
     if not view.config.pin:
         raise Error(errno.EINVAL, f"the view {view.name} does not have pin: true")
     lists = _pinned_lists(view)
     if digest not in ("", _digest(_changes(view, lists))):
         raise Error(errno.EAGAIN, "a definition has changed again; nothing was accepted")
-    view.accept(lists)
+    view.accept({server: _unaccepted(view, server, tools) for server, tools in lists.items()})
 
 
 def _pinned_lists(view: View) -> dict[str, Catalogue]:
@@ -97,16 +97,19 @@ def _pinned_lists(view: View) -> dict[str, Catalogue]:
     return {name: tools for name in shown if (tools := view.backends[name].last_list())}
 
 
+def _unaccepted(view: View, server: str, tools: Catalogue) -> list[Entry]:
+    view.pins.see(view.name, server, tools)
+    grants, every = view.config.grants or Grants(), paced(tools.entries.values())
+    return [it for it in every if not view.pins.allows(view.name, server, it) and shows_entry(grants, server, it)]
+
+
 def _changes(view: View, lists: dict[str, Catalogue]) -> list[Json]:
-    found, grants = [], view.config.grants
+    found = []
     for server, tools in lists.items():
-        view.pins.see(view.name, server, tools)
-        accepted = view.pins.accepted(view.name, server) or {}
-        for name, entry in paced(tools.entries.items()):
-            if accepted.get(name) != entry.canonical and grants and shows_entry(grants, server, entry):
-                diff = difflib.unified_diff(_lines(accepted.get(name)), _lines(entry.canonical), n=2, lineterm="")
-                change = "changed" if name in accepted else "new"
-                found.append({"tool": f"{server}/{name}", "change": change, "diff": list(diff)[2:]})
+        for entry in paced(_unaccepted(view, server, tools)):
+            before = (view.pins.accepted(view.name, server) or {}).get(entry.name)
+            diff = [*difflib.unified_diff(_lines(before), _lines(entry.canonical), n=2, lineterm="")][2:]
+            found.append({"tool": f"{server}/{entry.name}", "change": "changed" if before else "new", "diff": diff})
     return found
 
 

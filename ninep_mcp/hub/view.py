@@ -5,7 +5,7 @@ The tree and the bridge ask a view for everything, so that its grants and limits
 
 import contextlib
 import errno
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from ninep_mcp.config.records import Grants, ViewConfig
@@ -28,7 +28,7 @@ from ninep_mcp.hub.events import (
 )
 from ninep_mcp.hub.keys import PROMPTS, RESOURCES, TOOLS, Key
 from ninep_mcp.hub.policy.access import Access
-from ninep_mcp.hub.policy.approvals import RULES_CHANGED
+from ninep_mcp.hub.policy.approvals import CONFIG_CHANGED
 from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.follower import Follower
@@ -73,11 +73,16 @@ class View(Access):
         self.memory_quota.limit, self.disk_quota.limit = limits.held, limits.spilled
         self._store.max_calls = self._resources.reads.limit = limits.calls
         shown = [name for name in servers if any(self.shows(name, kind) for kind in (TOOLS, PROMPTS, RESOURCES))]
+        identities = {name: each.config.identity for name, each in self.backends.items()}
         old, self.backends = self.backends, {name: backend(name) for name in shown}
         for call in self.running():
             if not self.has(call.key) or self.backends[call.key.server] is not old.get(call.key.server):
                 self.cancel(call)
-        self.approvals.dismiss(lambda key, rules: not self.has(key) or rules != self.rules_for(key), RULES_CHANGED)
+        same = {name for name, each in self.backends.items() if each.config.identity == identities.get(name)}
+        self.approvals.dismiss(
+            lambda key, rules: key.server not in same or not self.has(key) or rules != self.rules_for(key),
+            CONFIG_CHANGED,
+        )
         for name in old.keys() - self.backends.keys():
             self._streams.pop(name, None)
             self._store.forget_server(name)
@@ -85,8 +90,8 @@ class View(Access):
         if (old, before.grants, before.rules, before.pin) != (self.backends, config.grants, config.rules, config.pin):
             self.events.publish("", ServersChanged())
 
-    def accept(self, servers: Mapping[str, Catalogue]) -> None:
-        """Pin these servers' tools as they are."""
+    def accept(self, servers: Mapping[str, Iterable[Entry]]) -> None:
+        """Pin these tools as they are."""
         self.pins.accept(self.name, servers)
         self.epoch += 1
         self.events.publish("", ServersChanged())

@@ -207,7 +207,10 @@ def test_commands_find_their_own_folders_daemon_and_no_other(rig):
     rig.serve()
     assert (rig.home / "mcpfs" / "mcp").is_socket()
     assert "m" in rig.run("ls", env={**rig.env, "XDG_RUNTIME_DIR": str(rig.config)}).stdout.split()
-    assert "set MCPFS_SOCKET" in rig.run("--config", "other", "call", "m/do", status=3).stderr
+    assert "there is no m" in rig.run("--config", "other", "call", "m/do", status=2).stderr
+    rig.run("--config", "other", "stop")
+    taken = {**rig.env, "MCPFS_SOCKET": str(rig.home / "mcpfs" / "mcp")}
+    assert "set MCPFS_SOCKET" in rig.run("--config", "other", "call", "m/do", status=3, env=taken).stderr
     assert "another program is listening" in rig.run("serve", "--config", "other", status=1).stderr
 
 
@@ -242,6 +245,8 @@ def test_mount_says_what_works_without_v9fs(rig):
     said = rig.run("mount", "here", status=1).stderr
     assert "no v9fs" in said and "mcpfs call" in said and f"9p -a 'unix!{rig.socket}'" in said
     assert "mcpfs export DIR" in said and not os.path.exists(rig.socket)
+    said = rig.run("mount", "--view", "v", "here", status=1).stderr
+    assert "mcpfs --view v export" in said and rig.view("v").socket in said and rig.socket not in said
 
 
 def test_demo_in_a_pipe(rig):

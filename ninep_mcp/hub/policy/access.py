@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain
 
 from ninep_mcp.config.records import Grants, Limits, Rule, ViewConfig
@@ -96,7 +96,6 @@ class Access:
     def apply_rules(self, key: Key, rules: Sequence[Rule], arguments: bytes, waiter: Waiter) -> bytes:
         """Return the arguments to send. Raises Refusal if a rule does not hold. This may wait, as for a slow disk."""
 
-        @cache
         def shape() -> Shape:
             backend = self.backend(key.server)
             listed = backend.last_list(key.kind) or backend.catalogue(key.kind, waiter)

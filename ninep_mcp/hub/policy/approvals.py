@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 
 from ninep_mcp.config.records import Rule, ViewConfig
-from ninep_mcp.errors import Error, Refusal
+from ninep_mcp.errors import NEVER_SENT, Error, Refusal
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.events import CallRef, clock
 from ninep_mcp.hub.keys import TOOLS, Key
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
-RULES_CHANGED = "the rules changed before the call was sent; try again"
+CONFIG_CHANGED = "the config changed before the call was sent; try again"
 
 Approval = dict[str, object]  # who gave it, as the audit log shows that
 
@@ -28,6 +28,10 @@ class Request:
         self.since = time.time_ns()
         self.decided = Flag()
         self.decision: Approval | Error = Error(errno.ECANCELED)
+
+    def put_off(self, cause: str) -> Refusal:
+        """Return a refusal after which the caller may try again."""
+        return Refusal(cause, self.place, errno.EAGAIN, NEVER_SENT)
 
     def as_json(self) -> bytes:
         key = self.call.key
@@ -47,7 +51,7 @@ class Approvals:
         if (standing := self._standing.get(request.call.key)) and standing[0].left and standing[1] == request.rules:
             return standing[2]
         if len(self.waiting) >= (limit := config.limits.approvals):
-            raise Error(errno.EAGAIN, f"past the limit on calls that wait for approval ({limit})", public=True)
+            raise request.put_off(f"past the limit on calls that wait for approval ({limit})")
         self.waiting[request.id] = request
         try:
             on_wait()
@@ -77,7 +81,7 @@ class Approvals:
     def dismiss(self, is_dismissed: Callable[[Key, Sequence[Rule]], bool], cause: str) -> None:
         """End some waiting calls unsent, and some standing approvals."""
         for request in [each for each in self.waiting.values() if is_dismissed(each.call.key, each.rules)]:
-            self._decide(request, Error(errno.EAGAIN, cause, public=True))
+            self._decide(request, request.put_off(cause))
         self._standing = {key: each for key, each in self._standing.items() if not is_dismissed(key, each[1])}
 
     def _decide(self, request: Request, decision: Approval | Error) -> None:

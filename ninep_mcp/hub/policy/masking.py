@@ -1,6 +1,7 @@
 """Mask secrets in the strings of a server's JSON, however they are escaped. What has none keeps its bytes."""
 
 import json
+import re
 from collections.abc import Iterable
 
 from ninep_mcp.config.secrets import MASK, Masker
@@ -9,19 +10,24 @@ from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.hub import contents
 from ninep_mcp.runtime.pacing import paced
 
+_BASE64 = re.compile(rb'"[A-Za-z0-9+/]{1024}')  # its start, which is longer than a key
+
 
 class JsonMasker:
     def __init__(self, secrets: Iterable[str]) -> None:
         self.text = Masker(secrets)
         self._forms = [jsontext.utf8(form) for form in self.text.forms]
-        # A string that has neither of the first two escapes can be written in only one way.
         written = [jsontext.utf8(json.dumps(form, ensure_ascii=False)[1:-1]) for form in self.text.forms]
-        self._signs = [rb"\u", rb"\/", *dict.fromkeys([*written, *self._forms])] if written else []
+        self._signs = [*dict.fromkeys([*written, *self._forms])]
 
-    def __call__(self, value: Raw) -> Raw:
-        """Return the value itself if it has no secret. This may pause."""
+    def __call__(self, value: Raw, key: str = "") -> Raw:
+        """Return the value itself if it has no secret. key is the name that it has in an object. This may pause."""
         data = bytes(value)
-        if not any(sign in data for sign in paced(self._signs)):
+        has_sign = any(sign in data for sign in paced(self._signs))
+        # A string that has neither of these escapes can be written in only one way.
+        if not has_sign and not (self._signs and (rb"\u" in data or rb"\/" in data)):
+            return value
+        if key in ("blob", "data") and _BASE64.match(data):  # a short secret may be there by chance
             return value
         first, data = data[:1], b""
         if first == b'"':
@@ -35,7 +41,7 @@ class JsonMasker:
             return value if new == items else Raw(b"[%b]" % b",".join(new))
         if first == b"{":
             fields = contents.members(value)
-            base64 = ("blob", "data") if "mimeType" in fields else ("blob",)  # a short secret may be there by chance
-            changed = {self.text(key): it if key in base64 else self(it) for key, it in paced(fields.items())}
-            return value if changed == fields else Raw(jsontext.join(changed))
+            changed = {self.text(name): self(it, name) for name, it in paced(fields.items())}
+            # With a sign and no change, the secret may be under a key that is there twice.
+            return value if changed == fields and not has_sign else Raw(jsontext.join(changed))
         return value

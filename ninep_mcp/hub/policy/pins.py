@@ -5,7 +5,7 @@ written, nothing that is not yet in it counts as accepted.
 """
 
 import errno
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from ninep_mcp.config import store
 from ninep_mcp.config.folder import MAX_FILE, Folder
@@ -41,16 +41,16 @@ class Pins:
             try:
                 self._load()
                 if self.accepted(view, server) is None:
-                    self.accept(view, {server: tools})
+                    self.accept(view, {server: tools.entries.values()})
             except Error as error:
                 self.problem = error.message
 
-    def accept(self, view: str, servers: Mapping[str, Catalogue]) -> None:
-        """Make these the accepted tools of their servers. Raises Error if that cannot be saved."""
+    def accept(self, view: str, servers: Mapping[str, Iterable[Entry]]) -> None:
+        """Accept these tools of these servers. Raises Error if that cannot be saved."""
         with self._lock:
             views = self._load()
             new = {
-                server: {name: entry.canonical for name, entry in paced(tools.entries.items())}
+                server: (self.accepted(view, server) or {}) | {entry.name: entry.canonical for entry in paced(tools)}
                 for server, tools in servers.items()
             }
             views = {**views, view: {**views.get(view, {}), **new}}

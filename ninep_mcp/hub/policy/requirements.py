@@ -70,7 +70,7 @@ def _matches(pattern: patterns.Pattern, text: str, waiter: Waiter) -> bool:
 
 def _climbs(path: str) -> bool:
     """Return whether any server might find a step .. in a path. They differ on where that leads after a link."""
-    text = unquote(path)
+    text = unquote(path) if "%" in path else path
     return ".." in text and any(step.strip(_TRIMMED) == ".." for step in re.split(r"[/\\]", text))
 
 
@@ -80,11 +80,9 @@ def _is_at(url: str, hosts: tuple[str, ...]) -> bool:
         return False
     name = found[1].lower()
     port = found[2] or (":443" if url[4] in "sS" else ":80")
-    return any(
-        given.endswith(host[1:]) if host.startswith("*.") else given == host
-        for host in hosts
-        for given in (name, name + port)
-    )
+    if name in hosts or name + port in hosts:
+        return True
+    return any(given.endswith(host[1:]) for host in hosts if host[0] == "*" for given in (name, name + port))
 
 
 def _is_under(path: str, folders: tuple[str, ...]) -> bool:

@@ -5,22 +5,25 @@ The bytes that are checked are the bytes that are sent, so whatever a server cou
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
-from itertools import accumulate, islice
-from typing import Any
+from functools import lru_cache
+from itertools import islice
+from typing import Any, TypeVar
 
 from ninep_mcp.config.records import Requirement, Rule
 from ninep_mcp.errors import Refusal
-from ninep_mcp.hub.policy import requirements
+from ninep_mcp.hub.policy.requirements import describe, holds
 from ninep_mcp.runtime.pacing import Pacer, paced
 from ninep_mcp.runtime.waits import Waiter
 from ninep_mcp.schema.shape import Shape
 
 MAX_VALUES = 100_000  # in arguments that are under a rule, as parsing makes each many times larger
 _VALUE_MARK = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([,\[{])', re.DOTALL)
-_MAX_KEY = 1024
+_MAX_KEY, _FEW_KEYS = 1024, 16
+_MISSING = object()
 
+T = TypeVar("T")
 Json = dict[str, Any]
 
 
@@ -37,13 +40,13 @@ def apply(rules: Sequence[Rule], arguments: bytes, shape: Callable[[], Shape], w
             for name, text in rule.set:
                 check.spelling(given, (name,))
                 if name not in given:
-                    given[name] = _DECODER.decode(text)
+                    given[name] = _constant(text)
                     added.append(f"{json.dumps(name)}:{text}")
-                elif not _same(given[name], _DECODER.decode(text)):
+                elif not _same(given[name], _constant(text)):
                     raise _Broken(f"{name} is filled in by this view, so leave it out")
         for rule in rules:
             for need in rule.require:
-                check.requirement(need, given, 0)
+                check.requirement(need, given)
     except _Broken as broken:
         raise Refusal(f"refused: {broken}", rule.place) from None
     except TimeoutError:
@@ -60,52 +63,61 @@ class _Broken(Exception):
 class _Check:
     def __init__(self, shape: Callable[[], Shape], waiter: Waiter) -> None:
         self._shape, self._waiter, self._pace = shape, waiter, Pacer()
+        self._tool: Shape | None = None
         self._spellings: dict[int, dict[str, list[str]]] = {}  # for each object, its keys by their folded form
 
-    def requirement(self, need: Requirement, value: object, depth: int, *, is_item: bool = False) -> None:
-        """Check the value that is so many steps along the requirement's path."""
-        self._pace()
-        if isinstance(value, list) and not is_item and not (need.absent and depth == len(need.path)):
-            if not self._may_be_list(need.path[:depth]):
-                raise _Broken(f"{requirements.describe(need)}, and {'.'.join(need.path[:depth])} is not to be a list")
-            if not value and not (need.optional or need.absent):
-                raise _Broken(f"{requirements.describe(need)}, and is missing")
-            for item in value:
-                self.requirement(need, item, depth, is_item=True)
-        elif depth == len(need.path):
-            if not requirements.holds(need, value, self._waiter):
-                raise _Broken(requirements.describe(need))
-        elif not isinstance(value, dict):
-            raise _Broken(f"{requirements.describe(need)}, and {'.'.join(need.path[:depth])} must be an object")
+    def requirement(self, need: Requirement, given: Json, depth: int = 1) -> None:
+        """Check the member of an object that is so many steps along the requirement's path."""
+        path = need.path
+        self.spelling(given, path[depth - 1 :])
+        if (value := given.get(path[depth - 1], _MISSING)) is _MISSING:
+            items: Iterable[object] = ()
+        elif type(value) is not list or (need.absent and depth == len(path)):
+            items = (value,)
+        elif self._may_be_list(path[:depth]):
+            items = value and self._paced(value)
         else:
-            self.spelling(value, need.path[depth:])
-            if need.path[depth] in value:
-                self.requirement(need, value[need.path[depth]], depth + 1)
-            elif not (need.optional or need.absent):
-                raise _Broken(f"{requirements.describe(need)}, and is missing")
+            raise _Broken(f"{describe(need)}, and {'.'.join(path[:depth])} is not to be a list")
+        if not (items or need.optional or need.absent):
+            raise _Broken(f"{describe(need)}, and is missing")
+        for item in items:
+            if depth == len(path):
+                if not holds(need, item, self._waiter):
+                    raise _Broken(describe(need))
+            elif isinstance(item, dict):
+                self.requirement(need, item, depth + 1)
+            else:
+                raise _Broken(f"{describe(need)}, and {'.'.join(path[:depth])} must be an object")
 
     def spelling(self, given: Json, path: tuple[str, ...]) -> None:
         """Refuse a key that a server might take for the path: in another case, or with other punctuation."""
         if (spellings := self._spellings.get(id(given))) is None:
             spellings = self._spellings[id(given)] = {}
-            for key in given:
-                self._pace()
+            for key in given if len(given) < _FEW_KEYS else self._paced(given):
                 if len(key) > _MAX_KEY:
                     raise _Broken(f"a key has over {_MAX_KEY} characters")
                 spellings.setdefault(_folded(key), []).append(key)
-        for folded in accumulate(map(_folded, path)):
-            for key in spellings.get(folded, ()):
+        folded = ""
+        for step in path:
+            for key in spellings.get(folded := folded + _folded(step), ()):
                 if key != path[0]:
                     raise _Broken(f"the key {key[:60]!a} could be taken for {'.'.join(path)}")
 
     def _may_be_list(self, path: tuple[str, ...]) -> bool:
-        shape = self._shape().at(path)
+        self._tool = self._tool or self._shape()
+        shape = self._tool.at(path)
         return shape is None or not shape.types or "array" in shape.types
 
+    def _paced(self, items: Iterable[T]) -> Iterator[T]:
+        """As paced(), but all the loops of a check share their turns, as there may be many short ones."""
+        for item in items:
+            self._pace()
+            yield item
 
+
+@lru_cache(maxsize=256)
 def _folded(key: str) -> str:
-    folded = key.upper().casefold()
-    return folded if folded.isalnum() else "".join(filter(str.isalnum, folded))
+    return "".join(filter(str.isalnum, key.upper().casefold()))
 
 
 def _same(one: object, other: object) -> bool:
@@ -125,6 +137,7 @@ def _object(pairs: list[tuple[str, Any]]) -> Json:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=Decimal, parse_float=Decimal, parse_constant=int)
+_constant = lru_cache(maxsize=256)(_DECODER.decode)  # a value of set
 
 
 def _parse(arguments: bytes) -> Json:

@@ -51,6 +51,7 @@ ENDINGS = {
     "killed": (lambda rig, caller: caller.kill(), -9),
     "tool denied": (lambda rig, caller: reload(rig, APPROVE, deny="m/do"), 3),
     "rule added": (lambda rig, caller: reload(rig, APPROVE, {"require": {"a": {"equals": 1}}}), 3),
+    "server moved": (lambda rig, caller: reload(rig, APPROVE, servers={"m": {"cwd": "/"}}), 3),
     "rule removed": (lambda rig, caller: reload(rig), 3),
     "view removed": (lambda rig, caller: (rig.configure(yaml=""), rig.write(".ctl", "reload")), None),
     "daemon stopped": (lambda rig, caller: (rig.run("stop"), serve(rig, APPROVE)), 3),
@@ -81,6 +82,24 @@ def test_the_wait_has_its_own_time_and_a_limit(rig):
     rig.run("approve", name)
     assert caller.communicate() == ("do\n", "")
     assert "nobody approved it within 0.3 s" in call(rig, "m/do", status=5).stderr and len(rig.called()) == 1
+
+
+def test_a_waiting_call_counts_against_its_rate_however_long_it_waits(rig):
+    view = serve(rig, {**APPROVE, "rate": "1/0.2s"})
+    view.start("m/do", {})
+    time.sleep(0.3)
+    assert "past this view's rate" in call(rig, "m/do", status=3).stderr
+
+
+def test_a_caller_in_a_folder_or_behind_the_bridge_cancels(rig, export):
+    serve(rig, APPROVE)
+    callers = export("--view", "v").start("m/do"), bridge(rig, "{}")
+    waiting(rig, 2)
+    callers[0].terminate()
+    callers[1].communicate('{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}\n')
+    callers[0].communicate()
+    eventually(lambda: rig.ls(".approvals") == [])
+    assert callers[0].returncode == 3 and rig.called() == []
 
 
 def test_approving_for_a_while(rig):

@@ -44,7 +44,7 @@ VALUES = {
     ),
     "{equals: 1}": (["1", "1.0", "10e-1"], ["true", '"1"', "1.00000000000000000000001"]),
     "{equals: true}": (["true"], ["1", '"true"']),
-    "{one_of: [no, '5']}": (['"no"', '"5"', '["no", "5"]'], ["false", "5", '["no", "yes"]']),
+    "{one_of: ['no', '5']}": (['"no"', '"5"', '["no", "5"]'], ["false", "5", '["no", "yes"]']),
     "{min: 0.1, max: 9007199254740992}": (
         ["0.1", "9007199254740992", "1e3"],
         ["9007199254740993", "0.09999999999999999999", "true", '"5"', "1e99999999999999999999", "NaN", "-0"],
@@ -147,7 +147,7 @@ def test_under(tmp_path):
 
 
 def test_set():
-    rule = "set: {owner: acme, n: 1.10, more: {on: true, list: ['5', no]}}"
+    rule = "set: {owner: acme, n: 1.10, more: {on: true, list: ['5', 'no']}}"
     filled = b'"owner":"acme","n":1.10,"more":{"on":true,"list":["5","no"]}'
     assert sent(rule, b"{ }") == b"{%b }" % filled and sent(rule, b'{"x": 1e0}') == b'{%b,"x": 1e0}' % filled
     assert passes(rule, {"owner": "acme", "n": 1.1, "more": {"list": ["5", "no"], "on": True}})
@@ -225,6 +225,8 @@ def test_a_url_that_passes_has_that_host_for_other_parsers(rest):
         ("require: {a: {host: 'https://example.com'}}", 3, "takes a name"),
         ("require: {a..b: {equals: 1}}", 3, "dots between"),
         ("set: {a.b: 1}", 3, "whole arguments"),
+        ("set: {dry_run: yes}", 3, "ambiguous"),
+        ("require: {a: {under: '${EMPTY}/'}}", 3, "is empty"),
         ("set: {a: }", 3, "a needs a value"),
         *((f"rate: {rate}", 3, "like 10/h") for rate in ("10", "0/h", "10/week", "-1/s", "1/0s")),
         ("", 2, "a rule needs tools, and one of"),
@@ -232,7 +234,8 @@ def test_a_url_that_passes_has_that_host_for_other_parsers(rest):
         ("approve: true\n  - {tools: m, approve: true}", 4, "must be SERVER/TOOL"),
     ],
 )
-def test_a_mistake_is_an_error_with_its_line(rule, line, said):
+def test_a_mistake_is_an_error_with_its_line(monkeypatch, rule, line, said):
+    monkeypatch.setenv("EMPTY", "")
     with pytest.raises(Error) as caught:
         parsed(rule)
     assert caught.value.message.startswith(f"mcpfs.yaml:{line}: ") and said in caught.value.message

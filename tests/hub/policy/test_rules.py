@@ -11,6 +11,8 @@ from ruled import TOOLS, audited, bridge, call, config, reload, serve
 
 from ninep_mcp import client
 from ninep_mcp.duckdb import register
+from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.hub.policy.masking import JsonMasker
 
 TEXT = {"require": {"text": {"one_of": ["yes"]}}, "set": {"owner": "acme"}}
 REFUSED = 'refused: text must be "yes"'
@@ -124,6 +126,8 @@ def test_a_views_own_settings_for_a_server(rig):
         ({"servers": {"m": {"args": None}}}, "args needs a value"),
         ({"servers": {"far": {"cwd": "/"}}}, "a remote server has no cwd"),
         ({"servers": {"m": {"cwd": "/"}}, "isolate": False}, "isolate: false"),
+        ({"servers": {"m": {"cwd": ""}}}, "cwd needs a value"),
+        ({"rules": None}, "rules must be a list"),
         ({"pin": None}, "pin needs a value"),
         ({"rules": {"tools": "m/*"}}, "rules must be a list"),
     ],
@@ -149,7 +153,7 @@ def test_view_and_status_report_what_does_nothing(rig):
     assert all(each in shown and each in status for each in problems)
     assert "tool      m/send\n" in shown and 'owner is set to "acme"' in shown
     assert "did you mean v" in rig.run("view", "vv", status=1).stderr
-    assert rig.run("view", env={**rig.env, "MCPFS_VIEW": "v"}, status=1).stderr == "mcpfs: only the owner can do that\n"
+    assert rig.run("view", env={**rig.env, "MCPFS_VIEW": "v"}, status=1).stderr.endswith("only the owner can do that\n")
 
 
 def test_try_calls_nothing_and_uses_up_nothing(rig):
@@ -168,6 +172,16 @@ def test_try_calls_nothing_and_uses_up_nothing(rig):
     assert tried("m/send", "owner=x")[0] == "needs approval"
     assert tried("m/sned", status=2) == ["the view has no tool m/sned; did you mean m/send?"]
     assert rig.called() == audited(rig) == rig.ls(".approvals") == []
+
+
+@pytest.mark.parametrize("text", ['{"blob": {"a": "S"}}', '{"mimeType": "x", "data": "S"}', '{"a": "S", "a": 1}'])
+def test_no_key_hides_a_secret_from_masking(text):
+    assert b"hunter2" not in bytes(JsonMasker(["hunter2"])(Raw(text.replace("S", "hunter2").encode())))
+
+
+def test_an_image_is_not_spoilt_by_masking():
+    image = b'{"data":"%b"}' % (b"AAAApass" * 200)
+    assert bytes(JsonMasker(["pass"])(Raw(image))) == image
 
 
 SECRET = 'hun/ter"2&é'
