@@ -1,11 +1,12 @@
 """mcpfs import."""
 
+import errno
 from typing import Any
 
 from ninep_mcp.cli import output
 from ninep_mcp.cli.edit import apply, check_name, open_folder, stale_token_note
 from ninep_mcp.cli.usage import parse
-from ninep_mcp.config import foreign, load, store, vault
+from ninep_mcp.config import foreign, foreign_entry, load, store, vault
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
@@ -13,10 +14,11 @@ from ninep_mcp.formats import names
 _IMPORT = """Usage: mcpfs import [options] [FILE...]
 
 Add the servers in another program's config: Claude Desktop or Code, Cursor, Windsurf, VS Code, Gemini CLI, Codex,
-Zed or mcpd. With no FILE, look in their usual places. An entry that exists is never changed.
+Zed, opencode or mcpd. With no FILE, look in their usual places. An entry that exists is never changed.
 
 Options:
 """
+_DIFFERS = "this entry differs, and calls go to the other; to use both, import it with --config and another folder"
 
 
 def import_(words: list[str]) -> int:
@@ -47,11 +49,12 @@ def _take(folder: Folder, found: foreign.Found, known: dict[str, str]) -> list[s
     """Add one server, and return the lines that report what was done."""
     name, notes = found.name, list[str]()
     try:
-        check_name(name, known, any_form=True)
-        entry: dict[str, Any] = foreign.convert(found, notes)
+        entry: dict[str, Any] = foreign_entry.convert(found, notes)
         stored = store.read_auth(folder, name)
+        check_name(name, known, any_form=True)
     except Error as error:
-        return [f"skipped {name}: {error}"]
+        is_other = error.errno == errno.EEXIST and name in known.values() and _differs(folder, name, entry, stored)
+        return [f"skipped {name}: {error}", *[f"  {_DIFFERS}"] * is_other]
     notes += filter(None, [stale_token_note(folder, name, entry)])
     auth = dict(stored)
     if keys := vault.move_secrets(entry, auth):
@@ -61,3 +64,9 @@ def _take(folder: Folder, found: foreign.Found, known: dict[str, str]) -> list[s
     store.put_server(folder, name, entry)
     known[names.short_name(name)] = name
     return [f"added {name}", *(f"  {note}" for note in dict.fromkeys(notes))]
+
+
+def _differs(folder: Folder, name: str, entry: dict[str, Any], stored: dict[str, str]) -> bool:
+    """Return whether the server that has a name is another than importing this entry would have made."""
+    vault.move_secrets(entry, dict(stored))
+    return bool(load.read(folder).servers[name][name] != entry)

@@ -68,6 +68,81 @@ def test_every_dialect_from_its_usual_place(rig):
     assert json.loads((rig.config / "servers.json").read_text()) == servers
 
 
+def imported(rig, files):
+    """Write some files, and import the first. Returns what was said, and the servers."""
+    for path, content in files.items():
+        (rig.home / path).parent.mkdir(parents=True, exist_ok=True)
+        (rig.home / path).write_text(content if isinstance(content, str) else json.dumps(content))
+    said, servers = rig.run("import", next(iter(files))).stdout, rig.config / "servers.json"
+    return said, json.loads(servers.read_text()) if servers.exists() else {}
+
+
+TWO = {"mcpServers": {"on": {"command": "x"}, "off": {"command": "x"}}}
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({".gemini/settings.json": {**TWO, "mcp": {"excluded": ["off"]}}}, "mcp.excluded"),
+        ({".gemini/settings.json": {**TWO, "mcp": {"allowed": ["on"]}}}, "mcp.allowed"),
+        ({".claude.json": {"projects": {"/p": {**TWO, "disabledMcpServers": ["off"]}}}}, "disabledMcpServers"),
+        ({"p/.mcp.json": TWO, "p/.claude/settings.local.json": {"disabledMcpjsonServers": ["off"]}}, "disabledMcpjson"),
+    ],
+)
+def test_a_server_that_is_switched_off_elsewhere_is_skipped(rig, files, cause):
+    said, servers = imported(rig, files)
+    assert list(servers) == ["on"] and f"skipped off: it is switched off by {cause}" in said
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "cwd"),
+    [
+        ("p/.codex/config.toml", '[mcp_servers.a]\ncommand = "x"', "p"),
+        ("p/.gemini/settings.json", {"mcpServers": {"a": {"command": "x", "cwd": "./sub"}}}, "p/sub"),
+        ("p/.zed/settings.json", {"context_servers": {"a": {"command": "x"}}}, "p"),
+        ("p/opencode.jsonc", {"mcp": {"servers": {"a": {"type": "local", "command": ["x"]}}}}, "p"),
+    ],
+)
+def test_a_projects_server_starts_in_its_project(rig, path, content, cwd):
+    assert imported(rig, {path: content})[1]["a"]["cwd"] == str(rig.home / cwd)
+
+
+@pytest.mark.parametrize("path", ["claude_desktop_config.json", ".cursor/mcp.json"])
+def test_the_recipe_of_mcp_remote(rig, path):
+    mock = rig.mock(env={"AUTH": "Bearer hunter6"})
+    script = ["-c", 'HEADER=$0 exec "$@"', "Authorization:${AUTH}", mock["command"], *mock["args"]]
+    rig.env["AUTH"] = "the daemon's"
+    imported(rig, {path: {"mcpServers": {"m": {**mock, "command": "sh", "args": script}}}})
+    got = [rig.run("call", "m/do", f"env={name}").stdout for name in ("HEADER", "AUTH")]
+    assert got == ["Authorization:${AUTH}\n", "Bearer hunter6\n"]
+
+
+def test_opencode_and_settings_for_logging_in(rig):
+    oauth = {"clientId": "a b", "clientSecret": "hunter7", "callbackPort": 8123, "scope": "read write"}
+    mcp = {
+        "near": {"type": "local", "command": ["x", "${A}"], "environment": {"B": "{env:B}"}, "timeout": 900},
+        "far": {"type": "remote", "url": "https://a.example/", "headers": {"X-Api-Key": "{file:key}"}, "oauth": oauth},
+        "helped": {"type": "remote", "url": "https://a.example/", "oauth": False, "headersHelper": "./headers.sh"},
+        "off": {"type": "local", "command": ["x"], "enabled": False},
+    }
+    said, servers = imported(rig, {".config/opencode/opencode.json": {"mcp": mcp}, ".config/opencode/key": "hunter8\n"})
+    near = {"transport": "stdio", "command": "x", "args": ["$${A}"], "env": {"B": "${B:-}"}, "timeout": "900ms"}
+    assert servers["near"] == near and list(servers) == ["near", "far", "helped"] and "hunter" not in said
+    assert json.loads((rig.config / "auth/far.json").read_text()) == {"X_Api_Key": "hunter8"}
+    options = "--client-id 'a b' --client-secret - --redirect-uri http://localhost:8123/callback --scope read"
+    assert f"run: mcpfs auth far {options} --scope write\n" in said and "./headers.sh, is not run" in said
+
+
+def test_a_second_project_with_the_same_names_is_told_that_they_differ(rig):
+    content = {"mcpServers": {"a": {"command": "x", "env": {"TOKEN": "hunter9"}, "timeout": 5}}}
+    said = [imported(rig, {f"{project}/.mcp.json": content})[0] for project in ("one", "one", "two")]
+    assert [("already exists" in each, "differs" in each) for each in said] == [
+        (False, False),
+        (True, False),
+        (True, True),
+    ]
+
+
 def test_an_imported_server_works_at_once_with_its_secret(served):
     mock = served.mock(env={"MY_TOKEN": "hunter5"})
     (served.home / ".env").write_text('export FROM_FILE="a b" # why\n')

@@ -1,0 +1,153 @@
+"""Turn another program's entry into one of ours, so that the server starts as it did there."""
+
+import errno
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import Any
+
+from ninep_mcp.config import entries, places
+from ninep_mcp.config.folder import read_text
+from ninep_mcp.config.foreign import Found, as_table
+from ninep_mcp.config.values import Table
+from ninep_mcp.errors import Error
+
+_UNEXPANDED = ("context_servers", "mcp_servers", "tools", "desktop", "opencode")  # these give "${" no meaning
+_IN_MS = ("gemini", "opencode")  # those whose timeout is in milliseconds
+_FILTERS = ("disabledTools", "excludeTools", "includeTools", "enabled_tools", "disabled_tools")
+_SAME = ("protocol", "inherit_env", "idle_timeout", "connect_timeout", "bare_read", "resource_sizes")
+
+
+def convert(found: Found, notes: list[str]) -> dict[str, Any]:
+    """Raises Error with the reason to skip it. What the user should know about it goes in notes."""
+    theirs = found.table.table(found.name)
+    if theirs.truth("disabled") or not theirs.truth("enabled", default=True):
+        raise Error(errno.ECANCELED, "it is disabled")
+    if found.switched_off_by:
+        raise Error(errno.ECANCELED, f"it is switched off by {found.switched_off_by}")
+    if isinstance(theirs.get("command"), Table):  # Zed's older form
+        nested = theirs.table("command")
+        theirs = as_table({**theirs, **nested, "command": nested.get("path")}, theirs.file, theirs.line)
+
+    def text(value: str) -> str:
+        return _references(value, found, notes)
+
+    kind = entries.transport(theirs)
+    ours: dict[str, Any] = {"transport": kind}
+    if kind == "stdio":
+        words = entries.readings(theirs)[0]
+        if os.path.basename(words[0].split()[0]) in ("mcpfs", "mcpd"):
+            raise Error(errno.ELOOP, "it is a gateway to the other servers")
+        env = {**_env_file(theirs, found), **_pairs(theirs, "env"), **_pairs(theirs, "environment")}
+        # A variable of the entry's own is for the server to expand, as mcp-remote does in its --header.
+        own = {name for name, value in env.items() if f"${{{name}" not in value}
+        ours |= {"command": text(words[0]), "args": [_references(word, found, notes, own) for word in words[1:]]}
+        ours["env"] = {name: f"${{{name}:-}}" for name in theirs.texts("env_vars")}
+        ours["env"] |= {name: text(value) for name, value in env.items()}
+        cwd = text(theirs.text("cwd"))
+        is_relative = found.project and not cwd.startswith(("~", "${"))
+        ours["cwd"] = os.path.normpath(os.path.join(found.project, cwd)) if is_relative else cwd
+    else:
+        ours["url"] = text(next((theirs.text(key) for key in ("httpUrl", *entries.URL_KEYS) if theirs.get(key)), ""))
+        if "${" not in ours["url"] and (problem := entries.url_problem(ours["url"].strip())):
+            raise theirs.error("url", f"url {problem}")
+        headers = {**_pairs(theirs, "headers"), **_pairs(theirs, "http_headers")}
+        ours["headers"] = {name: text(value) for name, value in headers.items()}
+        ours["headers"] |= {name: f"${{{each}}}" for name, each in _pairs(theirs, "env_http_headers").items()}
+        if variable := theirs.text("bearer_token_env_var"):
+            ours["headers"]["Authorization"] = f"Bearer ${{{variable}}}"
+        notes += _login_notes(theirs, found.name)
+    ours |= {key: theirs.text(key) for key in (*_SAME, "proxy", *entries.FILES) if theirs.get(key) is not None}
+    ours |= {"roots": theirs.texts("roots"), **_timeouts(theirs, found.dialect)}
+    notes += [f"its {key} is not carried over, so it offers every tool" for key in _FILTERS if theirs.get(key)]
+    return {key: value for key, value in ours.items() if value or key == "args"}
+
+
+def _login_notes(entry: Table, name: str) -> Iterator[str]:
+    """Give the commands that do what an entry's settings for logging in did."""
+    oauth, words = as_table(entry.get("oauth")), ["mcpfs", "auth", name]
+    if client := oauth.text("clientId") or oauth.text("client_id"):
+        words += ["--client-id", client]
+    if oauth.get("clientSecret") or oauth.get("client_secret"):
+        words += ["--client-secret", "-"]
+    port = oauth.text("callbackPort") or oauth.text("callback_port")
+    if uri := oauth.text("redirectUri") or oauth.text("redirect_uri") or (port and f"http://localhost:{port}/callback"):
+        words += ["--redirect-uri", uri]
+    for table, key in ((oauth, "scope"), (oauth, "scopes"), (entry, "scopes")):
+        words += [word for scope in " ".join(table.some(key)).split() for word in ("--scope", scope)]
+    if words[3:]:
+        yield f"to log in as it did, run: {shlex.join(words)}"
+    if helper := entry.text("headersHelper"):
+        yield f"its headersHelper, {helper}, is not run; give its token to: {shlex.join(words[:3])} -"
+
+
+def _pairs(entry: Table, key: str) -> dict[str, str]:
+    table = entry.table(key)
+    return {name: table.text(name) for name in table if table[name] is not None}
+
+
+def _env_file(entry: Table, found: Found) -> dict[str, str]:
+    if not entry.get("envFile"):
+        return {}
+    path = os.path.join(found.project, os.path.expanduser(_references(entry.text("envFile"), found, [])))
+    text = read_text(path, path)
+    if text is None:
+        raise entry.error("envFile", f"its envFile {path} does not exist")
+    lines = re.findall(
+        r"""^\s*(?:export\s+)?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(.*?))\s*(?:\s#.*)?$""", text, re.M
+    )
+    return {name: "".join(forms) for name, *forms in lines}
+
+
+def _timeouts(entry: Table, dialect: str) -> dict[str, object]:
+    keys = {"timeout": "timeout", "tool_timeout_sec": "timeout", "startup_timeout_sec": "connect_timeout"}
+    found: dict[str, object] = {}
+    for theirs, ours in {**keys, "startup_timeout_ms": "connect_timeout"}.items():
+        text = "" if isinstance(entry.get(theirs), Table) else entry.text(theirs).strip()
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+            # Editors differ on the unit of "timeout", but none of those that mean seconds allows over an hour.
+            in_ms = theirs.endswith("_ms") or (theirs == "timeout" and (dialect in _IN_MS or float(text) > 3600))
+            text = f"{text}{'ms' if in_ms else 's'}" if float(text) else ""
+        if text:
+            found[ours] = text
+    return found
+
+
+def _references(value: str, found: Found, notes: list[str], literal: Collection[str] = ()) -> str:
+    """Their ways of naming a variable, as ours. One that is in literal is passed on as it is."""
+    if found.dialect in _UNEXPANDED:
+        value = value.replace("${", "$${")
+        return (
+            re.sub(r"\{(env|file):([^{}]+)\}", partial(_of_opencode, found), value)
+            if found.dialect == "opencode"
+            else value
+        )
+    if found.dialect == "gemini":
+        value = re.sub(r"\$(?!\$)([A-Za-z_]\w*)", r"${\1}", value)
+    fixed = {"userHome": places.home(), "pathSeparator": "/", "/": "/"}
+    if found.project:
+        fixed |= {"workspaceFolder": found.project, "workspaceFolderBasename": os.path.basename(found.project)}
+
+    def ours(reference: re.Match[str]) -> str:
+        name = reference[1]
+        if name.startswith("input:"):
+            key = re.sub(r"\W", "_", name.removeprefix("input:"))
+            notes.append(f"it needs a value: mcpfs auth {found.name} --key {key} VALUE")
+            return f"${{auth.{key}}}"
+        if name not in fixed and re.match(r"workspace|command:|config:", name):
+            raise Error(errno.EINVAL, f"it uses {reference[0]}, which only its editor knows")
+        return f"${reference[0]}" if name in literal else fixed.get(name, reference[0])
+
+    return re.sub(r"\$\{([^{}]*)\}", ours, value)
+
+
+def _of_opencode(found: Found, reference: re.Match[str]) -> str:
+    """Return a variable as our reference, and a file as its text."""
+    if reference[1] == "env":
+        return f"${{{reference[2]}:-}}"
+    path = os.path.join(found.folder, os.path.expanduser(reference[2]))
+    if (text := read_text(path, path)) is None:
+        raise Error(errno.ENOENT, f"it uses the file {path}, which does not exist")
+    return text.strip().replace("${", "$${")
