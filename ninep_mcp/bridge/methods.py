@@ -21,7 +21,7 @@ from ninep_mcp.hub.servers.lists import METHODS
 from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
 from ninep_mcp.runtime.pacing import Pacer, paced
-from ninep_mcp.runtime.span import Data, cut
+from ninep_mcp.runtime.span import Data, cut, load
 
 _CAPABILITIES = {
     "tools": {"listChanged": True},
@@ -70,7 +70,7 @@ class Methods:
             raise Fault(code, error.message) from None
         if request.is_modern:
             return _completed(result, cacheable=request.method in _CACHEABLE)
-        return [_json(result)]
+        return [_as_legacy(result) if isinstance(result, Result) and result.is_bare_structure else _json(result)]
 
     def close(self) -> None:
         self._calls.close()
@@ -129,7 +129,10 @@ class Methods:
             return self._calls.resume(request)
         if not isinstance(name, str):
             raise Error(errno.EINVAL, f"the name of the {kind.removesuffix('s')} is missing")
-        return self._calls.make(request, self._naming.resolve(name, kind, request), _arguments(arguments))
+        key = self._naming.resolve(name, kind, request)
+        result = self._calls.make(request, key, _arguments(arguments))
+        self._naming.note_links(key.server, result.links if isinstance(result, Result) else ())
+        return result
 
     def _read(self, request: Request) -> bytes:
         server, uri = self._naming.split_uri(request.param("uri"))
@@ -141,7 +144,8 @@ class Methods:
         except (KeyError, ValueError):
             raise Error(errno.EIO, "the server's resource is malformed") from None
         for each in paced(items):
-            each["uri"] = Raw(jsontext.dumps(self._naming.uri(server, str(jsontext.loads(each.get("uri")) or uri))))
+            own = str(jsontext.loads(each.get("uri")) or uri)
+            each["uri"] = Raw(jsontext.dumps(own if uri == request.param("uri") else self._naming.uri(server, own)))
         return jsontext.join({**result, "contents": b"[%b]" % b",".join(map(jsontext.join, paced(items)))})
 
 
@@ -164,6 +168,12 @@ def _text_result(text: str, **more: bool) -> bytes:
 
 def _json(result: Result | bytes) -> Data:
     return cut(result.json, 0, len(result.json) - 1) if isinstance(result, Result) else result  # drop the newline
+
+
+def _as_legacy(result: Result) -> bytes:
+    """Put structuredContent inside an object. An older client would refuse the whole result, after the tool has run."""
+    fields = contents.members(load(result.json))
+    return jsontext.join({**fields, "structuredContent": b'{"result":%b}' % bytes(fields["structuredContent"])})
 
 
 def _completed(result: Result | bytes, *, cacheable: bool) -> list[Data]:

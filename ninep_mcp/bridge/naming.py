@@ -8,6 +8,7 @@ split in two ways. A flat name therefore never depends on which other servers or
 import errno
 import hashlib
 import re
+from collections.abc import Iterable
 
 from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats import jsontext, names
@@ -19,7 +20,10 @@ from ninep_mcp.runtime.waits import Waiter
 
 MAX_ECHO = 1000  # characters of a wrong name that an error repeats
 _SCHEME = "mcpd://"
-_SAFE = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_SAFE = re.compile(r"[A-Za-z0-9_-]+")
+_MAX_FLAT = 52  # models take 64 characters, and a host puts mcp__mcpfs__ in front
+_MAX_FLAT_BEFORE = 64  # names of up to this length were once listed, and can still be called
+_KEPT_LINKS = 1024
 _HASHED = re.compile(r".*_[0-9a-f]{10}", re.DOTALL)
 
 
@@ -29,6 +33,7 @@ class Naming:
         self._epoch = -1
         self._servers: dict[str, str] = {}
         self._longest = 0  # of their short names
+        self._linked: dict[int, str] = {}  # the server of each link, by the hash of its URI
 
     @property
     def servers(self) -> dict[str, str]:
@@ -39,16 +44,20 @@ class Naming:
             self._longest = max(map(len, self._servers), default=0)
         return self._servers
 
-    def name(self, server: str, name: str) -> str:
+    def name(self, server: str, name: str, longest: int = _MAX_FLAT) -> str:
         plain = f"{names.short_name(server)}__{name}"
         is_fit = not self._flat or (
-            _SAFE.fullmatch(plain) and not _HASHED.fullmatch(plain) and plain.find("__") == plain.rfind("__")
+            len(plain) <= longest
+            and _SAFE.fullmatch(plain)
+            and not _HASHED.fullmatch(plain)
+            and plain.find("__") == plain.rfind("__")
         )
         if is_fit and self._split(plain) == (server, name):
             return plain
         digest = hashlib.sha256(jsontext.dumps([server, name])).hexdigest()[:10]
         short, own = (re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in (names.short_name(server), name))
-        return f"{short[: max(16, 51 - len(own))]}__{own}"[:53] + f"_{digest}"
+        room = (longest if self._flat else _MAX_FLAT_BEFORE) - len(f"_{digest}")
+        return f"{short[: max(16, room - 2 - len(own))]}__{own}"[:room] + f"_{digest}"
 
     def resolve(self, name: str, kind: str, waiter: Waiter) -> Key:
         """Return the tool or prompt of exactly that name. A similar name is suggested in the error, but never used."""
@@ -56,14 +65,14 @@ class Naming:
         if found and not (self._flat and _HASHED.fullmatch(name)):
             server, own = found
             entries = self._view.catalogue(server, kind, waiter).entries
-            if own in entries and self.name(server, own) == name:
+            if own in entries and self._is_named(server, own, name):
                 return Key(server, own, kind)
             near = suggestion(name, paced(self.name(server, each) for each in entries))
         if _HASHED.fullmatch(name):
             index.ask_unseen(self._view, waiter, kind)
             for server, catalogue, _ in index.sections(self._view, kind):
                 for own in paced(catalogue.entries if catalogue else ()):
-                    if self.name(server, own) == name:
+                    if self._is_named(server, own, name):
                         return Key(server, own, kind)
         raise Error(errno.ENOENT, f"there is no {kind.removesuffix('s')} {name[:MAX_ECHO]}{near}")
 
@@ -71,13 +80,26 @@ class Naming:
     def uri(server: str, uri: str) -> str:
         return f"{_SCHEME}{names.short_name(server)}/{uri}"
 
+    def note_links(self, server: str, links: Iterable[int]) -> None:
+        """Remember whose result had these links. Results pass unchanged, so a client asks for the server's own URI."""
+        for link in links:
+            self._linked.pop(link, None)
+            self._linked[link] = server
+            if len(self._linked) > _KEPT_LINKS:
+                del self._linked[next(iter(self._linked))]
+
     def split_uri(self, uri: object) -> tuple[str, str]:
+        if server := self._linked.get(hash(jsontext.utf8(str(uri)))):
+            return server, str(uri)
         short, _, own = str(uri).removeprefix(_SCHEME).partition("/")
         if not str(uri).startswith(_SCHEME) or short not in self.servers or not own:
             raise Error(
                 errno.ENOENT, f"there is no resource {str(uri)[:MAX_ECHO]}; its URI must be {_SCHEME}SERVER/URI"
             )
         return self.servers[short], own
+
+    def _is_named(self, server: str, own: str, name: str) -> bool:
+        return self.name(server, own, _MAX_FLAT if len(name) <= _MAX_FLAT else _MAX_FLAT_BEFORE) == name
 
     def _split(self, name: str) -> tuple[str, str] | None:
         servers = self.servers

@@ -12,6 +12,7 @@ from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.call import Call, explain
 from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, from_os
 from ninep_mcp.formats import names
+from ninep_mcp.formats.terminal import escape_controls
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema import argv
 
@@ -167,7 +168,7 @@ def _run(call: Call, words: bytes, is_interactive: bool) -> None:
 
 def _report(call: Call, save: str | None) -> int:
     if call.error is not None:
-        output.complain(call.error.message)
+        print("mcpfs:", escape_controls(call.error.message.strip()), file=sys.stderr)  # it may have several lines
     try:
         if save is not None:
             _save(call, save)

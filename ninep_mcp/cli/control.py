@@ -36,6 +36,7 @@ def status_(words: list[str]) -> int:
         return 1
     report = daemon.report(client)
     report = {"running": True, **report, "mounts": _mounts(report), "problems": _problems(client)}
+    report["dead_mounts"] = [it for it in report["mounts"] if (at := mounts.at(it)) and not mounts.is_alive(at)]
     if report["config_error"]:
         output.complain(f"the last good config is still in force: {report['config_error']}")
     if report.get("audit_error"):
@@ -46,7 +47,7 @@ def status_(words: list[str]) -> int:
     rows = [("daemon", f"pid {report['pid']}", f"mcpfs {report['version']}")] if "pid" in report else []
     rows += [("config", "", report["config"])] if "config" in report else []
     rows += [("view", name, " ".join(where)) for name, where in report.get("views", {report["view"]: []}).items()]
-    rows += [("mount", "", folder) for folder in report["mounts"]]
+    rows += [("mount", "dead" * (folder in report["dead_mounts"]), folder) for folder in report["mounts"]]
     for server in report["servers"]:
         details = [server["status"], server["error"], server["tools"] is not None and f"{server['tools']} tools"]
         details += [server.get("login") and f"login {server['login']}"]

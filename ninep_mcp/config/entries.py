@@ -39,12 +39,15 @@ _TRANSPORTS = {
 }
 _OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
 
-# What a child gets of the daemon's environment: who and where it is, and how to reach the network.
-_INHERITED = (
-    "HOME LOGNAME USER SHELL PATH TERM TMPDIR TZ LANG LC_ALL LC_CTYPE XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME "
-    "XDG_RUNTIME_DIR SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS "
-    "HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy"
-)
+# What a child gets of the daemon's environment: who and where it is, and how to reach a screen, Docker and the network.
+INHERITED = """
+HOME LOGNAME USER SHELL PATH TERM TMPDIR TZ LANG LC_ALL LC_CTYPE
+XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME XDG_RUNTIME_DIR XDG_CONFIG_DIRS XDG_DATA_DIRS
+DISPLAY WAYLAND_DISPLAY XAUTHORITY
+DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY
+SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
+HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy
+"""
 
 
 def settings(table: Table, defaults: Settings) -> Settings:
@@ -176,7 +179,7 @@ def _program(entry: Table, expand: Expander, common: dict[str, Any]) -> Program:
     )
     for words in commands:
         expand.secrets.update(secrets.in_words(words))
-    inherited = os.environ if entry.truth("inherit_env") else _INHERITED.split()
+    inherited = os.environ if entry.truth("inherit_env") else INHERITED.split()
     env = {name: os.environ[name] for name in inherited if name in os.environ}
     own = entry.table("env")
     for name, value in own.items():

@@ -79,7 +79,7 @@ class Dispatcher:
                 call.result = self._parse(call, backend, backend.supervisor.perform(call.waiter, attempt, context))
                 outcome = _outcome_of_result(call.result, backend)
             except Exception as fault:
-                outcome = self._outcome_of_fault(call, fault, is_sent=context.sent)
+                outcome = self._outcome_of_fault(call, backend, fault, is_sent=context.sent)
                 if context.count and not context.sent:
                     context.count.give_back()
             # 5. Store the outcome, and publish CallEnded.
@@ -146,7 +146,7 @@ class Dispatcher:
             if context.count:
                 context.count.mark_sent()
             try:
-                deadline = Deadline(settings.timeout)
+                deadline = Deadline(settings.timeout, "timeout")
                 return [client.invoke(method, entry.name, arguments, entry.mirrors, context, call.waiter, deadline)]
             except RpcError as error:
                 if error.code != HEADER_MISMATCH or context.sent or is_last_try:
@@ -167,7 +167,9 @@ class Dispatcher:
             self._spill.relieve()
         return result
 
-    def _outcome_of_fault(self, call: Call, fault: Exception, *, is_sent: bool) -> tuple[ExitStatus, Error]:
+    def _outcome_of_fault(
+        self, call: Call, backend: Backend, fault: Exception, *, is_sent: bool
+    ) -> tuple[ExitStatus, Error]:
         """Return the exit status and the error of a call that has no result."""
         if isinstance(fault, Refusal):
             call.notes.update(fault.notes)
@@ -178,6 +180,8 @@ class Dispatcher:
         elif isinstance(fault, Error):
             unknown = "; the outcome is unknown" if is_sent and not isinstance(fault, RpcError) else ""
             message = self._access.redact(fault).message
+            if isinstance(fault, RpcError) and fault.data is not None:
+                message += "\n" + backend.log.mask(json.dumps(fault.data, ensure_ascii=False))
             message = self._access.masker(None).text(message) if self._access.config.mask_secrets else message
             error = Error(fault.errno, message[:MAX_MESSAGE] + unknown)
         else:

@@ -134,6 +134,8 @@ def _draft(authority: Authority, target: Remote, options: LoginOptions, old: Log
             errno.EACCES, f"{authority.issuer} registers no client by itself; make one there, and give --client-id"
         )
     earlier = old.scope.split() if old and old.issuer == authority.issuer else []
+    if old and old.issuer == authority.issuer and options.scopes:  # asking for any replaces what it gave by default
+        earlier += old.granted.split()
     scopes = [*earlier, *options.scopes] or [*authority.scopes]
     # On its own, offline_access would replace the scopes that the issuer gives by default.
     if scopes and not options.machine and authority.lists("scopes", "offline_access"):

@@ -84,10 +84,13 @@ def _stdio(dial: Callable[[str], Client], forced: str, waiter: Waiter, deadline:
             client.discover(waiter, deadline.within(_PROBE_SECONDS))
             return client
         raise
-    if client.revision != revisions.LEGACY[0] or not client.knows_modern(waiter):
+    is_modern = client.revision == revisions.LEGACY[0] and client.knows_modern(waiter)
+    if client.revision != revisions.LEGACY[0] or (not is_modern and client.connection.alive):
         return client
     _close(client, waiter)
     client = dial("stdio")
+    if not is_modern:  # the question has killed it
+        return _speak(client, revisions.LEGACY[0], waiter, deadline, exactly=False)
     try:
         client.discover(waiter, deadline)
     except RpcError:

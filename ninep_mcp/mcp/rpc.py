@@ -59,7 +59,7 @@ class RpcError(ServerError):
 
     def __init__(self, error: Any) -> None:
         fields = error if isinstance(error, dict) else {"message": error}
-        self.code = fields.get("code")
+        self.code, self.data = fields.get("code"), fields.get("data")
         supported = fields["data"].get("supported") if isinstance(fields.get("data"), dict) else None
         self.supported = supported if isinstance(supported, list) else []
         self.offers_legacy = any(revision in self.supported for revision in revisions.LEGACY)

@@ -18,6 +18,7 @@ from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 MAX_PAGES = 1000
 MAX_ROUNDS = 100
+MAX_DECLINED = 3  # rounds in a row
 
 Members = Mapping[str, bytes]  # of a JSON object, each already encoded
 
@@ -141,6 +142,7 @@ class Client:
         if self.is_modern and not self.is_local:
             mirrored = {"Mcp-Name": headers.encode(name), **headers.mirrored(mirrors, arguments or b"{}")}
         follow_up: Members = {}
+        declined = 0
         for round_number in range(MAX_ROUNDS):
             meta: dict[str, object] = {"progressToken": self.connection.next_id}
             if self.is_modern:
@@ -154,7 +156,10 @@ class Client:
                 context.sent = context.sent or exchange.sent
             if not self.is_modern or not (wanted := _input_required(result)):
                 return result
+            if declined == MAX_DECLINED:
+                raise Error(errno.EIO, f"the server still asks, after {declined} questions were declined", public=True)
             follow_up = self._fulfil(wanted, context, waiter, deadline)
+            declined = declined + 1 if _is_declined(follow_up.get("inputResponses", b"{}")) else 0
             if "inputResponses" not in follow_up:  # it only wants to be asked again
                 waiter.wait(Flag(), deadline.within(min(0.05 * round_number, 1)).left)
             waiter.check()
@@ -201,6 +206,12 @@ class Client:
 def _lists_modern(reply: Any) -> bool:
     supported = reply.get("supportedVersions") if isinstance(reply, dict) else None
     return isinstance(supported, list) and revisions.MODERN in supported
+
+
+def _is_declined(responses: bytes) -> bool:
+    """Return whether some question was declined or dismissed, and none was answered."""
+    actions = [each.get("action") for each in jsontext.loads(responses).values() if isinstance(each, dict)]
+    return any(actions) and "accept" not in actions
 
 
 def _input_required(result: Raw) -> dict[str, Raw] | None:

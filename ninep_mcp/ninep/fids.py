@@ -35,6 +35,7 @@ class Listing(Handle):
 
     def __init__(self, memory: Quota) -> None:
         self.loaded = False
+        self._largest = 0  # of the counts that it has been read with
         self._memory, self._share = memory, memory.force()
         self._data = bytearray()
         self._starts = array("Q", [0])
@@ -62,7 +63,9 @@ class Listing(Handle):
             return b""
         start = self._starts[index]
         end = self._starts[bisect_right(self._starts, start + count) - 1]
-        if end == start:
+        self._largest = max(self._largest, count)
+        # Linux asks again for what is left of its buffer, takes nothing for "full", and comes back with a whole one.
+        if end == start and count == self._largest:
             raise Error(errno.EINVAL, "the count is too small for one directory entry")
         return bytes(self._data[start:end])
 

@@ -82,8 +82,9 @@ def _wake(sleeper: "Sleeper[None]") -> None:
 
 
 class Deadline:
-    def __init__(self, seconds: float | None) -> None:
-        """Start a deadline. If seconds is None, it never passes."""
+    def __init__(self, seconds: float | None, setting: str = "") -> None:
+        """Start a deadline. If seconds is None, it never passes. setting names it in the config, for its error."""
+        self._setting = setting
         self._had_grace = False
         self.seconds = seconds
         self._end = None if seconds is None else time.monotonic() + seconds
@@ -109,4 +110,5 @@ class Deadline:
         return _GRACE
 
     def error(self, state: str) -> Error:
-        return Error(errno.EIO, f"timed out after {self.seconds:g} s, {state}", public=True)
+        advice = self._setting and f" (the setting is {self._setting})"
+        return Error(errno.EIO, f"timed out after {self.seconds:g} s, {state}{advice}", public=True)

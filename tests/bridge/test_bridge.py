@@ -239,7 +239,7 @@ def test_flat_names_and_views(rig, era):
     bridge = Bridge(rig, era, "--flat")
     names = [tool["name"] for tool in bridge.ask("tools/list")["tools"]]
     assert names[:2] == ["m__echo", "m__do"] and len(set(names)) == 7
-    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,52}", name) for name in names)
     assert [text(bridge.ask("tools/call", name=name)) for name in names[4:]] == [tool["name"] for tool in MALFORMED]
     rig.run("remove", "m")
     assert [tool["name"] for tool in bridge.ask("tools/list")["tools"]] == names[4:]
@@ -350,3 +350,25 @@ def test_the_typescript_client(rig, era):
         "resource": "mcpd://s/notes://all",
         "prompt": "Greet Al.",
     }
+
+
+def test_a_link_in_a_result_can_be_read_and_an_older_client_gets_an_object(rig):
+    rig.serve({"m": rig.mock({"resources": {"x://unlisted": [{"uri": "x://unlisted", "text": "linked"}]}})})
+    result = {"content": [{"type": "resource_link", "uri": "x://unlisted", "name": "x"}], "structuredContent": [1, 2]}
+    for era, structured in ((OLD, {"result": [1, 2]}), (NEW, [1, 2])):
+        bridge = Bridge(rig, era, "--flat")
+        assert "code" in bridge.ask("resources/read", uri="x://unlisted")
+        assert bridge.ask("tools/call", name="m__do", arguments={"result": result})["structuredContent"] == structured
+        assert bridge.ask("resources/read", uri="x://unlisted")["contents"] == [
+            {"uri": "x://unlisted", "text": "linked"}
+        ]
+
+
+def test_flat_names_of_earlier_releases_can_still_be_called(rig):
+    tools = ["a" * 60, "b" * 70]
+    bridge = Bridge(rig.serve({"m": rig.mock({"tools": [{"name": name} for name in tools]})}), OLD, "--flat")
+    listed = [tool["name"] for tool in bridge.ask("tools/list")["tools"]]
+    assert [*map(len, listed)] == [52, 52]
+    for name in (*listed, f"m__{tools[0]}", f"m__{'b' * 50}{listed[1][-11:]}"):
+        bridge.ask("tools/call", name=name)
+    assert [each["tool"] for each in rig.journal("call")] == tools * 2

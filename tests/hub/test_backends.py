@@ -3,12 +3,14 @@
 import errno
 import json
 import os
+import re
 import signal
 import time
 
 import pytest
-from rig import alive, eventually, fails
+from rig import ROOT, alive, eventually, fails
 
+from ninep_mcp.config.entries import INHERITED
 from ninep_mcp.ninep.codec import ORDWR
 
 
@@ -135,7 +137,7 @@ def test_back_off_when_it_keeps_failing(rig):
         ({"command": "no-such-program"}, "cannot run no-such-program: command not found"),
         ({"command": "/etc/passwd"}, "cannot run /etc/passwd: Permission denied"),
         ({"command": "true", "cwd": "/no/where"}, "cannot enter the server's folder /no/where"),
-        ({"command": "sleep", "args": [60], "connect_timeout": 0.2}, "timed out"),
+        ({"command": "sleep", "args": [60], "connect_timeout": 0.2}, "(the setting is connect_timeout)"),
         ({"command": "true", "env": {"A": "${NOT_SET}"}}, "${NOT_SET} in env.A is not set"),
         ({"command": "true", "args": ["${auth.token}"]}, "run: mcpfs auth bad TOKEN"),
         ({"args": []}, "servers.json:1: the entry has no command"),
@@ -338,3 +340,33 @@ def test_a_server_of_only_the_new_revision(rig):
 def test_each_revision_with_a_handshake(rig, revision):
     assert rig.serve({"m": rig.mock({"revision": revision})}).call("m/do", {}) == "do\n"
     assert rig.status("m")["protocol"] == revision
+
+
+def test_an_old_server_that_dies_of_the_question_is_not_asked_again(rig):
+    rig.serve({"m": rig.mock({"dies_of": "server/discover"})})
+    assert rig.call("m/do", {}) == "do\n"
+    rig.write("m/.ctl", "disconnect")
+    assert rig.call("m/do", {}) == "do\n" and len(rig.journal("initialize")) == 3
+
+
+def test_a_server_that_goes_on_asking_is_given_up(rig):
+    rig.serve({"m": rig.mock({"revision": "2026-07-28"})})
+    question = {"method": "elicitation/create", "params": {"message": "?"}}
+    with fails(errno.EIO, "still asks"):
+        rig.call("m/do", {"result": {"resultType": "input_required", "inputRequests": {"q": question}}})
+    assert len(rig.called()) == 4
+
+
+def test_an_error_keeps_its_lines_and_its_data(served):
+    error = {"code": -32042, "message": "one\ntwo", "data": {"url": "https://example.com/"}}
+    said = served.run("call", "m/do", json.dumps({"error": error}), status=1).stderr
+    assert said == 'mcpfs: one\ntwo (JSON-RPC error -32042)\n{"url": "https://example.com/"}\n'
+
+
+def test_the_manual_lists_exactly_the_variables_that_pass(rig):
+    listed = re.findall(
+        r"(?<=\s)[A-Za-z_]{2,}(?= [,.])", (ROOT / "man/mcpfs.5").read_text().split("daemon's:")[1].split("A null")[0]
+    )
+    rig.env |= {"DISPLAY": ":7", "OTHER": "x"}
+    assert listed == INHERITED.split()
+    assert [rig.serve().call("m/do", {"env": "DISPLAY"}), rig.call("m/do", {"env": "OTHER"})] == [":7\n", "unset\n"]

@@ -242,6 +242,13 @@ def test_a_401_from_within_a_tool_does_not_repeat_the_call(rig, guard):
     rig.run("call", "g/do", status=4)
 
 
+def test_a_scope_that_was_granted_by_default_is_kept(rig, guard):
+    guard.tokens = {"scope": "read"}
+    rig.run("auth", "g")
+    rig.run("auth", "g", "--scope", "write")
+    assert [form.get("scope") for form in guard.forms("/authorize")[-2:]] == [None, "read write"]
+
+
 def test_scopes_neither_widen_by_themselves_nor_are_claimed_unless_granted(rig, guard):
     guard.resource["scopes_supported"], guard.tokens = ["read", "write", "admin"], {"scope": "read"}
     assert rig.run("auth", "g", "--scope", "read write").stderr.endswith("with the scope read\n")

@@ -339,3 +339,13 @@ def test_limits_on_fids_and_connections(rig):
         rig.client()
     first.clunk(fids[0])
     second.walk("")
+
+
+def test_the_end_of_a_buffer_that_is_too_small_for_an_entry_is_no_error(rig):
+    """Linux reads a directory so in plain 9P2000: until its buffer is full, or a read gives nothing."""
+    client = rig.serve({"m": rig.mock({"many": [300, 0]})}).client()
+    directory, listing = client.open(["m"]), b""
+    while part := client.ask(codec.Tread, codec.Rread, directory.fid, len(listing), 1000)[0]:
+        listing += part
+        assert client.ask(codec.Tread, codec.Rread, directory.fid, len(listing), 9)[0] == b""
+    assert listing.count(b"get_thing_") == 300

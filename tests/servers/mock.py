@@ -2,7 +2,7 @@
 
 $MOCK is a JSON object of quirks: tools (the list to give), pages, resources (each URI's contents, or a file, or null
 to hang), many (so many more tools, and resources), revision, start_delay, exit_at_start, ignore_term, children,
-stranger (a child that keeps no sign of its parent).
+dies_of (a method), stranger (a child that keeps no sign of its parent).
 """
 
 import json
@@ -100,6 +100,8 @@ def answer(request, line):
                 **({"error": {"code": -32601}} if method == "initialize" else found),
             }
         )
+    elif method == QUIRKS.get("dies_of", ""):
+        os._exit(1)
     elif method == "initialize":
         revision = QUIRKS.get("revision", params["protocolVersion"])
         journal("initialize", params=params)

@@ -17,6 +17,7 @@ from ninep_mcp.hub.calls.spill import SMALL, Spill
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.span import Data, cut
 
+MAX_LINKS = 256
 _NULL = Raw(b"null")
 _EXTENSIONS = {
     "text/plain": "txt",
@@ -94,6 +95,8 @@ class Result:
         self._folder = folder
         self.attachments = _NO_ATTACHMENTS
         self._attached: list[bytes] = []
+        self.links: tuple[int, ...] = ()  # the hash of each URI that it links to
+        self.is_bare_structure = False  # whether its structuredContent is no object, as older revisions require
         self.is_empty = False  # whether the JSON is {}
         if usual := _only_text(whole):
             self.is_error, self.has_result_type = usual.is_error, usual.result_type is not msgspec.UNSET
@@ -128,6 +131,7 @@ class Result:
             blocks = [content]
         shown = [self._block(block) for block in paced(blocks)]
         structured = fields.get("structuredContent", _NULL)
+        self.is_bare_structure = "structuredContent" in fields and memoryview(structured)[0] != ord("{")
         if structured != _NULL and not any(is_text for is_text, _ in shown):
             yield jsontext.flat(structured)
         yield from (line for _, line in shown)
@@ -151,7 +155,9 @@ class Result:
                 case "text":
                     return True, contents.text(block["text"])
                 case "resource_link":
-                    return False, b"[link %b]" % re.sub(rb"[\x00-\x1f]", b" ", contents.text(block["uri"]))
+                    uri = contents.text(block["uri"])
+                    self.links += (hash(uri),) * (len(self.links) < MAX_LINKS)
+                    return False, b"[link %b]" % re.sub(rb"[\x00-\x1f]", b" ", uri)
                 case "image" | "audio":
                     return False, self._attach(contents.blob(block["data"]), jsontext.loads(block.get("mimeType")))
                 case "resource":
@@ -159,7 +165,8 @@ class Result:
                     kind = jsontext.loads(inner.get("mimeType"))
                     if "blob" in inner:
                         return False, self._attach(contents.blob(inner["blob"]), kind)
-                    return False, self._attach(contents.text(inner["text"]), kind or "text/plain")
+                    text = contents.text(inner["text"])
+                    return False, _joined([self._attach(text, kind or "text/plain"), text])[:-1]
         except (KeyError, ValueError):
             pass
         return False, self._attach(contents.line(raw), "application/json")  # unknown or malformed

@@ -206,7 +206,7 @@ class Backend:
         self._announce(ResourceUpdated(self.log.mask(uri)[:_MAX_EVENT_TEXT]))
 
     def _fetch(self, kind: str, client: Client, state: _ListState, waiter: Waiter) -> Catalogue:
-        deadline, found = Deadline(self.config.settings.connect_timeout), Catalogue()
+        deadline, found = Deadline(self.config.settings.connect_timeout, "connect_timeout"), Catalogue()
         mirroring = client.is_modern and not client.is_local
         try:
             # Some servers forget to declare their tools, so those are always asked for.

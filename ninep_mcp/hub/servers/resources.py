@@ -104,7 +104,7 @@ class Resources:
 
         def read(client: Client) -> jsontext.Raw:
             fetch.epoch = backend.epoch
-            deadline = Deadline(backend.config.settings.timeout)
+            deadline = Deadline(backend.config.settings.timeout, "timeout")
             return client.invoke("resources/read", uri, None, {}, _Context(in_flight), waiter, deadline)
 
         with slot, self._memory.force() as in_flight:

@@ -216,7 +216,7 @@ class Supervisor:
             return client
 
         try:
-            deadline = Deadline(self.config.settings.connect_timeout)
+            deadline = Deadline(self.config.settings.connect_timeout, "connect_timeout")
             target = fetch_secrets(entry, self.log, waiter, deadline) if isinstance(entry, KeychainEntry) else entry
             access = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
             wanted, remembered = TransportChoice(target.transport, target.protocol), self._recall(target.transport)
