@@ -110,9 +110,18 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
         else:
             with _as_os_error(path):
                 server, pattern = names.split_url(path)
-                uris = self._uris(server) if re.search(r"[*?[]", pattern) else []
+                uris = set(self._uris(server) if re.search(r"[*?[]", pattern) else ())
+            if options.get("with_folders"):
+                uris |= {uri[: step.end()] for uri in uris for step in re.finditer(r"[^/]+", uri)}
+            if maxdepth is not None and "**" in pattern:
+                deepest = pattern[: pattern.index("**")].count("/") + maxdepth
+                uris = {uri for uri in uris if uri.count("/") < deepest}
             paths = [f"{server}/{uri}" for uri in sorted(filter(_regex(pattern).fullmatch, uris))]
         return {each: self.info(each) for each in paths} if detail else paths
+
+    def expand_path(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **options: Any) -> Any:
+        """Expand as fsspec does for get(). There a glob takes in folders, which glob() alone leaves out."""
+        return super().expand_path(path, recursive, maxdepth, **{**options, "with_folders": True})
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
         with self.hold(self._strip_protocol(path)) as held:

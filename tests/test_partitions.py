@@ -8,6 +8,10 @@ import pandas
 import polars
 import pyarrow.dataset
 import pytest
+from fsspec.tests import abstract
+from rig import Rig
+
+from ninep_mcp.filesystem import MCPFileSystem
 
 URL = "mcp://m/file:///sales"
 
@@ -41,3 +45,42 @@ def test_a_partition_that_cannot_be_read_is_an_error(rig):
     files(rig, **{"file:///sales/year=4/part-0.parquet": [{"blob": "!"}]})
     with pytest.raises(OSError, match="malformed"):
         pandas.read_parquet(URL, storage_options={"address": rig.socket})
+
+
+class Served(MCPFileSystem):
+    """The abstract tests make their files through the file system. Here that gives them to the mock server."""
+
+    def mkdir(self, path, **options):
+        pass
+
+    makedirs = rm = mkdir
+
+    def touch(self, path, **options):
+        self.write_text(path, "")
+
+    def write_text(self, path, value, **options):
+        self.client.call("m", "do", {"resources": {path.removeprefix("m/"): [{"text": value}]}})
+        self.client.call("m", "do", {"emit": '{"jsonrpc":"2.0","method":"notifications/resources/list_changed"}\n'})
+
+    def pipe(self, path, value, **options):
+        self.write_text(path, value.decode())
+
+
+class TestWhatFsspecExpectsOfReading(abstract.AbstractGetTests, abstract.AbstractFixtures):
+    @pytest.fixture(scope="class")
+    def daemon(self):
+        rig = Rig()
+        yield rig.serve({"m": rig.mock({"resources": {"file:///other": [{"text": ""}]}})})
+        rig.close()
+
+    @pytest.fixture
+    def fs(self, daemon):
+        return Served(address=daemon.socket)
+
+    @pytest.fixture
+    def fs_path(self, tmp_path):
+        return f"m/file://{tmp_path}"
+
+    @pytest.fixture
+    def supports_empty_directories(self):
+        return False

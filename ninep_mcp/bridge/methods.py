@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable
 from functools import partial
 
-from ninep_mcp.bridge import lists
+from ninep_mcp.bridge import lists, older
 from ninep_mcp.bridge.calls import Calls
 from ninep_mcp.bridge.naming import MAX_ECHO, Naming
 from ninep_mcp.bridge.notifications import Notifier
@@ -21,7 +21,7 @@ from ninep_mcp.hub.servers.lists import METHODS
 from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
 from ninep_mcp.runtime.pacing import Pacer, paced
-from ninep_mcp.runtime.span import Data, cut, load
+from ninep_mcp.runtime.span import Data, cut
 
 _CAPABILITIES = {
     "tools": {"listChanged": True},
@@ -34,6 +34,7 @@ _CACHEABLE = ("server/discover", "resources/read", *METHODS.values())
 class Methods:
     def __init__(self, view: View, caller: Caller, peer: Peer, *, flat: bool) -> None:
         self._view, self._caller, self._peer, self._flat = view, caller, peer, flat
+        self._revision = revisions.LEGACY[0]  # as agreed by initialize
         self._naming = Naming(view, flat=flat)
         self._calls = Calls(view, caller, peer)
         self.notifier = Notifier(view, self._naming, peer)
@@ -70,7 +71,9 @@ class Methods:
             raise Fault(code, error.message) from None
         if request.is_modern:
             return _completed(result, cacheable=request.method in _CACHEABLE)
-        return [_as_legacy(result) if isinstance(result, Result) and result.is_bare_structure else _json(result)]
+        if isinstance(result, Result) and older.needs_fitting(result, self._revision):
+            return [older.fitted(result, self._revision)]
+        return [_json(result)]
 
     def close(self) -> None:
         self._calls.close()
@@ -85,7 +88,7 @@ class Methods:
         self._introduce(request.param("clientInfo"))
         self._peer.capabilities = request.param("capabilities")
         wanted = request.param("protocolVersion")
-        revision = wanted if wanted in revisions.LEGACY else revisions.LEGACY[0]
+        revision = self._revision = wanted if wanted in revisions.LEGACY else revisions.LEGACY[0]
         return jsontext.dumps({"protocolVersion": revision, "capabilities": _CAPABILITIES, "serverInfo": IDENTITY})
 
     def _discover(self, request: Request) -> bytes:
@@ -168,12 +171,6 @@ def _text_result(text: str, **more: bool) -> bytes:
 
 def _json(result: Result | bytes) -> Data:
     return cut(result.json, 0, len(result.json) - 1) if isinstance(result, Result) else result  # drop the newline
-
-
-def _as_legacy(result: Result) -> bytes:
-    """Put structuredContent inside an object. An older client would refuse the whole result, after the tool has run."""
-    fields = contents.members(load(result.json))
-    return jsontext.join({**fields, "structuredContent": b'{"result":%b}' % bytes(fields["structuredContent"])})
 
 
 def _completed(result: Result | bytes, *, cacheable: bool) -> list[Data]:

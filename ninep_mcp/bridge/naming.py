@@ -65,6 +65,8 @@ class Naming:
         if found and not (self._flat and _HASHED.fullmatch(name)):
             server, own = found
             entries = self._view.catalogue(server, kind, waiter).entries
+            if own not in entries and self._view.list_again(Key(server, own, kind), waiter):
+                entries = self._view.catalogue(server, kind, waiter).entries
             if own in entries and self._is_named(server, own, name):
                 return Key(server, own, kind)
             near = suggestion(name, paced(self.name(server, each) for each in entries))

@@ -26,7 +26,9 @@ Options:
 def status_(words: list[str]) -> int:
     options = parse("status", _STATUS + REACH, words)
     client = daemon.remote(options, control=True)
+    owners = None
     if client is None and (owner := daemon.running(options["--config"], control=True)):
+        owners = daemon.report(owner) if daemon.chosen(options, "view") is not None else None
         client = daemon.through_view(owner, options)
     if client is None:
         if options["--json"]:
@@ -37,8 +39,8 @@ def status_(words: list[str]) -> int:
     report = daemon.report(client)
     report = {"running": True, **report, "mounts": _mounts(report), "problems": _problems(client)}
     report["dead_mounts"] = [it for it in report["mounts"] if (at := mounts.at(it)) and not mounts.is_alive(at)]
-    if report["config_error"]:
-        output.complain(f"the last good config is still in force: {report['config_error']}")
+    if problem := daemon.config_problem(owners or report):
+        output.complain(problem)
     if report.get("audit_error"):
         output.complain(report["audit_error"])
     if options["--json"]:

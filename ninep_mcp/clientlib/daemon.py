@@ -106,8 +106,8 @@ def connect(options: Mapping[str, Any], warn: Callable[[str], None] = lambda pro
         return client
     client = running(options.get("--config")) or start(options.get("--config"))[0]
     try:
-        if problem := client.read([".config", "error"]):
-            warn(f"the last good config is still in force: {problem.decode()}")
+        if client.read([".config", "error"]) and (problem := config_problem(report(client))):
+            warn(problem)
         if view := chosen(options, "view"):
             for line in client.read([".views", view, "warnings"]).decode().splitlines():
                 warn(f"in the view {view}, {line}")
@@ -121,6 +121,13 @@ def report(client: Client) -> dict[str, Any]:
     import json
 
     return dict(json.loads(client.read([".status.json"])))
+
+
+def config_problem(facts: Mapping[str, Any]) -> str:
+    """Return what to say about the config, from a report. A view is told that it is old, but not why."""
+    if facts.get("config_is_old", facts["config_error"]):
+        return f"the last good config is still in force: {facts['config_error'] or 'its owner can see why'}"
+    return facts["config_error"] or ""
 
 
 def start(

@@ -46,12 +46,13 @@ class Daemon:
         self._named_config = places.named_config(config)
         self._automatic = automatic
         self._is_transient = False
+        self._looking: gevent.Greenlet[[], None] | None = None
         self._temporary: dict[str, ViewConfig] = {}
         self._applying = RLock()  # closing a listener waits
         self._stopping = Flag()
         self._endpoints = Endpoints(self, listen, no_auth=no_auth)
         self._folder = _claim(places.config_folder(self._named_config))
-        self._watch = Watch(lambda: self._folder, self._reload_quietly)
+        self._watch = Watch(lambda: self._folder, self._reload_quietly, self._stop_if_unreachable)
         self.hub = Hub(load(self._folder), DiskCache(self._folder.path, cache), Pins(lambda: self._folder))
 
     def run(self, on_ready: Callable[[dict[str, list[str]]], None]) -> None:
@@ -100,8 +101,9 @@ class Daemon:
             self._watch.mark()
             config = load(self._folder, self.hub.config)
         except Error as error:
-            self.hub.config_error = error.message
+            self.hub.config_error, self.hub.is_config_old = error.message, True
             raise Error(errno.EINVAL, error.message) from None
+        self.hub.is_config_old = False
         self._apply(config)
 
     def add_view(self, name: str, config: ViewConfig) -> Callable[[], None]:
@@ -152,8 +154,9 @@ class Daemon:
         gevent.spawn(watch)
 
     def release(self) -> None:
-        """Stop, if the daemon is automatic and the caller is its only client."""
-        if self._automatic and self.hub.client_count() == 1:
+        """Stop, if the daemon is automatic and the caller is its only client. A sandbox that has called counts."""
+        is_wanted = not self._is_transient and any(view.has_callers_by_socket for view in self.hub.views.values())
+        if self._automatic and self.hub.client_count() == 1 and not is_wanted:
             if self.hub.running():
                 gevent.spawn(self._release_later)
             else:
@@ -165,6 +168,18 @@ class Daemon:
             Waiter().wait(running[0][1].done)
         if not self.hub.client_count():
             self.stop()
+
+    def _stop_if_unreachable(self) -> None:
+        """End an automatic daemon once its note and its socket are both gone, as then not even stop can find it."""
+
+        def look() -> None:
+            while not self._folder.has(places.DAEMON_FILE):
+                if not (os.path.exists(self._endpoints.owner_socket) or self.hub.client_count() or self.hub.running()):
+                    self.stop()
+                gevent.sleep(1)
+
+        if self._automatic and not self._looking:
+            self._looking = gevent.spawn(look)
 
     def _reload_quietly(self) -> None:
         try:

@@ -26,8 +26,11 @@ class _State(NamedTuple):
 
 
 class Watch:
-    def __init__(self, folder: Callable[[], Folder], on_change: Callable[[], None]) -> None:
-        self._folder, self._on_change = folder, on_change
+    def __init__(
+        self, folder: Callable[[], Folder], on_change: Callable[[], None], on_look: Callable[[], None]
+    ) -> None:
+        """on_look is called whenever anything in the folder may have changed, even if no config file has."""
+        self._folder, self._on_change, self._on_look = folder, on_change, on_look
         has_inotify = hasattr(LIBC, "inotify_init1")
         self._fd: int = LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if has_inotify else -1
         self._has_inotify = self._fd >= 0
@@ -59,6 +62,7 @@ class Watch:
             return gevent.with_timeout(seconds, hub.wait, readable, timeout_value=False) is not False
 
     def _notice(self) -> None:
+        self._on_look()
         if self._look() != self._seen:
             self._on_change()
 

@@ -13,7 +13,7 @@ from ninep_mcp.hub.calls.call import Call, State
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
-from ninep_mcp.runtime.pacing import Pacer
+from ninep_mcp.runtime.pacing import Pacer, pause
 from ninep_mcp.runtime.span import Data, cut
 from ninep_mcp.runtime.waits import Waiter
 from ninep_mcp.schema import argv, words
@@ -81,7 +81,13 @@ def start_with_words(place: Directory, call: Call, data: bytes, entry: Entry, he
     try:
         view.check(call.key)
         call.wants_json = b"\0--json\0" in b"\0" + data  # for an error in the words
-        invocation = parse_words(data, entry)
+        try:
+            invocation = parse_words(data, entry)
+        except words.UnknownArgument:
+            pause()  # so that the connection goes on being served while this waits
+            if not view.list_again(call.key, waiter := Waiter()):
+                raise
+            invocation = parse_words(data, view.entry(call.key, waiter))
         call.wants_json = invocation.as_json
         if invocation.wants_help:
             view.explain(call, help(entry))

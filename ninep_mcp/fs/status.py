@@ -24,6 +24,7 @@ def report(hub: Hub, view: View) -> dict[str, Any]:
     return {
         "view": view.name,
         "config_error": (view.is_owner and hub.config_error) or None,
+        "config_is_old": hub.is_config_old,
         "audit_error": (view.is_owner and hub.audit.problem) or None,
         "fids": view.fids.used,
         "held": view.memory_quota.used,

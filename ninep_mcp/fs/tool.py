@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
+from urllib.parse import unquote
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, names
@@ -67,7 +68,10 @@ class Callables(Directory):
             if found := names.find(name, [key.name for key in view.called(server, kind)]):
                 return found
             raise
-        return names.find(name, entries, paced) or names.find(name, view.lingering(server, kind))
+        found = names.find(name, entries, paced) or names.find(name, view.lingering(server, kind))
+        if found is None and view.list_again(Key(server, unquote(name), kind), waiter):
+            return names.find(name, view.catalogue(server, kind, waiter).entries, paced)
+        return found
 
 
 class _ToolDirectory(Directory):

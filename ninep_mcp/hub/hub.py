@@ -31,7 +31,8 @@ from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 class Hub:
     def __init__(self, config: Config, cache: DiskCache, pins: Pins) -> None:
         self.config, self._pins = config, pins
-        self.config_error = ""  # why the files on disk are not the config in force
+        self.config_error = ""  # what is wrong with the files on disk
+        self.is_config_old = False  # whether that keeps all of them from being in force
         self.views: dict[str, View] = {}
         self._cache = cache
         self.audit = Audit()

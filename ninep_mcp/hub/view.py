@@ -41,6 +41,7 @@ from ninep_mcp.runtime.span import Data, Span
 from ninep_mcp.runtime.waits import Waiter
 
 _SECOND = 10**9
+_KERNEL = "9P2000.L"  # the kind of client that a mount is
 
 
 class View(Access):
@@ -49,6 +50,7 @@ class View(Access):
         super().__init__(name, pins)
         self.epoch = 0  # moves when anything may have been withdrawn
         self.callers = Callers()
+        self.has_callers_by_socket = False  # whether anything but a mount has made a call
         self.events = Publisher()
         self.fids = Quota("fids", 0, errno.EAGAIN)
         self.memory_quota = memory = Quota("bytes held", 0, errno.EFBIG)
@@ -117,6 +119,10 @@ class View(Access):
         with self._redacting():
             return self.visible(server, kind, backend.catalogue(kind, waiter))
 
+    def list_again(self, key: Key, waiter: Waiter) -> bool:
+        """After a miss of a tool or of its argument, fetch the list anew if the view may have it; see Backend."""
+        return self.has(key) and self.backend(key.server).list_again(key.kind, waiter)
+
     def entry(self, key: Key, waiter: Waiter) -> Entry:
         self.check(key)
         return self.catalogue(key.server, key.kind, waiter).entry(key.name)
@@ -157,6 +163,8 @@ class View(Access):
     def start(self, call: Call, arguments: bytes, caller: Caller, *, bare: bool = False) -> None:
         if call.state is State.NEW:
             call.caller = caller
+        if caller.kind != _KERNEL and not self.is_owner:
+            self.has_callers_by_socket = True
         self._dispatcher.dispatch(call, arguments, bare=bare)
 
     def refuse(self, call: Call, error: Error) -> None:

@@ -20,11 +20,12 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from ninep_mcp import __version__
 from ninep_mcp.errors import Error
 from ninep_mcp.login.discovery import Authority
-from ninep_mcp.login.http import LoginHttp
+from ninep_mcp.login.http import Answer, LoginHttp
 from ninep_mcp.mcp import challenge
 
 PUBLIC, BASIC, POST, JWT = "none", "client_secret_basic", "client_secret_post", "private_key_jwt"
 _TOKEN_SECONDS = 60.0  # long, because an answer that is not waited for may hold the only refresh token
+_ABOUT_THE_CLIENT = ("invalid_request", "invalid_client")
 _FOR_GOOD = ("invalid_grant", "invalid_client", "unauthorized_client", "invalid_scope", "invalid_target")
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
@@ -123,7 +124,7 @@ def endpoint(http: LoginHttp, authority: Authority) -> str:
 
 def fetch(http: LoginHttp, url: str, issuer: str, client: Client, grant: dict[str, str]) -> Tokens:
     form = prepare_token_request(**grant)
-    answer = http.post(http.checked(url, "token endpoint"), *_proven(client, issuer, form), _TOKEN_SECONDS)
+    answer = _post(http, http.checked(url, "token endpoint"), client, _proven(client, issuer, form), _TOKEN_SECONDS)
     access, refresh = answer.text("access_token"), answer.text("refresh_token")
     if answer.status >= 300 or not (access or refresh):
         if answer.status in (400, 401, 403) or (answer.status == 200 and answer.text("error")):
@@ -137,11 +138,20 @@ def fetch(http: LoginHttp, url: str, issuer: str, client: Client, grant: dict[st
 def revoke(http: LoginHttp, url: str, issuer: str, client: Client, token: str, kind: str) -> None:
     """Revoke a token by RFC 7009."""
     headers, form = _proven(client, issuer, urlencode({"token": token, "token_type_hint": kind}))
-    answer = http.post(http.checked(url, "revocation endpoint"), headers, form)
+    answer = _post(http, http.checked(url, "revocation endpoint"), client, (headers, form))
     if answer.status == 400 and client.method in (PUBLIC, BASIC):  # the Python SDK wants this field from every client
         answer = http.post(url, headers, f"{form}&{urlencode({'client_secret': client.secret})}")
     if answer.status >= 300:
         raise Error(errno.EIO, answer.problem)
+
+
+def _post(http: LoginHttp, url: str, client: Client, request: tuple[dict[str, str], str], *seconds: float) -> Answer:
+    """Post a form. Some issuers refuse a client_id beside Basic authentication, before they look at the grant."""
+    headers, form = request
+    answer = http.post(url, headers, form, *seconds)
+    if client.method == BASIC and answer.status in (400, 401) and answer.text("error") in _ABOUT_THE_CLIENT:
+        return http.post(url, headers, form.rpartition("&client_id=")[0], *seconds)
+    return answer
 
 
 def _proven(client: Client, issuer: str, form: str) -> tuple[dict[str, str], str]:

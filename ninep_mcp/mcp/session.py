@@ -29,6 +29,8 @@ class Client:
     ) -> None:
         self.info: dict[str, Any] = {}
         self.capabilities: dict[str, Any] = {}
+        # Each list's ttlMs, in seconds. Most servers say 0, which would make every lookup a request, so that is None.
+        self.lifetimes: dict[str, float | None] = {}
         self._ours: dict[str, object] = {"elicitation": {}, **({"roots": {}} if roots else {})}
         self.inbox = Inbox(owner(self), roots)
         self.connection = self.inbox.connection = dial(self.inbox)
@@ -108,7 +110,8 @@ class Client:
                 page = jsontext.members(self.ask(method, {"cursor": cursors[-1]} if cursors else {}, waiter, deadline))
                 found = page.get(key, Raw(b"null"))
                 entries += [] if found == Raw(b"null") else jsontext.elements(found)
-                cursor = jsontext.loads(page.get("nextCursor"))
+                cursor, ttl = jsontext.loads(page.get("nextCursor")), jsontext.loads(page.get("ttlMs"))
+                self.lifetimes[key] = ttl / 1000 if type(ttl) in (int, float) and 0 < ttl < 1e12 else None
             except ValueError:
                 raise Error(errno.EIO, f"the server's answer to {method} has no list of {key}") from None
             except RpcError as refusal:

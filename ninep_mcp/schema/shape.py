@@ -86,6 +86,13 @@ class Shape:
             shape = found
         return shape
 
+    @property
+    def items(self) -> list["Shape"]:
+        """The shape of each place of a tuple, in either draft's way of writing one; then that of any further item."""
+        places = next((it for it in (self.get("prefixItems"), self.get("items")) if isinstance(it, list)), [])
+        rest = self.child("additionalItems" if isinstance(self.get("items"), list) else "items")
+        return [*(Shape(each, self._root) for each in places), rest]
+
     def child(self, keyword: str) -> "Shape":
         return Shape(self.get(keyword), self._root)
 

@@ -25,6 +25,10 @@ JSON_HAS_TWO_MEANINGS = (
 Pace = Callable[[], None]  # called between the steps of long work; in the daemon it may pause
 
 
+class UnknownArgument(Error):
+    """A word names an argument that the schema does not have."""
+
+
 class Invocation(NamedTuple):
     arguments: bytes = b""
     as_json: bool = False
@@ -102,7 +106,7 @@ def _check_name(name: str, shape: Shape) -> None:
     others = shape.get("additionalProperties", shape.get("properties") is None) is not False
     if near or not (others or shape.get("patternProperties")):
         known = f"; it takes {', '.join(shape.properties)}" if shape.properties else "; it takes none"
-        _refuse(f"the tool has no argument {name}{near or known}")
+        raise UnknownArgument(errno.EINVAL, f"the tool has no argument {name}{near or known}")
 
 
 def _shape_of(name: str, shape: Shape) -> Shape:
@@ -120,10 +124,10 @@ def typed(name: str, values: list[str], shape: Shape, pace: Pace = lambda: None)
         if len(values) > 1 or set(shape.types) <= {"array", "null"}:
             if len(values) == 1 and values[0].lstrip()[:1] + values[0].rstrip()[-1:] == "[]":
                 _refuse(f"""{name} is not a JSON list; quote it for the shell, as in '{name}=["a","b"]'""")
-            item, items = shape.child("items"), []
-            for value in values:
+            (*first, rest), items = shape.items, []
+            for at, value in enumerate(values):
                 pace()
-                items.append(_value(name, value, item))
+                items.append(_value(name, value, first[at] if at < len(first) else rest))
             return f"[{','.join(items)}]"
     if len(values) > 1:
         _refuse(f"{name} is given twice")

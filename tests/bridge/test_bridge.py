@@ -12,7 +12,7 @@ import jsonschema
 import mcp
 import pytest
 from remote import sdk_entry
-from rig import MCPFS, SERVERS, eventually, program
+from rig import MCPFS, ROOT, SERVERS, eventually, missing, program
 
 OLD, NEW = "2025-11-25", "2026-07-28"
 eras = pytest.mark.parametrize("era", [OLD, NEW])
@@ -372,3 +372,23 @@ def test_flat_names_of_earlier_releases_can_still_be_called(rig):
     for name in (*listed, f"m__{tools[0]}", f"m__{'b' * 50}{listed[1][-11:]}"):
         bridge.ask("tools/call", name=name)
     assert [each["tool"] for each in rig.journal("call")] == tools * 2
+
+
+def test_a_client_of_the_first_revision_takes_links_and_audio(served):
+    if not (python := ROOT / ".cache/sdk1.6/bin/python").exists():
+        missing("the Python SDK 1.6 is missing")
+    blocks = [
+        {"type": "resource_link", "uri": "x://a", "name": "a"},
+        {"type": "audio", "mimeType": "audio/wav", "data": "aGk="},
+    ]
+    script = f"""if True:
+        import anyio, mcp, os
+        async def main():
+            words = {[*MCPFS, "bridge", "--flat"]}
+            bridge = mcp.StdioServerParameters(command=words[0], args=words[1:], env=os.environ)
+            async with mcp.stdio_client(bridge) as streams, mcp.ClientSession(*streams) as session:
+                await session.initialize()
+                link, audio = (await session.call_tool("m__do", {{"result": {{"content": {blocks}}}}})).content
+                print(link.text, audio.resource.blob)
+        anyio.run(main)"""
+    assert subprocess.check_output([python, "-c", script], env=served.env, text=True) == "[link x://a] aGk=\n"

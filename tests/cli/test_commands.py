@@ -172,6 +172,7 @@ def test_call_forms(served):
         ("m/do", {"error": {"code": -32603}}, 1),
         ("m/do", {"error": {"code": -32602, "message": "MCP error -32602: Invalid tools/call result: []"}}, 1),
         ("m/do", {"error": {"code": -32602, "message": "MCP error -32602: Invalid arguments for tool do: []"}}, 2),
+        ("m/none", {}, 2),
         ("bad/do", {}, 3),
         ("m/do", {"crash": 1}, 4),
         ("m/do", {"silent": True}, 4),
@@ -181,6 +182,7 @@ def test_call_exit_statuses(rig, tool, arguments, status):
     rig.serve({"m": rig.mock(timeout=1), "bad": {"command": "false"}})
     done = rig.run("call", tool, json.dumps(arguments), status=status)
     assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+    assert len(rig.called()) == (tool == "m/do")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

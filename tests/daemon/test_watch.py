@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import time
 
 import pytest
+from rig import alive, eventually
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -40,3 +42,33 @@ def test_a_daemon_for_another_folder_never_stands_in_for_ones_own(rig, order):
     for options, wanted in [(["--config", "config"], "other"), ([], "mine")][::order] * 2:
         assert rig.run(*options, "ls").stdout.split() == ["INDEX", "README", wanted]
     assert os.path.exists(rig.home / "mcpfs/mcp")
+
+
+def test_status_says_truly_whether_the_last_good_config_is_in_force(rig):
+    rig.serve(yaml="views: {v: {allow: [m/do]}}")
+    (rig.config / "auth").mkdir()
+    (rig.config / "auth/m.json").write_text("{")
+    rig.write(".ctl", "reload")
+    for command in ("status", "ls"):
+        assert "m.json:1" in (said := rig.run(command).stderr) and "last good" not in said
+    rig.configure(yaml="veiws: {}")
+    assert "still in force: " in (said := rig.run("status", "--view", "v").stderr) and "unknown key veiws" in said
+    assert rig.run("status", "--address", rig.view("v").socket).stderr.endswith("in force: its owner can see why\n")
+
+
+def test_a_daemon_that_nothing_can_find_ends(rig):
+    rig.run("ls")
+    pid = rig.report()["pid"]
+    shutil.rmtree(rig.config)
+    time.sleep(0.5)
+    assert alive(pid)
+    os.unlink(rig.socket)
+    eventually(lambda: not alive(pid))
+
+
+def test_a_daemon_stays_for_a_sandbox_that_is_between_two_calls(rig):
+    rig.configure({"m": rig.mock()}, "views: {v: {allow: [m/do]}}")
+    rig.run("call", "--view", "v", "m/do")
+    eventually(lambda: len(rig.report()["clients"]) == 1)
+    rig.write(".ctl", "release")
+    assert not rig.report()["stopping"]

@@ -370,3 +370,24 @@ def test_the_manual_lists_exactly_the_variables_that_pass(rig):
     rig.env |= {"DISPLAY": ":7", "OTHER": "x"}
     assert listed == INHERITED.split()
     assert [rig.serve().call("m/do", {"env": "DISPLAY"}), rig.call("m/do", {"env": "OTHER"})] == [":7\n", "unset\n"]
+
+
+def test_a_miss_lists_again_at_a_bounded_rate(served):
+    tools = [{"name": "do"}, {"name": "new", "inputSchema": {"properties": {}}}]
+    for words in (["m/new"], ["m/new", "more=1"]):
+        served.call("m/do", {"tools_unannounced": tools})
+        time.sleep(1)
+        served.run("call", *words)
+        tools[1]["inputSchema"]["properties"]["more"] = {}
+    before, start = len(served.journal("list")), time.monotonic()
+    for n in range(200):
+        with fails(errno.ENOENT):
+            served.read(f"m/none{n}/help")
+    assert len(served.journal("list")) - before <= time.monotonic() - start + 1
+
+
+@pytest.mark.parametrize(("ttl", "is_seen"), [(200, True), (0, False)])
+def test_the_lifetime_of_a_list(rig, ttl, is_seen):
+    rig.serve({"m": rig.mock({"listing": {"ttlMs": ttl}})}).call("m/do", {"tools_unannounced": [{"name": "new"}]})
+    time.sleep(0.3)
+    assert ("new" in rig.ls("m")) == is_seen

@@ -334,6 +334,14 @@ def test_a_login_goes_to_no_other_url_and_headers_to_no_other_origin(rig, guard)
         assert {headers["Authorization"] for _, headers, _ in other.asked} == {None}
 
 
+def test_an_issuer_that_refuses_the_client_id_beside_basic_authentication(rig, guard):
+    guard.on["/token"] = lambda it: {"error": "invalid_request"} if "client_id" in it.form else it.usually("/token")
+    rig.run("auth", "g", "--client-id", "mine", "--client-secret", "hunter2")
+    assert ["client_id" in form for form in guard.forms("/token")] == [True, False] and "do" in rig.run(
+        "ls", "g"
+    ).stdout
+
+
 def test_a_given_client_is_remembered_for_its_issuer_alone(rig, guard):
     uri = f"http://localhost:{free_port()}/back"
     rig.run("auth", "g", "--client-id", "my id", "--client-secret", "-", "--redirect-uri", uri, input="s:é\n")

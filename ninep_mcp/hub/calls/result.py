@@ -96,6 +96,7 @@ class Result:
         self.attachments = _NO_ATTACHMENTS
         self._attached: list[bytes] = []
         self.links: tuple[int, ...] = ()  # the hash of each URI that it links to
+        self.has_audio = False
         self.is_bare_structure = False  # whether its structuredContent is no object, as older revisions require
         self.is_empty = False  # whether the JSON is {}
         if usual := _only_text(whole):
@@ -158,7 +159,8 @@ class Result:
                     uri = contents.text(block["uri"])
                     self.links += (hash(uri),) * (len(self.links) < MAX_LINKS)
                     return False, b"[link %b]" % re.sub(rb"[\x00-\x1f]", b" ", uri)
-                case "image" | "audio":
+                case "image" | "audio" as medium:
+                    self.has_audio = self.has_audio or medium == "audio"
                     return False, self._attach(contents.blob(block["data"]), jsontext.loads(block.get("mimeType")))
                 case "resource":
                     inner = contents.members(block["resource"])

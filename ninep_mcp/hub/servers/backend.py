@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ from ninep_mcp.runtime.pacing import Lock, Pacer
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _LIST_TRIES = 3  # when a list changes while it is being fetched
+_JUST_NOW, _BETWEEN_MISSES = 0.02, 1.0  # seconds
 _MAX_EVENT_TEXT = 8192
 
 
@@ -60,6 +62,8 @@ class _ListState:
     client: Client | None = None  # the connection that it came from, or is coming from
     job: Job[Catalogue] | None = None
     changes: int = 0
+    fetched: float = 0.0
+    expires: float = math.inf
 
 
 class Backend:
@@ -75,6 +79,7 @@ class Backend:
         self._lists = {kind: _ListState() for kind in METHODS}
         self._last_lists: dict[str, Catalogue | None] = {}
         self._loading = Lock()
+        self._next_listing = 0.0  # the earliest time for one after a miss
         self._state = self.supervisor.state
 
     @property
@@ -105,7 +110,9 @@ class Backend:
     def cached_list(self, kind: str = TOOLS) -> Catalogue | None:
         """Return a list if we have it, and nothing says that it has changed."""
         state = self._lists[kind]
-        return state.cached if self.supervisor.client in (None, state.client) and state.job is None else None
+        if state.job is not None or (client := self.supervisor.client) not in (None, state.client):
+            return None
+        return state.cached if client is None or time.monotonic() < state.expires else None
 
     def last_list(self, kind: str = TOOLS) -> Catalogue | None:
         """Return the list that it last gave, to this daemon or an earlier one. Reading that from disk may pause.
@@ -135,13 +142,38 @@ class Backend:
     def live_list(self, kind: str, waiter: Waiter, client: Client) -> Catalogue:
         """Return the current list of this connection, fetching it if need be."""
         state = self._lists[kind]
-        if state.client is client and state.job is None and state.cached is not None:
+        if (
+            state.client is client
+            and state.job is None
+            and state.cached is not None
+            and time.monotonic() < state.expires
+        ):
             return state.cached
         if state.client is not client or state.job is None:
             state = self._lists[kind] = _ListState(client=client)
             state.job = Job(partial(self._fetch, kind, client, state))
         assert state.job is not None
         return state.job.result(waiter)
+
+    def list_again(self, kind: str, waiter: Waiter) -> bool:
+        """Fetch a list anew because something was not in it, and return whether that was done.
+
+        A server may change without saying so, or while it is stopped. Misses are common, so the rate is bounded.
+        """
+        now, state = time.monotonic(), self._lists[kind]
+        if now < max(self._next_listing, state.fetched + _JUST_NOW):
+            return False
+        self._next_listing = now + _BETWEEN_MISSES
+
+        def fetch(client: Client) -> Catalogue:
+            state.expires = 0
+            return self.live_list(kind, waiter, client)
+
+        try:
+            self.supervisor.perform(waiter, fetch)
+        except Error:
+            return False
+        return True
 
     def connect(self, waiter: Waiter) -> None:
         """Connect and list the tools now, whatever the back-off."""
@@ -223,7 +255,8 @@ class Backend:
             raise Error(error.errno if error.errno == errno.EACCES else errno.ENOTCONN, message) from None
         finally:
             state.job = None
-        state.cached = found
+        state.cached, state.fetched = found, time.monotonic()
+        state.expires = state.fetched + max(client.lifetimes.get(kind) or math.inf, _JUST_NOW)
         if state is self._lists[kind]:
             self._list_problem = "" if kind == TOOLS else self._list_problem
             self._remember(kind, found)

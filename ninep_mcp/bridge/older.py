@@ -1,0 +1,37 @@
+"""Fit a result to a client of an older revision, which would else refuse all of it after the tool has run."""
+
+from ninep_mcp.formats import jsontext
+from ninep_mcp.formats.jsontext import Raw
+from ninep_mcp.hub import contents
+from ninep_mcp.hub.calls.result import Result
+from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.span import load
+
+_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}  # the first revision that has each kind of block
+
+
+def needs_fitting(result: Result, revision: str) -> bool:
+    has = {"audio": result.has_audio, "resource_link": result.links}
+    return result.is_bare_structure or any(has[kind] and revision < since for kind, since in _SINCE.items())
+
+
+def fitted(result: Result, revision: str) -> bytes:
+    fields: dict[str, jsontext.Text] = {**contents.members(load(result.json))}
+    if result.is_bare_structure:
+        fields["structuredContent"] = jsontext.join({"result": fields["structuredContent"]})
+    if bytes(memoryview(fields.get("content", b""))[:1]) == b"[":
+        blocks = [_block(each, revision) for each in paced(contents.elements(fields["content"]))]
+        fields["content"] = b"[%b]" % b",".join(blocks)
+    return jsontext.join(fields)
+
+
+def _block(raw: Raw, revision: str) -> bytes:
+    """Give a link as text, and audio as an embedded resource."""
+    block = contents.members(raw) if memoryview(raw)[0] == ord("{") else {}
+    kind = str(jsontext.loads(block.get("type")))
+    if revision >= _SINCE.get(kind, ""):
+        return bytes(raw)
+    if kind == "resource_link":
+        return jsontext.dumps({"type": "text", "text": f"[link {jsontext.loads(block.get('uri'))}]"})
+    audio = {"uri": "audio://result", "mimeType": block.get("mimeType", "audio/*"), "blob": block.get("data", "")}
+    return jsontext.dumps({"type": "resource", "resource": audio})
