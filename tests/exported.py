@@ -2,11 +2,8 @@
 
 import contextlib
 import os
-import select
 import subprocess
 from pathlib import Path
-
-from rig import eventually
 
 
 class Exported:
@@ -61,7 +58,7 @@ class Exported:
 class ByHand(contextlib.ExitStack):
     """Takes the steps of one call, so that a test can stop after any of them."""
 
-    STEPS = ("ask", "take", "open", "greet", "words", "close_words", "go", "hear")
+    STEPS = ("ask", "take", "open", "greet", "words", "close_words", "go")
 
     def __init__(self, exported, tool="m/do", words=()):
         super().__init__()
@@ -99,6 +96,3 @@ class ByHand(contextlib.ExitStack):
 
     def _go(self):
         self.control.write(b"go\n")
-
-    def _hear(self):
-        eventually(lambda: select.select([self.reply], [], [], 0)[0])

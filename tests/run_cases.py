@@ -15,6 +15,8 @@ def servers_for_run(rig):
 
 
 class RunCases:
+    """A subclass has the fixture place, and until_sent(place): a script that waits until m has a long call."""
+
     @pytest.mark.parametrize("shell", ["bash", "dash", "busybox sh"])
     def test_words_files_and_exit_statuses(self, place, shell):
         output = place.sh(f"""
@@ -50,7 +52,7 @@ class RunCases:
         output = place.sh(f"""
             cd m/echo; eval "$(grep '^  ./run' help)"
             ../do/run sleep=61 2>&1 &
-            until grep -q '"sleep": 61' {place.rig.home}/journal; do sleep 0.2; done
+            {self.until_sent(place)}
             kill $!; wait $!; echo $?
         """)
         assert output.splitlines() == ["TEXT", "cancelled while the server had it; the outcome is unknown", "4"]

@@ -202,6 +202,9 @@ class TestRun(RunCases):
     def place(self, mounted):
         return mounted
 
+    def until_sent(self, place):
+        return "until grep -q '^running: [1-9]' ../.status; do sleep 0.2; done; sleep 1"
+
 
 def test_rules_and_approval(mounted):
     output = mounted.sh(f"""

@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 
+from ninep_mcp.bridge.naming import Naming
 from ninep_mcp.bridge.peer import Fault, Peer, Request
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
@@ -24,8 +25,8 @@ _BEAT = 10.0  # seconds between reports that a call still waits for approval
 
 
 class Calls:
-    def __init__(self, view: View, caller: Caller, peer: Peer) -> None:
-        self._view, self._caller, self._peer = view, caller, peer
+    def __init__(self, view: View, caller: Caller, peer: Peer, naming: Naming) -> None:
+        self._view, self._caller, self._peer, self._naming = view, caller, peer, naming
         self._paused: dict[str, tuple[Lease, Question]] = {}  # by the requestState that will bring the answer
 
     def make(self, request: Request, key: Key, arguments: bytes) -> Result | bytes:
@@ -85,6 +86,7 @@ class Calls:
                 self._peer.withdraw(name)
         if call.result is None:
             raise (call.error or Error(errno.EIO)).again()
+        self._naming.note_links(call.key.server, call.result.links)
         return call.result
 
     def _pause(self, call: Call, question: Question) -> bytes:

@@ -36,7 +36,7 @@ class Methods:
         self._view, self._caller, self._peer, self._flat = view, caller, peer, flat
         self._revision = revisions.LEGACY[0]  # as agreed by initialize
         self._naming = Naming(view, flat=flat)
-        self._calls = Calls(view, caller, peer)
+        self._calls = Calls(view, caller, peer, self._naming)
         self.notifier = Notifier(view, self._naming, peer)
         self._table: dict[str, Callable[[Request], Result | bytes | None]] = {
             "initialize": self._initialize,
@@ -132,10 +132,7 @@ class Methods:
             return self._calls.resume(request)
         if not isinstance(name, str):
             raise Error(errno.EINVAL, f"the name of the {kind.removesuffix('s')} is missing")
-        key = self._naming.resolve(name, kind, request)
-        result = self._calls.make(request, key, _arguments(arguments))
-        self._naming.note_links(key.server, result.links if isinstance(result, Result) else ())
-        return result
+        return self._calls.make(request, self._naming.resolve(name, kind, request), _arguments(arguments))
 
     def _read(self, request: Request) -> bytes:
         server, uri = self._naming.split_uri(request.param("uri"))

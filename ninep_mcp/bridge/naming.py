@@ -55,7 +55,7 @@ class Naming:
         if is_fit and self._split(plain) == (server, name):
             return plain
         digest = hashlib.sha256(jsontext.dumps([server, name])).hexdigest()[:10]
-        short, own = (re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in (names.short_name(server), name))
+        short, own = _safe(names.short_name(server)), _safe(name)
         room = (longest if self._flat else _MAX_FLAT_BEFORE) - len(f"_{digest}")
         return f"{short[: max(16, room - 2 - len(own))]}__{own}"[:room] + f"_{digest}"
 
@@ -72,10 +72,13 @@ class Naming:
             near = suggestion(name, paced(self.name(server, each) for each in entries))
         if _HASHED.fullmatch(name):
             index.ask_unseen(self._view, waiter, kind)
-            for server, catalogue, _ in index.sections(self._view, kind):
-                for own in paced(catalogue.entries if catalogue else ()):
-                    if self._is_named(server, own, name):
-                        return Key(server, own, kind)
+            if key := self._with_hash(name, kind):
+                return key
+            for short, server in self.servers.items():
+                if name.startswith(_safe(short)[:16]) and self._view.shows(server, kind):
+                    self._view.backend(server).list_again(kind, waiter)
+            if key := self._with_hash(name, kind):
+                return key
         raise Error(errno.ENOENT, f"there is no {kind.removesuffix('s')} {name[:MAX_ECHO]}{near}")
 
     @staticmethod
@@ -91,14 +94,21 @@ class Naming:
                 del self._linked[next(iter(self._linked))]
 
     def split_uri(self, uri: object) -> tuple[str, str]:
-        if server := self._linked.get(hash(jsontext.utf8(str(uri)))):
-            return server, str(uri)
         short, _, own = str(uri).removeprefix(_SCHEME).partition("/")
         if not str(uri).startswith(_SCHEME) or short not in self.servers or not own:
+            if server := self._linked.get(hash(jsontext.utf8(str(uri)))):
+                return server, str(uri)
             raise Error(
                 errno.ENOENT, f"there is no resource {str(uri)[:MAX_ECHO]}; its URI must be {_SCHEME}SERVER/URI"
             )
         return self.servers[short], own
+
+    def _with_hash(self, name: str, kind: str) -> Key | None:
+        for server, catalogue, _ in index.sections(self._view, kind):
+            for own in paced(catalogue.entries if catalogue else ()):
+                if self._is_named(server, own, name):
+                    return Key(server, own, kind)
+        return None
 
     def _is_named(self, server: str, own: str, name: str) -> bool:
         return self.name(server, own, _MAX_FLAT if len(name) <= _MAX_FLAT else _MAX_FLAT_BEFORE) == name
@@ -110,3 +120,7 @@ class Naming:
             if name[:at] in servers and name[at + 2 :]:
                 return servers[name[:at]], name[at + 2 :]
         return None
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)

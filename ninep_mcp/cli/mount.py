@@ -119,7 +119,8 @@ def _no_v9fs(options: Options) -> int:
 def _is_ours(mount: mounts.Mount) -> bool:
     """Return whether mcpfs mount made it, or it was made by hand from the owner's socket or a view's default one."""
     socket = places.owner_socket()
-    return mount.marked or mount.source == socket or mount.source.startswith(f"{os.path.dirname(socket)}/views/")
+    below = re.escape(os.path.dirname(socket)) + r"/(views|[0-9a-f]{12})/"  # the latter is another config folder's
+    return mount.marked or mount.source == socket or bool(re.match(below, mount.source))
 
 
 def _clear_dead(folder: str) -> None:

@@ -42,7 +42,7 @@ def convert(found: Found, notes: list[str]) -> dict[str, Any]:
             raise Error(errno.ELOOP, "it is a gateway to the other servers")
         env = {**_env_file(theirs, found), **_pairs(theirs, "env"), **_pairs(theirs, "environment")}
         # A variable of the entry's own is for the server to expand, as mcp-remote does in its --header.
-        own = {name for name, value in env.items() if f"${{{name}" not in value}
+        own = {name for name, value in env.items() if f"${{{name}" not in value and name not in ("HOME", "PATH")}
         ours |= {"command": text(words[0]), "args": [_references(word, found, notes, own) for word in words[1:]]}
         ours["env"] = {name: f"${{{name}:-}}" for name in theirs.texts("env_vars")}
         ours["env"] |= {name: text(value) for name, value in env.items()}
@@ -79,8 +79,8 @@ def _login_notes(entry: Table, name: str) -> Iterator[str]:
         words += [word for scope in " ".join(table.some(key)).split() for word in ("--scope", scope)]
     if words[3:]:
         yield f"to log in as it did, run: {shlex.join(words)}"
-    if helper := entry.text("headersHelper"):
-        yield f"its headersHelper, {helper}, is not run; give its token to: {shlex.join(words[:3])} -"
+    if entry.get("headersHelper"):
+        yield f"its headersHelper is not run; give its token to: {shlex.join(words[:3])} -"
 
 
 def _pairs(entry: Table, key: str) -> dict[str, str]:
@@ -120,7 +120,7 @@ def _references(value: str, found: Found, notes: list[str], literal: Collection[
     if found.dialect in _UNEXPANDED:
         value = value.replace("${", "$${")
         return (
-            re.sub(r"\{(env|file):([^{}]+)\}", partial(_of_opencode, found), value)
+            re.sub(r"\{(env|file):([^{}]+)\}", partial(_of_opencode, found, notes), value)
             if found.dialect == "opencode"
             else value
         )
@@ -138,16 +138,21 @@ def _references(value: str, found: Found, notes: list[str], literal: Collection[
             return f"${{auth.{key}}}"
         if name not in fixed and re.match(r"workspace|command:|config:", name):
             raise Error(errno.EINVAL, f"it uses {reference[0]}, which only its editor knows")
-        return f"${reference[0]}" if name in literal else fixed.get(name, reference[0])
+        if name in literal:
+            notes.append(f"{reference[0]} is left in its arguments for it to expand, as its env has {name}")
+            return f"${reference[0]}"
+        return fixed.get(name, reference[0])
 
     return re.sub(r"\$\{([^{}]*)\}", ours, value)
 
 
-def _of_opencode(found: Found, reference: re.Match[str]) -> str:
-    """Return a variable as our reference, and a file as its text."""
+def _of_opencode(found: Found, notes: list[str], reference: re.Match[str]) -> str:
+    """Return a variable as our reference, and a file as a secret that is yet to be stored."""
     if reference[1] == "env":
         return f"${{{reference[2]}:-}}"
     path = os.path.join(found.folder, os.path.expanduser(reference[2]))
-    if (text := read_text(path, path)) is None:
-        raise Error(errno.ENOENT, f"it uses the file {path}, which does not exist")
-    return text.strip().replace("${", "$${")
+    key = re.sub(r"\W", "_", f"file_{reference[2]}")
+    notes.append(
+        f"it needs a value: {shlex.join(['mcpfs', 'auth', found.name, '--key', key, '-'])} < {shlex.quote(path)}"
+    )
+    return f"${{auth.{key}}}"

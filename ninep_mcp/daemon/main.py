@@ -11,6 +11,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import gevent
 import gevent.os
@@ -52,7 +53,9 @@ class Daemon:
         self._stopping = Flag()
         self._endpoints = Endpoints(self, listen, no_auth=no_auth)
         self._folder = _claim(places.config_folder(self._named_config))
-        self._watch = Watch(lambda: self._folder, self._reload_quietly, self._stop_if_unreachable)
+        self._watch = Watch(
+            lambda: self._folder, partial(self._reload_quietly, is_unasked=True), self._stop_if_unreachable
+        )
         self.hub = Hub(load(self._folder), DiskCache(self._folder.path, cache), Pins(lambda: self._folder))
 
     def run(self, on_ready: Callable[[dict[str, list[str]]], None]) -> None:
@@ -94,7 +97,7 @@ class Daemon:
             "shutdown_timeout": self.hub.config.shutdown_timeout,
         }
 
-    def reload(self) -> None:
+    def reload(self, *, is_unasked: bool = False) -> None:
         """Read the config again and apply it. If a file does not parse, the last good config stays in force."""
         try:
             self._follow_folder()
@@ -103,6 +106,8 @@ class Daemon:
         except Error as error:
             self.hub.config_error, self.hub.is_config_old = error.message, True
             raise Error(errno.EINVAL, error.message) from None
+        if is_unasked and self._watch.has_moved_on():
+            return
         self.hub.is_config_old = False
         self._apply(config)
 
@@ -181,9 +186,9 @@ class Daemon:
         if self._automatic and not self._looking:
             self._looking = gevent.spawn(look)
 
-    def _reload_quietly(self) -> None:
+    def _reload_quietly(self, *, is_unasked: bool = False) -> None:
         try:
-            self.reload()
+            self.reload(is_unasked=is_unasked)
         except Error as error:
             log.warning("%s", error)
 

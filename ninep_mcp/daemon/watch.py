@@ -3,6 +3,7 @@
 import contextlib
 import os
 import struct
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ from ninep_mcp.config import store
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.runtime.libc import LIBC
 
-_SETTLE = 0.15  # an editor saves in several steps
+_SETTLE, _MAX_SETTLE = 0.15, 3.0  # an editor saves in several steps
 _POLL = 2.0
-_ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
-_EVENTS = _ATTRIB | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
+_MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
+_EVENTS = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 _EVENT = struct.Struct("iIII")
 
 
@@ -35,6 +36,7 @@ class Watch:
         self._fd: int = LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if has_inotify else -1
         self._has_inotify = self._fd >= 0
         self._seen: dict[str, _State] = {}
+        self._reported = self._seen
         self.mark()
         gevent.spawn(self._run)
 
@@ -42,14 +44,22 @@ class Watch:
         """Record the files' state. Call this before reading them, so that any later change is noticed."""
         self._seen = self._look()
 
+    def has_moved_on(self) -> bool:
+        """Return whether a file has changed since on_change was called for it. What was read may be half of a save."""
+        if is_changed := self._look() != self._reported:
+            self._seen = {}  # so that it is reported again
+        return is_changed
+
     def _run(self) -> None:
         """A file that has been saved whole applies at once, before any request that was sent after the save."""
         while self._has_inotify:
-            for seconds in (None, *[_SETTLE] * 20):  # until the events stop
-                if not self._has_inotify or not self._wait(seconds):
+            self._wait(None)
+            end = time.monotonic() + _MAX_SETTLE
+            while True:  # until the events stop
+                if (saved := self._saved()) is not None:
+                    self._notice(saved)
+                if time.monotonic() > end or not self._wait(_SETTLE):
                     break
-                if self._is_saved(os.read(self._fd, 65536)):
-                    self._notice()
             self._notice()
         while True:
             gevent.sleep(_POLL)
@@ -61,25 +71,44 @@ class Watch:
         with contextlib.closing(hub.loop.io(self._fd, 1, priority=hub.loop.MAXPRI)) as readable:
             return gevent.with_timeout(seconds, hub.wait, readable, timeout_value=False) is not False
 
-    def _notice(self) -> None:
+    def _notice(self, saved: dict[str, _State] | None = None) -> None:
         self._on_look()
-        if self._look() != self._seen:
+        if (now := self._look() if saved is None else saved) != self._seen:
+            self._reported = now
             self._on_change()
 
-    def _is_saved(self, events: bytes) -> bool:
-        """Return whether each file that has changed was last closed or renamed into place, and is not empty."""
+    def _saved(self) -> dict[str, _State] | None:
+        """Take the events, and return the files' state if each that has changed is whole, as far as they tell.
+
+        Half of a JSON file does not parse, so that need only have been closed. Half of mcpfs.yaml may grant more than
+        the whole, so it must have been renamed into place.
+        """
+        last = self._events()
+        for _ in range(10):  # until the events account for all that the look has seen
+            now = self._look()
+            if not (more := self._events()):
+                break
+            last |= more
+        for name in now.keys() | self._seen.keys():
+            wanted = _MOVED_TO if name == store.YAML else _CLOSE_WRITE | _MOVED_TO
+            is_whole = (
+                name in now and now[name].size and last.get(os.path.basename(self._folder().resolve(name)), 0) & wanted
+            )
+            if more or not (is_whole or now.get(name) == self._seen.get(name)):
+                return None
+        return now
+
+    def _events(self) -> dict[str, int]:
+        """Return the last thing that was done to each name, other than a change of its mode."""
         last, at = {}, 0
-        while at < len(events):
-            _, mask, _, size = _EVENT.unpack_from(events, at)
-            at += _EVENT.size + size
-            if not mask & _ATTRIB:
-                last[os.fsdecode(events[at - size : at].rstrip(b"\0"))] = mask
-        now, resolve = self._look(), self._folder().resolve
-        return all(
-            name in now and now[name].size and last.get(os.path.basename(resolve(name)), 0) & (_CLOSE_WRITE | _MOVED_TO)
-            for name in now.keys() | self._seen.keys()
-            if now.get(name) != self._seen.get(name)
-        )
+        with contextlib.suppress(BlockingIOError):
+            events = os.read(self._fd, 65536)
+            while at < len(events):
+                _, mask, _, size = _EVENT.unpack_from(events, at)
+                at += _EVENT.size + size
+                if not mask & _ATTRIB:
+                    last[os.fsdecode(events[at - size : at].rstrip(b"\0"))] = mask
+        return last
 
     def _look(self) -> dict[str, _State]:
         """Return the state of every file, and watch each folder that holds one of them or its symlink's target."""

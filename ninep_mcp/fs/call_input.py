@@ -15,7 +15,7 @@ from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
 from ninep_mcp.runtime.pacing import Pacer, pause
 from ninep_mcp.runtime.span import Data, cut
-from ninep_mcp.runtime.waits import Waiter
+from ninep_mcp.runtime.waits import Interrupted, Waiter
 from ninep_mcp.schema import argv, words
 
 UNFINISHED = "not a JSON object: closed before the object was complete, so nothing was called"
@@ -75,7 +75,9 @@ class ByteInput:
         self._share.close()
 
 
-def start_with_words(place: Directory, call: Call, data: bytes, entry: Entry, help: Callable[[Entry], bytes]) -> None:
+def start_with_words(
+    place: Directory, call: Call, data: bytes, entry: Entry, help: Callable[[Entry], bytes], waiter: Waiter
+) -> None:
     """Start a reserved call from the content of argv; or end it, with the tool's help or with what is wrong."""
     view = place.view
     try:
@@ -85,16 +87,19 @@ def start_with_words(place: Directory, call: Call, data: bytes, entry: Entry, he
             invocation = parse_words(data, entry)
         except words.UnknownArgument:
             pause()  # so that the connection goes on being served while this waits
-            if not view.list_again(call.key, waiter := Waiter()):
+            if not view.list_again(call.key, waiter):
                 raise
             invocation = parse_words(data, view.entry(call.key, waiter))
         call.wants_json = invocation.as_json
         if invocation.wants_help:
             view.explain(call, help(entry))
         else:
+            waiter.check()  # the caller may have gone during a pause
             view.start(call, invocation.arguments, place.caller)
     except Error as error:
         view.refuse(call, error)
+    except Interrupted:
+        view.cancel(call)
 
 
 def parse_words(data: bytes, entry: Entry) -> words.Invocation:
@@ -174,7 +179,7 @@ class WithWords(_Arguments):
     def close(self) -> None:
         with self._lease as call:
             if (data := self._input.take()) and call.state is State.NEW:
-                start_with_words(self._place, call, data, self._entry, self._help)
+                start_with_words(self._place, call, data, self._entry, self._help, call.waiter)
 
 
 class Answering(Handle):

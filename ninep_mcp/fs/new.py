@@ -121,7 +121,8 @@ class _Conversation(_Reservation):
         if self._is_written and form == b"args":
             with self._view.memory_quota.force(size):
                 arguments = json_object(self._input.take(), Pacer())
+            waiter.check()  # the caller may have gone while they were read
             self._view.start(call, arguments, self._tool.caller)
         elif self._is_written:
             entry = self._view.entry(self._key, waiter)
-            start_with_words(self._tool, call, self._input.take(), entry, self._help)
+            start_with_words(self._tool, call, self._input.take(), entry, self._help, waiter)

@@ -364,6 +364,17 @@ def test_a_link_in_a_result_can_be_read_and_an_older_client_gets_an_object(rig):
         ]
 
 
+def test_a_link_cannot_capture_another_servers_resource(rig):
+    uri = "mcpd://n/x://y"
+    servers = {
+        "m": rig.mock({"resources": {uri: [{"text": "m"}]}}),
+        "n": rig.mock({"resources": {"x://y": [{"text": "n"}]}}),
+    }
+    bridge, link = Bridge(rig.serve(servers), OLD, "--flat"), {"type": "resource_link", "uri": uri, "name": "x"}
+    bridge.ask("tools/call", name="m__do", arguments={"result": {"content": [link]}})
+    assert bridge.ask("resources/read", uri=uri)["contents"][0]["text"] == "n"
+
+
 def test_flat_names_of_earlier_releases_can_still_be_called(rig):
     tools = ["a" * 60, "b" * 70]
     bridge = Bridge(rig.serve({"m": rig.mock({"tools": [{"name": name} for name in tools]})}), OLD, "--flat")

@@ -128,9 +128,10 @@ def test_opencode_and_settings_for_logging_in(rig):
     said, servers = imported(rig, {".config/opencode/opencode.json": {"mcp": mcp}, ".config/opencode/key": "hunter8\n"})
     near = {"transport": "stdio", "command": "x", "args": ["$${A}"], "env": {"B": "${B:-}"}, "timeout": "900ms"}
     assert servers["near"] == near and list(servers) == ["near", "far", "helped"] and "hunter" not in said
-    assert json.loads((rig.config / "auth/far.json").read_text()) == {"X_Api_Key": "hunter8"}
+    assert servers["far"]["headers"] == {"X-Api-Key": "${auth.file_key}"}
+    assert f"mcpfs auth far --key file_key - < {rig.home}/.config/opencode/key\n" in said
     options = "--client-id 'a b' --client-secret - --redirect-uri http://localhost:8123/callback --scope read"
-    assert f"run: mcpfs auth far {options} --scope write\n" in said and "./headers.sh, is not run" in said
+    assert f"run: mcpfs auth far {options} --scope write\n" in said and "headersHelper is not run" in said
 
 
 def test_a_second_project_with_the_same_names_is_told_that_they_differ(rig):

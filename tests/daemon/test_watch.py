@@ -23,6 +23,17 @@ def test_a_call_right_after_a_save_has_the_new_entry(served, in_place):
             assert next(call.chunks()) == b"%d\n" % n
 
 
+def test_saves_in_quick_succession_stop_no_server(served):
+    served.call("m/do", {})
+    path, pid = served.config / "servers.json", served.status("m")["pid"]
+    text = path.read_text()
+    for n in range(300):
+        path.write_text(text)
+        time.sleep(n % 5 / 2000)
+    time.sleep(0.5)
+    assert served.status("m")["pid"] == pid
+
+
 def test_a_save_in_several_steps_stops_no_server(served):
     served.call("m/do", {})
     path, pid = served.config / "servers.json", served.status("m")["pid"]

@@ -29,6 +29,9 @@ class TestRun(RunCases):
         rig.serve(servers_for_run(rig))
         return export()
 
+    def until_sent(self, place):
+        return f"until grep -q 'sleep.: 61' {place.rig.home}/journal; do sleep 0.1; done"
+
 
 def test_two_hundred_callers_at_once(folder):
     idle = folder.usage()
@@ -46,7 +49,7 @@ def test_a_caller_that_dies_after_a_step(folder, step):
     assert folder.run("m/echo", "text=next") == (0, "next\n", "")
     eventually(lambda: folder.usage() == idle and folder.rig.status("m")["running"] == "0")
     texts = [call["text"] for call in folder.rig.called()]
-    assert len(set(texts)) == len(texts) and (step in ("go", "hear") or texts == ["next"])
+    assert len(set(texts)) == len(texts) and (step == "go" or texts == ["next"])
 
 
 def test_more_dead_callers_than_slots(folder):

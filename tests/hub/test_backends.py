@@ -391,3 +391,15 @@ def test_the_lifetime_of_a_list(rig, ttl, is_seen):
     rig.serve({"m": rig.mock({"listing": {"ttlMs": ttl}})}).call("m/do", {"tools_unannounced": [{"name": "new"}]})
     time.sleep(0.3)
     assert ("new" in rig.ls("m")) == is_seen
+
+
+def test_a_miss_on_a_busy_server_keeps_the_list_and_a_dead_callers_call_is_not_sent(served):
+    tools = [{"name": "echo", "inputSchema": {"properties": {"more": {}}}}]
+    served.call("m/do", {"tools_unannounced": tools, "quirks": {"list_delay": 1}})
+    caller = served.spawn("call", "m/echo", "more=1")
+    eventually(lambda: len(served.journal("list")) == 2)
+    assert "wipe" in served.ls("m")
+    caller.kill()
+    caller.communicate()
+    eventually(lambda: "wipe" not in served.ls("m"))
+    assert served.call("m/echo", {}) and served.called()[1:] == [{}]

@@ -1,5 +1,7 @@
 """How long calls are kept, with the times cut short."""
 
+from unittest.mock import Mock
+
 import gevent
 import pytest
 
@@ -18,7 +20,7 @@ KEY, SOON = Key("s", "t"), 0.01
 @pytest.fixture
 def view(tmp_path):
     view = View("v", DiskCache(str(tmp_path), str(tmp_path)), Pins(None))
-    view.configure(ViewConfig(None), lambda name: None, ["s"])
+    view.configure(ViewConfig(None), lambda name: Mock(), ["s"])
     return view
 
 

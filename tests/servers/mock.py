@@ -2,7 +2,7 @@
 
 $MOCK is a JSON object of quirks: tools (the list to give), pages, resources (each URI's contents, or a file, or null
 to hang), many (so many more tools, and resources), revision, start_delay, exit_at_start, ignore_term, children,
-dies_of (a method), listing (more members of tools/list),
+list_delay, dies_of (a method), listing (more members of tools/list),
 stranger (a child that keeps no sign of its parent).
 """
 
@@ -63,6 +63,7 @@ def call(request):
     if "tools" in wish:
         TOOLS[:] = wish["tools"]
         emit({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+    QUIRKS.update(wish.get("quirks", {}))
     TOOLS[:] = wish.get("tools_unannounced", TOOLS)
     if "first" in wish and "inputResponses" not in request["params"]:
         wish = {"result": wish["first"]}
@@ -128,6 +129,7 @@ def answer(request, line):
         reply(request, {})
     elif method == "tools/list":
         journal("list")
+        time.sleep(QUIRKS.get("list_delay", 0))
         reply(
             request,
             QUIRKS["pages"][params.get("cursor", "first")]

@@ -36,7 +36,7 @@ from ninep_mcp.runtime.pacing import Lock, Pacer
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _LIST_TRIES = 3  # when a list changes while it is being fetched
-_JUST_NOW, _BETWEEN_MISSES = 0.02, 1.0  # seconds
+_JUST_NOW, _BETWEEN_MISSES, _MISS_PATIENCE = 0.02, 1.0, 2.0  # seconds
 _MAX_EVENT_TEXT = 8192
 
 
@@ -79,7 +79,8 @@ class Backend:
         self._lists = {kind: _ListState() for kind in METHODS}
         self._last_lists: dict[str, Catalogue | None] = {}
         self._loading = Lock()
-        self._next_listing = 0.0  # the earliest time for one after a miss
+        self._listing_again: Job[None] | None = None  # after a miss
+        self._next_listing = 0.0  # the earliest time for another
         self._state = self.supervisor.state
 
     @property
@@ -161,19 +162,25 @@ class Backend:
         A server may change without saying so, or while it is stopped. Misses are common, so the rate is bounded.
         """
         now, state = time.monotonic(), self._lists[kind]
-        if now < max(self._next_listing, state.fetched + _JUST_NOW):
+        is_busy = self._listing_again is not None and not self._listing_again.done.is_set
+        if is_busy or now < max(self._next_listing, state.fetched + _JUST_NOW):
             return False
         self._next_listing = now + _BETWEEN_MISSES
 
-        def fetch(client: Client) -> Catalogue:
-            state.expires = 0
-            return self.live_list(kind, waiter, client)
+        def fetch(own: Waiter, client: Client) -> None:
+            """The old list serves meanwhile, and stays if this fails: the server may only be busy."""
+            if state.client is not client or state.cached is None:
+                self.live_list(kind, own, client)
+                return
+            new = _ListState(client=client)
+            found = self._fetch(kind, client, new, own)
+            if state is self._lists[kind] and state.cached is not None:
+                self._lists[kind] = new
+                self._remember(kind, found)
 
-        try:
-            self.supervisor.perform(waiter, fetch)
-        except Error:
-            return False
-        return True
+        patience = None if self.supervisor.client is None else _MISS_PATIENCE
+        job = self._listing_again = Job(lambda own: self.supervisor.perform(own, partial(fetch, own)))
+        return waiter.wait(job.done, patience) and job.error is None
 
     def connect(self, waiter: Waiter) -> None:
         """Connect and list the tools now, whatever the back-off."""
@@ -250,7 +257,7 @@ class Backend:
                     break
         except Error as error:
             message = self.log.mask(f"cannot list the {kind}: {error}")
-            if kind == TOOLS and client is self.supervisor.client:
+            if kind == TOOLS and client is self.supervisor.client and state is self._lists[kind]:
                 self._list_problem = message
             raise Error(error.errno if error.errno == errno.EACCES else errno.ENOTCONN, message) from None
         finally:
