@@ -35,7 +35,7 @@ class Listing(Handle):
 
     def __init__(self, memory: Quota) -> None:
         self.loaded = False
-        self._largest = 0  # of the counts that it has been read with
+        self.end = 0  # of the last read, in plain 9P2000
         self._memory, self._share = memory, memory.force()
         self._data = bytearray()
         self._starts = array("Q", [0])
@@ -57,15 +57,13 @@ class Listing(Handle):
             raise Error(errno.EINVAL, "bad offset in directory read")
         return index
 
-    def entries(self, index: int, count: int) -> bytes:
+    def entries(self, index: int, count: int, *, may_be_empty: bool = False) -> bytes:
         """As many whole entries as fit."""
         if index >= len(self._starts) - 1 or not count:
             return b""
         start = self._starts[index]
         end = self._starts[bisect_right(self._starts, start + count) - 1]
-        self._largest = max(self._largest, count)
-        # Linux asks again for what is left of its buffer, takes nothing for "full", and comes back with a whole one.
-        if end == start and count == self._largest:
+        if end == start and not may_be_empty:
             raise Error(errno.EINVAL, "the count is too small for one directory entry")
         return bytes(self._data[start:end])
 

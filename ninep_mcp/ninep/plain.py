@@ -50,7 +50,10 @@ class Plain(Dialect):
         if not offset or not listing.loaded:
             children = (child.follow() for child in node.children(request))
             listing.load(self._pack(child, *child.stat_in_listing(request)) for child in children)
-        return listing.entries(listing.index(offset), self.fit(count))
+        # Linux asks again for what is left of its buffer, takes nothing for "full", and comes back with a whole one.
+        data = listing.entries(listing.index(offset), self.fit(count), may_be_empty=0 < offset == listing.end)
+        listing.end = offset + len(data)
+        return data
 
     def stat(self, request: Request, number: int) -> Fields:
         fid = self.fid(request, number)
