@@ -6,8 +6,8 @@ import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
+import gevent
 from gevent import subprocess
-from gevent.pool import Pool
 
 from ninep_mcp.config import places
 from ninep_mcp.formats.names import native
@@ -17,14 +17,15 @@ _AT_ONCE = 32
 _SECONDS = 300.0
 
 log = logging.getLogger(__name__)
-_running = Pool(_AT_ONCE)
+_running: "set[gevent.Greenlet[..., None]]" = set()
 
 
 def start(command: Sequence[str], request: Request) -> None:
-    if _running.full():
+    if len(_running) >= _AT_ONCE:
         log.warning("on_approval was not run for %s: %d are still running", request.id, _AT_ONCE)
     else:
-        _running.spawn(_run, [*map(native, command)], request)
+        _running.add(job := gevent.spawn(_run, [*map(native, command)], request))
+        job.rawlink(lambda _: _running.discard(job))
 
 
 def _run(command: list[str], request: Request) -> None:

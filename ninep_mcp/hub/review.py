@@ -3,7 +3,6 @@
 It goes by the lists that are known. Nothing is said of a server that has never been listed.
 """
 
-import difflib
 import errno
 import hashlib
 import json
@@ -104,6 +103,8 @@ def _unaccepted(view: View, server: str, tools: Catalogue) -> list[Entry]:
 
 
 def _changes(view: View, lists: dict[str, Catalogue]) -> list[Json]:
+    import difflib  # here, so that a daemon with no pin does not load it
+
     found = []
     for server, tools in lists.items():
         for entry in paced(_unaccepted(view, server, tools)):

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar, cast
-
-from gevent.threadpool import ThreadPool
+from typing import Any, TypeVar, cast
 
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 T = TypeVar("T")
 
 _THREADS = 8
-_pool = cache(lambda: ThreadPool(_THREADS))
+
+
+@cache
+def _pool() -> Any:
+    from gevent.threadpool import ThreadPool  # here, as it takes a megabyte that most daemons never need
+
+    return ThreadPool(_THREADS)
 
 
 def run(work: Callable[[], T], waiter: Waiter, seconds: float) -> T:
