@@ -13,7 +13,7 @@ def clock(monkeypatch):
     clock = types.SimpleNamespace(now=0.0)
     for module in loop_polling, pacing, polling:
         monkeypatch.setattr(module, "monotonic", lambda: clock.now)
-    monkeypatch.setattr(polling, "_not_before", 0.0)
+    monkeypatch.setattr(polling, "_not_before", float("-inf"))
     return clock
 
 
@@ -43,7 +43,21 @@ def test_polling_ends_with_its_window(looks):
 
 def test_polling_is_left_off_for_a_while_once_another_process_has_kept_the_core(clock, looks):
     assert [looks(0.004), looks(polling.WINDOW / 9.5)] == [1, 0]
-    clock.now += polling.BACK_OFF
+    clock.now += polling.FIRST_BACK_OFF
+    assert looks(polling.WINDOW / 9.5) == 10
+
+
+def test_polling_is_left_off_for_longer_while_the_core_stays_busy(clock, looks):
+    assert looks(0.004) == 1
+    clock.now += polling.FIRST_BACK_OFF
+    for _ in range(2):
+        assert looks(0.004) == 1
+        clock.now += polling.BACK_OFF - 0.01
+        assert looks(0.004) == 0
+        clock.now += 0.02
+    clock.now += 1
+    assert looks(0.004) == 1
+    clock.now += polling.FIRST_BACK_OFF
     assert looks(polling.WINDOW / 9.5) == 10
 
 
