@@ -283,6 +283,8 @@ class Session:
         self._finish(flush, codec.Rflush.encode(flush.tag))
 
     def _error(self, request: _Request, error: Error) -> bytes:
+        if error is _UNKNOWN and self.version == codec.NATIVE:
+            return codec.Rlost.encode(request.tag)
         return codec.error_reply(self.version, self.msize, request.tag, error)
 
     def _fail(self, request: _Request, error: Error) -> None:

@@ -9,6 +9,7 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -158,6 +159,31 @@ def test_a_kill_during_a_request(served, version):
         with pytest.raises(Error):
             wire.read(fid)
     assert len(served.called()) == 2
+
+
+@pytest.mark.parametrize(("options", "last"), [([], codec.Twrite), (["--background"], codec.Tclunk)])
+def test_a_command_whose_request_had_no_answer_is_not_told_that_nothing_was_sent(served, options, last):
+    """The connection between the relay and the daemon drops, after the call has run."""
+
+    def forward():
+        has_words = False
+        while True:
+            with listener.accept()[0] as near, socket.socket(socket.AF_UNIX) as far:
+                far.connect(served.socket)
+                while request := near.recv(1 << 16):
+                    far.sendall(request)
+                    reply, has_words = far.recv(1 << 16), has_words or b"text=hi" in request
+                    if has_words and request[4] == last.number:
+                        eventually(served.called)
+                        listener.close()
+                        return
+                    near.sendall(reply)
+
+    with socket.create_server(path := f"{served.home}/lossy", family=socket.AF_UNIX) as listener:
+        threading.Thread(target=forward, daemon=True).start()
+        relay = served.relay("--address", path)
+        done = served.run("call", *options, "--address", relay.socket, "m/echo", "text=hi", status=4)
+    assert (done.stderr.count("the outcome is unknown"), served.called()) == (1, [{"text": "hi"}])
 
 
 def test_after_a_stop_requests_fail_until_a_daemon_is_back(served):
