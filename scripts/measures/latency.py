@@ -28,6 +28,11 @@ def encoded(params: object) -> bytes:
     return json.dumps({"jsonrpc": "2.0", "id": 99, "method": "tools/call", "params": params}).encode() + b"\n"
 
 
+def floor(scratch: Path) -> contextlib.AbstractContextManager[int]:
+    command = [sys.executable, str(Path(__file__).with_name("floor.py")), str(scratch / "floor"), *MOCK]
+    return serving(command, scratch / "floor")
+
+
 def latency(scratch: Path) -> Iterator[Figure]:
     def use(arguments: object) -> object:
         return {"name": "use_tool", "arguments": {"tool_name": "m__do", "arguments": arguments}}
@@ -40,8 +45,7 @@ def latency(scratch: Path) -> Iterator[Figure]:
             stack.callback(client.process.communicate)
         wire, requests = Wire(scratch / "mcp"), Wire.call(call["arguments"])
         assert wire.converse(requests)[3].endswith(b"hello\n")
-        floor = [sys.executable, str(Path(__file__).with_name("floor.py")), str(scratch / "floor"), *MOCK]
-        stack.enter_context(serving(floor, scratch / "floor"))
+        stack.enter_context(floor(scratch))
         native = Stdio([str(Path(sys.executable).with_name("mcp-compressor")), "-n", "m", "--", *MOCK], env)
         stack.callback(native.process.communicate)
         invoke = {"name": "m_invoke_tool", "arguments": {"tool_name": "do", "tool_input": call["arguments"]}}
@@ -86,12 +90,14 @@ def python(scratch: Path) -> Iterator[Figure]:
             await session.initialize()
             return statistics.median([await one() for _ in range(500)])
 
-    with daemon(scratch, {"m": {"command": MOCK}}), Client(str(scratch / "mcp")) as link:
-        call = partial(timed, connect(address=link.address).call, "m", "do", {"text": "hello"})
-        ways = [lambda way=way: statistics.median(way() for _ in range(500)) for way in (call, partial(timed, on_file))]
-        mine, bare, sdk = medians(*ways, lambda: asyncio.run(by_sdk()))
+    with daemon(scratch, {"m": {"command": MOCK}}), Client(str(scratch / "mcp")) as link, floor(scratch):
+        call = partial(connect(address=link.address).call, "m", "do", {"text": "hello"})
+        fixed = partial(Wire(scratch / "floor").converse, Wire.call({"text": "hello"})[2:])  # three round trips, too
+        ways = [lambda way=way: statistics.median(timed(way) for _ in range(500)) for way in (call, on_file, fixed)]
+        mine, bare, least, sdk = medians(*ways, lambda: asyncio.run(by_sdk()))
     yield Figure("Client.call", f"{mine:.2f} against {bare:.2f} ms on .call", mine / bare, 1.5)
     yield Figure("  against the SDK", f"{mine:.2f} against {sdk:.2f} ms, straight to the server", mine / sdk, 1)
+    yield Figure("  the floor of 9P", f"fixed replies take {least:.2f} ms", least / sdk)
 
 
 def rules(scratch: Path) -> Iterator[Figure]:
