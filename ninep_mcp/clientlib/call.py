@@ -2,6 +2,7 @@
 
 It takes six round trips on one open of .new: walk, open, read the number, write the arguments, read the reply, clunk.
 The open keeps the call in the daemon until it is closed, and the loss of the connection cancels the call.
+A call that reuses the open of the one before takes three.
 """
 
 import contextlib
@@ -12,16 +13,17 @@ from collections.abc import Iterator
 from ninep_mcp.clientlib.daemon import TOO_OLD
 from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, ExitStatus, status_if_unsent
 from ninep_mcp.ninep.client import Client, File, Lost, NoSuchName
-from ninep_mcp.ninep.codec import ORDWR, OREAD
+from ninep_mcp.ninep.codec import ORDWR, OREAD, SHORT_READ
 
 
 class Call:
     """Use send(), wait(), then output() and json(), in that order. If one raises Error, see explain()."""
 
-    def __init__(self, client: Client, tool: list[str], *, in_background: bool = False) -> None:
+    def __init__(self, client: Client, tool: list[str], *, in_background: bool = False, reuses: bool = False) -> None:
         """tool is the path of a tool or a prompt. Raises NoSuchName if it is not there.
 
-        A call in the background outlives the connection, and its outcome waits in its directory.
+        A call in the background outlives the connection, and its outcome waits in its directory. One that reuses leaves
+        its open for the next call on the connection; the daemon then need not keep it once it has given the reply.
         """
         self.client = client
         self.path: list[str] = []  # of the call's directory
@@ -29,7 +31,8 @@ class Call:
         self.status: ExitStatus = NEVER_SENT
         self.error: Error | None = None
         self._tool = tool
-        self._file = client.across_restart(lambda: client.walk([*tool, ".new"]))
+        self._reuses, self._is_reusable = reuses, False
+        self._file = (reuses and self._take_kept()) or client.across_restart(lambda: client.walk([*tool, ".new"]))
         self._by_directory = in_background  # whether the outcome is read from the call's own files, and not as a reply
         self._attachments: list[str] = []
         self._has_own_client = self._has_asked = False
@@ -40,7 +43,10 @@ class Call:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._file.close()
+        if self._is_reusable:
+            self.client.kept = self._tool, self._file
+        else:
+            self._file.close()
         if self._has_own_client:
             self.client.close()
 
@@ -74,7 +80,8 @@ class Call:
             if self._by_directory:
                 self.client.write([*self.path, form], arguments)
             else:
-                self._file.write(f"{form} {len(arguments)}{' ask' * takes_questions}\n".encode() + arguments)
+                header = f"{form} {len(arguments)}{' ask' * takes_questions}{' again' * self._reuses}\n"
+                self._file.write(header.encode() + arguments)
         except Error:
             if not self.client.is_usable:  # it is not the daemon's refusal
                 raise
@@ -96,9 +103,11 @@ class Call:
             name = self._read("status").partition(b"\nerrno: ")[2].partition(b"\n")[0]
             number, message = getattr(errno, name.decode(), errno.EIO), self._read("error")
         else:
-            header, _, self._unread = next(self._file.chunks()).partition(b"\n")
+            header, _, self._unread = (first := self._file.chunk()).partition(b"\n")
             status, number, error_size, names_size, output_size, json_size = map(int, header.split())
             self.status, self._sizes = ExitStatus(status), (output_size, json_size)
+            is_whole = len(self._unread) == error_size + names_size + output_size + json_size
+            self._is_reusable = self._reuses and not status and is_whole and len(first) <= SHORT_READ
             message = b"".join(self._next_part(error_size))
             self._attachments = b"".join(self._next_part(names_size)).decode().split()
         self.error = Error(number, message.decode().removesuffix("\n")) if self.status else None
@@ -144,10 +153,27 @@ class Call:
             self._file = self.client.open([*self.path, "wait"])  # this keeps the call, as the old open did
             self.client.write([*self.path, "ctl"], b"cancel")
 
+    def _take_kept(self) -> File | None:
+        """Reserve this call on the open that the last one left, if that was of the same tool and still works."""
+        if self.client.kept is None:
+            return None
+        (tool, file), self.client.kept = self.client.kept, None
+        if tool == self._tool:
+            try:
+                file.rewind()
+                self._set_number(file.chunk())
+                return file
+            except Error:  # nothing has been sent, and a new open will say what is wrong
+                pass
+        file.close()
+        return None
+
     def _reserve(self) -> None:
         if not self.path:
-            number = self.client.across_restart(self._read_number)
-            self.path = [*self._tool, ".calls", number.decode().strip()]
+            self._set_number(self.client.across_restart(self._read_number))
+
+    def _set_number(self, line: bytes) -> None:
+        self.path = [*self._tool, ".calls", line.decode().strip()]
 
     def _read_number(self) -> bytes:
         if self._has_asked:  # of an earlier daemon
@@ -160,7 +186,7 @@ class Call:
                 raise
             self._file.open(OREAD)  # a daemon of an earlier release may still be running, and has no reply to give
             self._by_directory = True
-        return next(self._file.chunks())
+        return self._file.chunk()
 
     def _read(self, name: str) -> bytes:
         return b"".join(self._chunks(name))
@@ -171,7 +197,7 @@ class Call:
 
     def _next_part(self, size: int) -> Iterator[bytes]:
         while size:
-            data = self._unread or next(self._file.chunks(), b"")
+            data = self._unread or self._file.chunk()
             if not data:
                 raise Lost("the daemon's reply ended early")
             part, self._unread = data[:size], data[size:]

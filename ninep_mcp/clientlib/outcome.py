@@ -65,14 +65,14 @@ def make_call(
     canceller: Canceller | None = None,
 ) -> Outcome:
     """Call a tool once. A failure is an outcome too. Any other exception, such as Ctrl-C, cancels the call."""
-    call = None
+    call, reuses = None, canceller is None  # a canceller may miss the reply, and then needs the call to have been kept
     try:
         with contextlib.ExitStack() as stack:
             try:
-                call = stack.enter_context(Call(_connection(pool, stack, canceller), tool))
+                call = stack.enter_context(Call(_connection(pool, stack, canceller), tool, reuses=reuses))
             except Lost:  # a kept connection to a daemon that was just ending; nothing has been sent
                 pool.close()
-                call = stack.enter_context(Call(_connection(pool, stack, canceller), tool))
+                call = stack.enter_context(Call(_connection(pool, stack, canceller), tool, reuses=reuses))
             if timeout is not None:
                 call.set_timeout(timeout)
             _run(call, arguments, on_progress, canceller)

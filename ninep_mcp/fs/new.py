@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+import gevent
+
 from ninep_mcp.errors import Error
 from ninep_mcp.fs import outcome
 from ninep_mcp.fs.call_input import ByteInput, start_with_words
@@ -16,6 +18,7 @@ from ninep_mcp.fs.files import Directory
 from ninep_mcp.hub.calls.call import Call, Lease, Pickup, State
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.servers.lists import Entry
+from ninep_mcp.ninep.codec import SHORT_READ
 from ninep_mcp.ninep.node import Handle, once_set
 from ninep_mcp.runtime import span
 from ninep_mcp.runtime.pacing import Pacer
@@ -23,7 +26,7 @@ from ninep_mcp.runtime.span import Data, cut
 from ninep_mcp.runtime.waits import Interrupted, Waiter
 from ninep_mcp.schema.words import json_object
 
-_HEADER = re.compile(rb"(args|argv) ([0-9]{1,15})( ask)?\n")
+_HEADER = re.compile(rb"(args|argv) ([0-9]{1,15})( ask)?( again)?\n")
 _REPLY = outcome.error, outcome.attachment_names, outcome.out, outcome.json
 _MORE = b"more\n"  # begins a write of the first part of the arguments, from a caller who does not yet know their size
 
@@ -51,16 +54,23 @@ class _Reservation(Handle):
 
 
 class _Conversation(_Reservation):
-    """Read the number, write the request, read the reply. A write that fails has started nothing."""
+    """Read the number, write the request, read the reply. A write that fails has started nothing.
+
+    If the request says "again", a short reply ends the lease at once, and the open can be used for another call.
+    """
 
     _pickup = Pickup.LEASE
 
     def __init__(self, tool: Directory, key: Key, help: Callable[[Entry], bytes]) -> None:
         super().__init__(tool, key)
         self._help = help
-        self._header: tuple[bytes, int] | None = None  # args or argv, and their size
         self._input = ByteInput(tool.view)
-        self._is_written = False
+        self._begin()
+
+    def _begin(self) -> None:
+        self._lease = None
+        self._header: tuple[bytes, int] | None = None  # args or argv, and their size
+        self._is_written = self._is_reused = False
         self._base: int | None = None  # the offset at which the reply starts
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
@@ -80,6 +90,8 @@ class _Conversation(_Reservation):
             raise
 
     def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        if self._lease is None and offset:  # past the end of the last reply
+            return b""
         if self._lease is None or not (self._is_written or self._lease.call.done.is_set):
             return super().read(offset, count, waiter)
         call, base = self._lease.call, offset if self._base is None else self._base
@@ -96,7 +108,12 @@ class _Conversation(_Reservation):
             raise Error(errno.EINVAL, f"the reply starts at offset {base}")
         parts = [outcome.render(self._view, call, part) for part in _REPLY]
         numbers = call.exit_status, call.error.errno if call.error else 0, *map(len, parts)
-        return cut(span.join([b"%d %d %d %d %d %d\n" % numbers, *parts]), offset - base, count)
+        reply = span.join([b"%d %d %d %d %d %d\n" % numbers, *parts])
+        if self._is_reused and offset == base and len(reply) <= min(count, SHORT_READ):
+            super().close()
+            self._begin()
+            gevent.sleep(0)  # for the audit log's line: no clunk follows, for which the caller would wait
+        return cut(reply, offset - base, count)
 
     def abandon(self) -> None:
         if self._lease is not None and self._is_written:
@@ -115,6 +132,7 @@ class _Conversation(_Reservation):
             if not (header := _HEADER.match(data)):
                 raise Error(errno.EINVAL, 'the first write must begin with the line "args SIZE" or "argv SIZE"')
             self._header, call.takes_questions = (header[1], len(self._input) + int(header[2])), bool(header[3])
+            self._is_reused = bool(header[4])
             self._view.check_arguments(self._header[1])
             data = data[header.end() :]
         form, size = self._header

@@ -63,6 +63,7 @@ class Client:
         self.address, self.token, self._patience = address, token, patience
         self._last_fid = _ROOT
         self.before_reply: Callable[[], None] | None = None  # may wait for our socket, or raise to give up
+        self.kept: tuple[Path, File] | None = None  # an open file that one user of the connection leaves for the next
         self._connect()
         self.iounit: int = self._msize - codec.IO_HEADER
 
@@ -277,10 +278,17 @@ class File:
             offset += len(pieces[-1]) or count
         return b"".join(pieces)
 
+    def rewind(self) -> None:
+        self._offset = 0
+
+    def chunk(self) -> bytes:
+        """Return what one read gives, which is nothing at the end."""
+        data: bytes = self._client.ask(codec.Tread, codec.Rread, self.fid, self._offset, self._client.iounit)[0]
+        self._offset += len(data)
+        return data
+
     def chunks(self) -> Iterator[bytes]:
-        while data := self._client.ask(codec.Tread, codec.Rread, self.fid, self._offset, self._client.iounit)[0]:
-            self._offset += len(data)
-            yield data
+        return iter(self.chunk, b"")
 
     def write(self, data: bytes) -> None:
         for at in range(0, len(data), self._client.iounit):

@@ -27,6 +27,7 @@ RELAY = "mcpfs-relay"  # as the user of an attach, it asks for Rrestart
 MIN_MSIZE, FIRST_MSIZE, MAX_MSIZE = 128, 8192, 1 << 20  # the second is in force until Tversion
 MAX_WALK = 16
 IO_HEADER = 24
+SHORT_READ = 8192  # what a read may give even when there is no memory to queue more
 NOTAG = 0xFFFF
 NOFID = 0xFFFFFFFF
 

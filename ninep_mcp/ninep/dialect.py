@@ -20,7 +20,6 @@ from ninep_mcp.runtime.span import Data, Span
 from ninep_mcp.runtime.waits import Waiter
 
 _READ_HEADER = 11
-_SHORT_READ = 8192  # what a read gives when there is no memory to queue more
 _LONG_PATH = 512  # a fid with a longer one counts it against memory
 
 # Each request, the method that answers it, and its reply; None where it is always refused.
@@ -115,7 +114,7 @@ class Dialect:
 
     def fitted(self, data: Data) -> Fields:
         """Return the fields of an Rread."""
-        if len(data) > _SHORT_READ and not isinstance(data, Span):
+        if len(data) > codec.SHORT_READ and not isinstance(data, Span):
             return (data[: self.fit(len(data))],)
         return (data,)
 
@@ -157,7 +156,7 @@ class Dialect:
 
     def fit(self, count: int) -> int:
         """Return how much of a count to give. It is little if memory is short, as the reply may have to be queued."""
-        return min(count, self.msize - _READ_HEADER, max(_SHORT_READ, self.tree.memory_quota.room))
+        return min(count, self.msize - _READ_HEADER, max(codec.SHORT_READ, self.tree.memory_quota.room))
 
     def size_and_time(self, request: Request, fid: Fid) -> tuple[int, int]:
         size, mtime = fid.node.stat(request)

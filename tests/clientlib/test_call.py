@@ -33,6 +33,57 @@ def test_a_call_takes_six_round_trips(served, monkeypatch):
     assert len(asked) == 12
 
 
+def test_the_next_call_of_a_tool_takes_three_and_an_idle_client_holds_no_call(served, monkeypatch):
+    def round_trips(tool, text):
+        asked.clear()
+        assert client.call("m", tool, {"text": text}).text == f"{text}\n"
+        return len(asked)
+
+    ask, asked, long = ninep.Client.ask, [], "x" * 5000
+    with connect(address=served.socket) as client:
+        monkeypatch.setattr(ninep.Client, "ask", lambda *words: asked.append(words) or ask(*words))
+        calls = [("do", "a"), ("do", "b"), ("echo", "c"), ("echo", long), ("echo", "d"), ("echo", "e")]
+        assert [round_trips(*each) for each in calls] == [5, 3, 6, 4, 5, 3]
+        served.configure({})
+        served.write(".ctl", "reload")
+        eventually(lambda: served.report()["held"] == 0)
+    assert served.called() == [{"text": text} for _, text in calls]
+
+
+def test_a_call_is_in_the_audit_log_when_it_returns(rig):
+    rig.serve(yaml="audit: ~/audit.jsonl")
+    with connect(address=rig.socket) as client, open(rig.home / "audit.jsonl", "a+b") as log:
+        for _ in range(300):
+            client.call("m", "do")
+            assert log.read().count(b"\n") == 1
+
+
+@pytest.mark.parametrize("is_relayed", [False, True])
+def test_a_kept_open_outlasts_a_restart_and_a_kill_but_not_its_grant(rig, is_relayed):
+    rig.serve(yaml="views: {ci: {allow: 'm/*'}}")
+    view = rig.relay("--view", "ci") if is_relayed else rig.view("ci")
+    with connect(address=view.socket) as client:
+        assert client.call("m", "do", {"text": "a"}).text == "a\n"
+        rig.run("restart")
+        assert client.call("m", "do", {"text": "b"}).text == "b\n"
+        rig.kill()
+        rig.run("ls")
+        assert client.call("m", "do", {"text": "c"}).text == "c\n"
+        rig.configure(yaml="views: {ci: {allow: m/echo}}")
+        rig.write(".ctl", "reload")
+        with fails(errno.ENOENT, "there is no such server, tool or prompt"):
+            client.call("m", "do", {"text": "d"})
+    assert rig.called() == [{"text": text} for text in "abc"]
+
+
+def test_a_kept_open_does_not_call_a_tool_that_its_server_has_withdrawn(served):
+    with connect(address=served.socket) as client:
+        client.call("m", "do", {"tools": [{"name": "other", "inputSchema": {}}]})
+        with pytest.raises(CallError) as caught:
+            client.call("m", "do")
+    assert (caught.value.errno, caught.value.status, len(served.called())) == (errno.ENOENT, 2, 1)
+
+
 def test_the_conversation(served):
     wire = served.wire()
     fid = wire.open("m/echo/.new", ORDWR)
