@@ -125,7 +125,7 @@ def relay(data):
         session.lost(count)
 
     replies, writes, unanswered, answered, tag, is_up = Counter(), Counter(), deque(), 0, 0, False
-    session = Session(lambda frame: replies.update([bytes(frame[5:7])]), {})
+    session = Session(lambda frame: replies.update([bytes(frame[5:7])]), lambda: None, {})
     session.version = codec.LINUX
     with contextlib.suppress(ProtocolError):
         while data:

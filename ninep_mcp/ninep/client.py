@@ -183,8 +183,6 @@ class Client:
             raise Error(errno.ETIMEDOUT, f"no answer from {self.address} in {seconds:g} s{advice}") from None
         except OSError:
             raise Lost from None
-        if frame[4] == codec.Rlost.number:
-            raise Lost
         self._in_step = True
         if frame[4] == reply.number:
             return reply.decode(frame)

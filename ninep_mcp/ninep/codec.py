@@ -225,8 +225,6 @@ Rrestart = Message(203)
 # To a relay, in place of Tversion. The answer is JSON.
 Thealth = Message(204)
 Rhealth = Message(205, "facts[s]")
-# From a relay, in NATIVE: the request may have reached a daemon that has gone. An error would pass for a refusal.
-Rlost = Message(207)
 
 # 9P2000.L.
 Rlerror = Message(7, "errno[4]")

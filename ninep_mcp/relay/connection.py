@@ -25,7 +25,7 @@ _OURS = codec.Tversion.number, codec.Thealth.number  # the requests that the rel
 class Connection:
     def __init__(self, sock: socket.socket, upstream: Upstream) -> None:
         self._client, self._upstream = FrameSocket(sock), upstream
-        self._session = Session(self._client.put, upstream.unread)
+        self._session = Session(self._client.put, self._client.shut_down, upstream.unread)
         self._daemon: FrameSocket | None = None
         self._dialling: _Dial | None = None
         self._waits_until = self._next_try = 0.0
@@ -120,7 +120,7 @@ class Connection:
         except Error as error:
             return codec.error_reply(self._session.version, self._session.msize, tag, error)
         self._hang_up()
-        self._session = Session(self._client.put, self._upstream.unread)
+        self._session = Session(self._client.put, self._client.shut_down, self._upstream.unread)
         self._session.msize, self._session.version = msize, version
         self._waits_until = time.monotonic() + PATIENCE * bool(version)
         return codec.Rversion.encode(tag, (msize, version or "unknown"))

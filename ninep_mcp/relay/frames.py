@@ -1,5 +1,6 @@
 """Whole frames to and from a socket that never blocks."""
 
+import contextlib
 import mmap
 import select
 import socket
@@ -38,6 +39,11 @@ class FrameSocket:
             self.backlog -= done
             if rest := self._queue.popleft()[done:]:
                 self._queue.appendleft(rest)
+
+    def shut_down(self) -> None:
+        """Send nothing more, and make both ends see the end."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
 
     def events(self, *, may_read: bool) -> int:
         return select.POLLIN * may_read | select.POLLOUT * bool(self._queue)

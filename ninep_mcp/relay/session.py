@@ -52,12 +52,14 @@ class _Request:
 
 
 class Session:
-    def __init__(self, reply: Callable[[Frame], object], unread: dict[tuple[str, ...], object]) -> None:
+    def __init__(
+        self, reply: Callable[[Frame], object], drop_client: Callable[[], None], unread: dict[tuple[str, ...], object]
+    ) -> None:
         """unread has the tools whose .result the relay's clients have yet to read, each with the daemon that has it."""
         self.version, self.msize = "", codec.FIRST_MSIZE
         self.kept = 0  # bytes of requests that have no answer yet
         self.held: dict[int, _Request] = {}  # those of them that the daemon does not have, oldest first
-        self._reply, self._unread = reply, unread
+        self._reply, self._drop_client, self._unread = reply, drop_client, unread
         self._requests: dict[int, _Request] = {}
         self._fids: dict[int, Fid] = {}
         self._restorations: dict[int, Restoration] = {}  # by tag
@@ -283,11 +285,11 @@ class Session:
         self._finish(flush, codec.Rflush.encode(flush.tag))
 
     def _error(self, request: _Request, error: Error) -> bytes:
-        if error is _UNKNOWN and self.version == codec.NATIVE:
-            return codec.Rlost.encode(request.tag)
         return codec.error_reply(self.version, self.msize, request.tag, error)
 
     def _fail(self, request: _Request, error: Error) -> None:
+        if error is _UNKNOWN and self.version == codec.NATIVE:
+            self._drop_client()  # our own clients take an error for the daemon's word that nothing has started
         self._give_up(request, self._error(request, error))
 
     def _give_up(self, request: _Request, reply: bytes) -> None:
