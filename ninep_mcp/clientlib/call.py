@@ -44,7 +44,7 @@ class Call:
 
     def __exit__(self, *exception: object) -> None:
         if self._is_reusable:
-            self.client.kept = self._tool, self._file
+            self.client.kept = self._tool, self._file.fid
         else:
             self._file.close()
         if self._has_own_client:
@@ -157,10 +157,10 @@ class Call:
         """Reserve this call on the open that the last one left, if that was of the same tool and still works."""
         if self.client.kept is None:
             return None
-        (tool, file), self.client.kept = self.client.kept, None
+        (tool, fid), self.client.kept = self.client.kept, None
+        file = File(self.client, fid)
         if tool == self._tool:
             try:
-                file.rewind()
                 self._set_number(file.chunk())
                 return file
             except Error:  # nothing has been sent, and a new open will say what is wrong

@@ -110,7 +110,7 @@ class _Conversation(_Reservation):
         numbers = call.exit_status, call.error.errno if call.error else 0, *map(len, parts)
         reply = span.join([b"%d %d %d %d %d %d\n" % numbers, *parts])
         if self._is_reused and offset == base and len(reply) <= min(count, SHORT_READ):
-            super().close()
+            self.close()
             self._begin()
             gevent.sleep(0)  # for the audit log's line: no clunk follows, for which the caller would wait
         return cut(reply, offset - base, count)

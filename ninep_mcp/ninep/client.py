@@ -63,7 +63,6 @@ class Client:
         self.address, self.token, self._patience = address, token, patience
         self._last_fid = _ROOT
         self.before_reply: Callable[[], None] | None = None  # may wait for our socket, or raise to give up
-        self.kept: tuple[Path, File] | None = None  # an open file that one user of the connection leaves for the next
         self._connect()
         self.iounit: int = self._msize - codec.IO_HEADER
 
@@ -75,6 +74,7 @@ class Client:
         self.attach_name = token if where.path else f"{token}/{os.getuid()}"
         self._socket = _dial(where, fingerprint)
         self._in_step = True
+        self.kept: tuple[Path, int] | None = None  # an open fid that one user of the connection leaves for the next
         self._msize = codec.MAX_MSIZE
         try:
             self.peer = peer_of(self._socket) if where.path else None
@@ -275,9 +275,6 @@ class File:
             pieces.append(self._client.ask(codec.Tread, codec.Rread, self.fid, offset, wanted)[0])
             offset += len(pieces[-1]) or count
         return b"".join(pieces)
-
-    def rewind(self) -> None:
-        self._offset = 0
 
     def chunk(self) -> bytes:
         """Return what one read gives, which is nothing at the end."""

@@ -3,6 +3,8 @@
 import errno
 import signal
 import sys
+import warnings
+import weakref
 from unittest import mock
 
 import pytest
@@ -82,6 +84,30 @@ def test_a_kept_open_does_not_call_a_tool_that_its_server_has_withdrawn(served):
         with pytest.raises(CallError) as caught:
             client.call("m", "do")
     assert (caught.value.errno, caught.value.status, len(served.called())) == (errno.ENOENT, 2, 1)
+
+
+def test_the_words_of_a_cancelled_call_do_not_reach_the_next_on_its_open(served):
+    wire = served.wire()
+    fid = wire.open("m/do/.new", ORDWR)
+    assert wire.read(fid) == b"1\n"
+    wire.write(fid, b"argv 100 again\nforce=true\0")
+    served.write("m/do/.calls/1/ctl", "cancel")
+    assert (wire.read(fid, 2)[:2], wire.read(fid, 500), wire.read(fid)) == (b"3 ", b"", b"2\n")
+    wire.write(fid, b"argv 7\ntext=b\0")
+    assert (wire.read(fid, 2)[:2], served.called()) == (b"0 ", [{"text": "b"}])
+
+
+def test_a_kept_open_goes_with_its_connection(served):
+    client = connect(address=served.socket)
+    client.call("m", "do")
+    with client.connection() as link:
+        served.run("restart")
+        link.across_restart(lambda: link.stat(["m"]))
+    assert client.call("m", "do").text == "do\n"
+    link = weakref.ref(link)
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        del client
+    assert link() is None
 
 
 def test_the_conversation(served):
