@@ -36,6 +36,7 @@ class Calls:
             self._view.check_not_restarting()
         except Error as error:
             raise Fault(revisions.RESTARTING, error.message) from None
+        request.is_repeatable = False
         with self._view.call(key, arguments, self._caller) as call:
             call.takes_questions = bool(self._peer.ways_to_ask(request))
             return self._follow(request, call)
@@ -47,6 +48,7 @@ class Calls:
         if paused is None:
             raise Fault(INVALID_PARAMS, "this requestState belongs to no call that is waiting; the outcome is unknown")
         lease, question = paused
+        request.is_repeatable = False
         with lease as call:
             if "answer" in answers:
                 _answer(question, jsontext.flat(answers["answer"]))

@@ -40,6 +40,7 @@ class Request(Waiter):
         self.meta = jsontext.members(params["_meta"]) if jsontext.loads(params.get("_meta")) else {}
         self.revision = jsontext.loads(self.meta.get(f"{META}protocolVersion"))
         self.is_modern = self.revision == revisions.MODERN
+        self.is_repeatable = method != "subscriptions/listen"  # to the next daemon; that ends once it has a call
 
     def param(self, name: str) -> Any:
         return jsontext.loads(self.params.get(name))

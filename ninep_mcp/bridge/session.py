@@ -7,7 +7,7 @@ from functools import partial
 from ninep_mcp.bridge.methods import Methods
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Fault, Line, Peer, Request
 from ninep_mcp.errors import OUR_FAULT, Error
-from ninep_mcp.formats import jsontext
+from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.view import View
 from ninep_mcp.mcp.inbox import LISTS
@@ -20,6 +20,7 @@ from ninep_mcp.runtime.waits import Interrupted
 # After a reconnection the relay repeats what set the session up, with this prefix. Such a request gets no reply.
 REPLAY = b"~"
 _REPLAYED = ("initialize", "resources/subscribe")
+_RESTARTING = Fault(revisions.RESTARTING, "the daemon is restarting, so nothing was called; try again").body
 _ENVELOPE = 65536  # allowed on top of the limit on arguments
 _SPARE_REQUESTS = 64  # allowed on top of the limit on calls
 _REQUEST_COST = 8192  # about the memory of the greenlet that serves one
@@ -55,6 +56,8 @@ class Session:
         finally:
             unfinished.close()
             for request in self._requests:
+                if self._view.is_restarting and request.is_repeatable and not request.interrupted:
+                    self._peer.reply(request.id, "error", _RESTARTING)  # it was still waiting, as for its server
                 request.interrupt()
             self._methods.close()
 
@@ -111,6 +114,7 @@ class Session:
             raise Fault(INVALID_PARAMS, "params and its _meta must be objects") from None
         except Error as error:
             raise Fault(INTERNAL_ERROR, f"{error}, so nothing was called") from None
+        request.is_repeatable &= not is_replay
         self._requests[request] = jsontext.dumps(jsontext.loads(request_id))
         workers.spawn(partial(self._serve, request, is_replay))
 

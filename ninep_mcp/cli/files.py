@@ -66,7 +66,7 @@ def read_(words: list[str]) -> None:
     client = daemon.connect(options, output.complain)
 
     def begin() -> Iterator[bytes]:
-        file = client.open(path)
+        file = client.across_restart(lambda: client.open(path))
         if file.is_directory:
             raise Error(errno.EISDIR, "it is a directory; mcpfs ls lists it")
         return itertools.chain([first], file.chunks()) if (first := next(file.chunks(), b"")) else iter(())
@@ -84,12 +84,12 @@ def write_(words: list[str]) -> None:
     check = ObjectReader() if path and path[-1] in _TAKE_JSON else None
 
     def begin() -> File:
-        file = client.open(path, OWRITE)
+        file = client.across_restart(lambda: client.open(path, OWRITE))
         file.write(data)
         return file
 
     with _about(client, path):
-        client.stat(path)  # so that a wrong path is told before any input is waited for
+        client.across_restart(lambda: client.stat(path))  # so that a wrong path is told before any input is waited for
         data = sys.stdin.buffer.read(client.iounit)
         with client.across_restart(begin, may_call=True) as file:
             while data:

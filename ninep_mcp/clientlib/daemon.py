@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, from_os, suggestion
 from ninep_mcp.formats import address
-from ninep_mcp.ninep.client import Client, Lost, NoSuchName
+from ninep_mcp.ninep.client import Client, Lost, NoSuchName, retry_if_lost
 from ninep_mcp.ninep.codec import CONTROL
 
 TYPE_CHECKING = False
@@ -148,12 +148,7 @@ def through_view(owner: Client, options: Mapping[str, Any]) -> Client:
 
 def connect(options: Mapping[str, Any], warn: Callable[[str], None] = lambda problem: None) -> Client:
     """Connect to the tree that the options ask for, and start the daemon if none answers."""
-    if client := remote(options):
-        return client
-    try:
-        return _connect_locally(options, warn)
-    except Lost:  # it was just ending, or being replaced
-        return _connect_locally(options, warn)
+    return retry_if_lost(lambda: remote(options) or _connect_locally(options, warn))
 
 
 def _connect_locally(options: Mapping[str, Any], warn: Callable[[str], None]) -> Client:

@@ -70,6 +70,7 @@ class Source:
             try:
                 client = daemon.remote({"--address": self.address, "--token": self.token, "--view": self.view})
                 assert client is not None
+                client.awaits_return = True
                 return client
             except Error as error:
                 if error.errno not in (errno.ENOTCONN, errno.ECONNRESET):

@@ -26,6 +26,7 @@ _ROOT = 0
 _STRIDE = 15  # names in one walk, so that it fits a message however long they are
 _GREETING_TIMEOUT = 30.0
 _RETURN_TIMEOUT = 5.0  # for a socket to come back after a restart, as a temporary view's must
+_MAX_LOSSES = 8  # of the connection, in one step. Restarts may follow one another, and each is a loss
 # A network that has gone silent is given up after a minute, and not after hours.
 _NOTICE_LOSS = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_USER_TIMEOUT": 60_000}
 
@@ -37,6 +38,10 @@ class Lost(Error):
 
     def __init__(self, message: str = "the connection to the daemon was lost") -> None:
         super().__init__(errno.ECONNRESET, message)
+
+
+class _Unsent(Lost):
+    """The connection broke before the last request had left."""
 
 
 class NoSuchName(Error):
@@ -63,6 +68,7 @@ class Client:
         self.address, self.token, self._patience = address, token, patience
         self._last_fid = _ROOT
         self.before_reply: Callable[[], None] | None = None  # may wait for our socket, or raise to give up
+        self.awaits_return = False  # whether to wait for the socket after any loss, and not only a known restart
         self._connect()
         self.iounit: int = self._msize - codec.IO_HEADER
 
@@ -126,17 +132,19 @@ class Client:
         """Return step(). If the daemon is being replaced, ask the next one.
 
         Files that were open before do not outlast that, so step must open its own. A lost connection is tried again
-        too, once, unless the step may call a tool.
+        too. With may_call, the step's last request may call a tool, so that is only if the request had not left.
         """
-        deadline = None
+        losses = 0
         while True:
             try:
                 return step()
             except Error as error:
-                if error.errno != RESTARTING and (may_call or deadline or not isinstance(error, Lost)):
-                    raise
-                deadline = time.monotonic() + _RETURN_TIMEOUT * self._await_end()
-                self._reconnect(deadline, error)
+                if error.errno != RESTARTING:
+                    losses += 1
+                    if losses > _MAX_LOSSES or not isinstance(error, _Unsent if may_call else Lost):
+                        raise
+                is_due_back = self._await_end() or self.awaits_return
+                self._reconnect(time.monotonic() + _RETURN_TIMEOUT * is_due_back, error)
 
     def _await_end(self) -> bool:
         """Close the connection once the daemon has. Returns False if it was lost already."""
@@ -151,7 +159,7 @@ class Client:
     def _reconnect(self, deadline: float, cause: Error) -> None:
         while True:
             try:
-                return self._connect()
+                return retry_if_lost(self._connect)
             except (OSError, Lost):
                 if time.monotonic() > deadline:
                     raise Lost from cause
@@ -169,8 +177,10 @@ class Client:
         if not self._in_step:
             raise Lost
         self._in_step = False  # and stays so if a signal takes us out of here
+        is_sent = False
         try:
             self._socket.sendall(request.encode(codec.NOTAG if request is codec.Tversion else 1, fields))
+            is_sent = True
             if self.before_reply is not None:
                 self.before_reply()
             frame = self._receive()
@@ -181,8 +191,8 @@ class Client:
             advice = f"; if a signal has stopped the daemon, run: kill -CONT {pid}" if pid else ""
             seconds = self._patience or _GREETING_TIMEOUT
             raise Error(errno.ETIMEDOUT, f"no answer from {self.address} in {seconds:g} s{advice}") from None
-        except OSError:
-            raise Lost from None
+        except OSError as error:
+            raise _Unsent if error.errno == errno.EPIPE and not is_sent else Lost from None
         self._in_step = True
         if frame[4] == reply.number:
             return reply.decode(frame)
@@ -295,6 +305,14 @@ class File:
             self._client.ask(codec.Tclunk, codec.Rclunk, self.fid)
         except Lost:
             return  # the fid went with the connection
+
+
+def retry_if_lost(step: "Callable[[], T]") -> "T":
+    """Return step(), which must make its own connection and call no tool. A restart may break that at any point."""
+    for _ in range(_MAX_LOSSES):
+        with contextlib.suppress(Lost):
+            return step()
+    return step()
 
 
 def _dial(where: Address, fingerprint: str) -> _socket.socket:

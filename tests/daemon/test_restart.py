@@ -1,13 +1,23 @@
 """mcpfs restart."""
 
+import errno
 import json
+import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from rig import eventually
 
 from ninep_mcp import client
+from ninep_mcp.formats import revisions
 from ninep_mcp.ninep import codec
+from ninep_mcp.ninep.client import Lost
+
+
+def request(number, method, **params):
+    return json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}) + "\n"
 
 
 def test_running_calls_finish_and_new_ones_wait_by_every_way(rig, export):
@@ -25,10 +35,7 @@ def test_running_calls_finish_and_new_ones_wait_by_every_way(rig, export):
     wire.write(keep, b'{"text": "reserved", "meet": 2, "sleep": 3}')  # past shutdown_timeout
 
     wire.send(2, codec.Twrite, wire.open("m/do/.call", codec.OWRITE), 0, b'{"text": "relay"}')
-    params = {"name": "m__do", "arguments": {"text": "bridge"}}
-    print(
-        json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}), file=bridge.stdin, flush=True
-    )
+    print(request(1, "tools/call", name="m__do", arguments={"text": "bridge"}), end="", file=bridge.stdin, flush=True)
     with ThreadPoolExecutor() as pool:
         late = {
             "command\n": pool.submit(lambda: rig.run("call", "m/do", "text=command").stdout),
@@ -47,6 +54,86 @@ def test_running_calls_finish_and_new_ones_wait_by_every_way(rig, export):
     assert [each["arguments"]["text"] for each in calls[:2]] == ["running", "reserved"]
     later = sorted(each["arguments"]["text"] for each in calls[2:] if each["pid"] != calls[0]["pid"])
     assert (later, len(calls)) == (["bridge", "command", "folder", "python", "relay", "write"], 8)
+
+
+def test_calls_that_wait_for_their_server_outlast_several(rig, export):
+    gate = rig.home / "gate"
+    gate.touch()
+    mock = rig.mock()
+    wait = 'until [ -e "$0" ]; do sleep 0.05; done; exec "$@"'
+    server = {**mock, "command": "sh", "args": ["-c", wait, str(gate), mock["command"], *mock["args"]]}
+    rig.serve({"m": server}, "views: {v: {allow: m/*}}")
+    python, folder = client.connect(address=rig.socket), export("--view", "v")
+    sandbox = rig.spawn(
+        "exec", "--allow", "m/*", "--", "sh", "-c", "echo; read -r t; m.do text=$t", stdin=subprocess.PIPE
+    )
+    sandbox.stdout.readline()
+    gate.unlink()
+    rig.run("restart")
+    bridge = rig.spawn("bridge", "--flat", stdin=subprocess.PIPE)
+    print(request(1, "tools/call", name="m__do", arguments={"text": "bridge"}), end="", file=bridge.stdin, flush=True)
+    with ThreadPoolExecutor(8) as pool:
+        waiting = {
+            "command\n": pool.submit(lambda: rig.run("call", "m/do", "text=command").stdout),
+            "python\n": pool.submit(lambda: python.call("m", "do", {"text": "python"}).text),
+            "folder\n": pool.submit(folder.sh, "m/do/run text=folder"),
+            ("exec\n", ""): pool.submit(sandbox.communicate, "exec\n"),
+            "": pool.submit(lambda: rig.run("write", "m/do/.call", input='{"text": "write"}').stdout),
+        }
+        for _ in range(3):
+            time.sleep(1)
+            rig.run("restart")
+        assert rig.called() == []
+        gate.touch()
+        assert [each.exception() or each.result() for each in waiting.values()] == [*waiting]
+    assert json.loads(bridge.stdout.readline())["result"]["content"][0]["text"] == "bridge"
+    assert bridge.communicate()[1] == ""
+    assert sorted(each["text"] for each in rig.called()) == ["bridge", "command", "exec", "folder", "python", "write"]
+
+
+def test_a_write_whose_input_comes_after_it(served):
+    writer = served.spawn("write", "m/do/.call", stdin=subprocess.PIPE)
+    eventually(lambda: served.journal("list"))
+    served.run("restart")
+    assert (writer.communicate('{"text": "late"}'), writer.returncode) == (("", ""), 0)
+    assert served.called() == [{"text": "late"}]
+
+
+@pytest.mark.parametrize(("may_call", "tries"), [(False, 9), (True, 1)])
+def test_a_step_whose_answer_is_lost_is_repeated_only_if_it_cannot_call(served, may_call, tries):
+    def lose():
+        sent.append(True)
+        raise BrokenPipeError(errno.EPIPE, "after the request had left")
+
+    def step():
+        link.before_reply = lose
+        try:
+            link.stat([])
+        finally:
+            link.before_reply = None
+
+    link, sent = served.client(), []
+    with pytest.raises(Lost):
+        link.across_restart(step, may_call=may_call)
+    assert len(sent) == tries
+
+
+def test_a_bridge_that_hangs_up_is_told_to_send_again_only_what_has_not_started(rig):
+    def send(number, method, **params):
+        link.sendall(b"~" * (number == "replayed") + request(number, method, **params).encode())
+
+    rig.serve({"m": rig.mock(), "slow": rig.mock({"start_delay": 60})}, "shutdown_timeout: 0.1")
+    link = rig.client().switch("mcp flat")
+    send("replayed", "initialize")
+    send("waiting", "tools/call", name="slow__do")
+    send("running", "tools/call", name="m__do", arguments={"sleep": 60})
+    eventually(rig.called)
+    rig.write(".ctl", "restart")
+    eventually(lambda: rig.report()["restarting"])
+    link.shutdown(socket.SHUT_WR)
+    with link.makefile() as lines:
+        replies = [each for each in map(json.loads, lines) if "id" in each]
+    assert [(each["id"], each["error"]["code"]) for each in replies] == [("waiting", revisions.RESTARTING)]
 
 
 def test_no_call_of_a_steady_flow_fails(rig):
