@@ -40,7 +40,8 @@ class Request(Waiter):
         self.meta = jsontext.members(params["_meta"]) if jsontext.loads(params.get("_meta")) else {}
         self.revision = jsontext.loads(self.meta.get(f"{META}protocolVersion"))
         self.is_modern = self.revision == revisions.MODERN
-        self.is_repeatable = method != "subscriptions/listen"  # to the next daemon; that ends once it has a call
+        # Whether the next daemon may be sent it. Not once it has a call; nor a listen, which would hide a gap.
+        self.is_repeatable = method != "subscriptions/listen"
 
     def param(self, name: str) -> Any:
         return jsontext.loads(self.params.get(name))

@@ -57,7 +57,7 @@ class Session:
             unfinished.close()
             for request in self._requests:
                 if self._view.is_restarting and request.is_repeatable and not request.interrupted:
-                    self._peer.reply(request.id, "error", _RESTARTING)  # it was still waiting, as for its server
+                    self._peer.reply(request.id, "error", _RESTARTING)  # it may be waiting for its server to start
                 request.interrupt()
             self._methods.close()
 

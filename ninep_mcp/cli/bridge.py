@@ -16,7 +16,7 @@ from ninep_mcp.cli.usage import REACH, Options, parse
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
-from ninep_mcp.ninep.client import Client, retry_if_lost
+from ninep_mcp.ninep.client import Client
 
 _BRIDGE = """Usage: mcpfs bridge [options]
 
@@ -61,7 +61,7 @@ class _Relay:
         self._unanswered: dict[str, _Request] = {}  # by id, as JSON
         self._changed = threading.Condition()  # guards that
         self._sending, self._printing = threading.Lock(), threading.Lock()  # the first also guards the link
-        self._link = retry_if_lost(self._connect)
+        self._link = self._connect()
 
     def forward(self, line: bytes) -> None:
         message = _parsed(line)
@@ -96,7 +96,7 @@ class _Relay:
         try:
             if self._link.is_lost:
                 self._link.client.close()
-                self._link = retry_if_lost(self._connect)
+                self._link = self._connect()
         except Error as error:
             self._fail(name, f"{error}; the request was not sent")
             self._take(name)
@@ -120,8 +120,9 @@ class _Relay:
 
     def _connect(self) -> _Link:
         client = daemon.connect(self._options, output.complain)
-        self._options["--view"] = daemon.report(client)["view"]  # a reconnection must find this one
-        link = _Link(client, self._options["--flat"])
+        facts = client.across_restart(lambda: daemon.report(client))
+        self._options["--view"] = facts["view"]  # a reconnection must find this one
+        link = client.across_restart(lambda: _Link(client, self._options["--flat"]))
         with contextlib.suppress(OSError):
             link.socket.sendall(b"".join(b"~" + line for line in self._setup.values()))
         threading.Thread(target=self._read, args=[link], daemon=True).start()

@@ -66,7 +66,7 @@ def read_(words: list[str]) -> None:
     client = daemon.connect(options, output.complain)
 
     def begin() -> Iterator[bytes]:
-        file = client.across_restart(lambda: client.open(path))
+        file = client.across_restart(lambda: client.open(path))  # an open calls nothing, so any loss is tried again
         if file.is_directory:
             raise Error(errno.EISDIR, "it is a directory; mcpfs ls lists it")
         return itertools.chain([first], file.chunks()) if (first := next(file.chunks(), b"")) else iter(())
@@ -84,7 +84,7 @@ def write_(words: list[str]) -> None:
     check = ObjectReader() if path and path[-1] in _TAKE_JSON else None
 
     def begin() -> File:
-        file = client.across_restart(lambda: client.open(path, OWRITE))
+        file = client.across_restart(lambda: client.open(path, OWRITE))  # as in read_
         file.write(data)
         return file
 

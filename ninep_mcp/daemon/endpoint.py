@@ -5,6 +5,7 @@ import errno
 import hmac
 import os
 import socket
+import zlib
 from collections.abc import Callable
 
 import gevent
@@ -41,6 +42,10 @@ class Endpoint:
     ) -> None:
         self.daemon, self.listener, self.view = daemon, listener, view
         self.identity, self.needs_token = identity, needs_token
+        facts = daemon.facts()
+        self.tree_identity = zlib.crc32(
+            ascii((view, os.path.realpath(str(facts["source"] or facts["config"])))).encode()
+        )
         self.connections: set[_Connection] = set()
         self.unattached: dict[_Connection, None] = {}  # oldest first
         self._server = Server(listener.socket, self._admit)
@@ -85,7 +90,7 @@ class _Connection(Tree):
         nothing = Quota("a connection that has not attached", 0, errno.EAGAIN)
         super().__init__(nothing, nothing)
         self._timer: gevent.Greenlet[[], None] | None = None
-        self.view = view
+        self.view, self.identity = view, endpoint.tree_identity
         self._endpoint = endpoint
         self._caller: Caller | None = None
 

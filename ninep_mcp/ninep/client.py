@@ -69,10 +69,11 @@ class Client:
         self._last_fid = _ROOT
         self.before_reply: Callable[[], None] | None = None  # may wait for our socket, or raise to give up
         self.awaits_return = False  # whether to wait for the socket after any loss, and not only a known restart
-        self._connect()
+        self._identity = self._connect()
         self.iounit: int = self._msize - codec.IO_HEADER
 
-    def _connect(self) -> None:
+    def _connect(self) -> object:
+        """Connect, and return what tells this tree from any other that may later be served at the same address."""
         address, patience, where = self.address, self._patience, parse(self.address)
         token, fingerprint = split_token(self.token) if where.is_tls else (self.token, "")
         if where.is_tls and not fingerprint:
@@ -88,11 +89,17 @@ class Client:
             self._msize, version = self.ask(codec.Tversion, codec.Rversion, codec.MAX_MSIZE, codec.NATIVE)
             if version != codec.NATIVE:
                 raise Error(errno.EPROTO, f"{address} is not served by mcpfs")
-            self.ask(codec.Tattach, codec.Rattach, _ROOT, codec.NOFID, "", self.attach_name)
+            (qid,) = self.ask(codec.Tattach, codec.Rattach, _ROOT, codec.NOFID, "", self.attach_name)
             self._socket.settimeout(patience)
         except BaseException:
             self.close()
             raise
+        return qid, self.peer and self.peer.uid
+
+    def _expect(self, identity: object) -> None:
+        if identity != self._identity:
+            self.close()
+            raise Error(errno.ENOTCONN, f"{self.address} now shows another view or config")
 
     def __enter__(self) -> "Client":
         return self
@@ -126,13 +133,16 @@ class Client:
 
     def again(self) -> "Client":
         """Another connection to the same place."""
-        return Client(self.address, self.token, self._patience)
+        other = Client(self.address, self.token, self._patience)
+        other._expect(self._identity)
+        return other
 
     def across_restart(self, step: "Callable[[], T]", *, may_call: bool = False) -> "T":
         """Return step(). If the daemon is being replaced, ask the next one.
 
         Files that were open before do not outlast that, so step must open its own. A lost connection is tried again
-        too. With may_call, the step's last request may call a tool, so that is only if the request had not left.
+        too. may_call says that the step's last request, and no other, may call a tool. A loss is then tried again only
+        if the request was never sent.
         """
         losses = 0
         while True:
@@ -151,15 +161,22 @@ class Client:
         was_usable, self._in_step = self._in_step, False
         if was_usable and self.before_reply is not None:
             self.before_reply()
-        with contextlib.suppress(OSError):
+        try:
             self._socket.recv(int(was_usable))
+        except OSError as error:
+            if self._is_interruption(error):
+                raise
         self.close()
         return was_usable
+
+    def _is_interruption(self, error: OSError) -> bool:
+        """Return whether a signal's handler has raised it, as a program's own time-out may. That must end the call."""
+        return error.errno is None and self._socket.gettimeout() is None
 
     def _reconnect(self, deadline: float, cause: Error) -> None:
         while True:
             try:
-                return retry_if_lost(self._connect)
+                return self._expect(retry_if_lost(self._connect))
             except (OSError, Lost):
                 if time.monotonic() > deadline:
                     raise Lost from cause
@@ -184,15 +201,15 @@ class Client:
             if self.before_reply is not None:
                 self.before_reply()
             frame = self._receive()
-        except TimeoutError:
-            if self._socket.gettimeout() is None:  # TCP has given up, or a signal's handler has raised it
-                raise Lost from None
+        except OSError as error:
+            if self._is_interruption(error):
+                raise
+            if not isinstance(error, TimeoutError) or self._socket.gettimeout() is None:
+                raise _Unsent if error.errno == errno.EPIPE and not is_sent else Lost from None
             pid = self.peer and self.peer.pid
             advice = f"; if a signal has stopped the daemon, run: kill -CONT {pid}" if pid else ""
             seconds = self._patience or _GREETING_TIMEOUT
             raise Error(errno.ETIMEDOUT, f"no answer from {self.address} in {seconds:g} s{advice}") from None
-        except OSError as error:
-            raise _Unsent if error.errno == errno.EPIPE and not is_sent else Lost from None
         self._in_step = True
         if frame[4] == reply.number:
             return reply.decode(frame)

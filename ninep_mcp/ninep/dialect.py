@@ -73,7 +73,8 @@ class Dialect:
         root = self.tree.attach(name, self.version)
         self._is_for_relay = user == codec.RELAY
         self._add(number, root)
-        return (root.qid,)
+        kind, _, path = codec.QID.unpack(root.qid)
+        return (codec.QID.pack(kind, self.tree.identity, path) if self.version == codec.NATIVE else root.qid,)
 
     def auth(self, request: Request, *fields: object) -> NoReturn:
         # diod's tools give up on any other errno.

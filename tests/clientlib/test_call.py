@@ -188,13 +188,13 @@ def test_a_daemon_of_an_earlier_release_can_still_be_called(rig, monkeypatch):
 
 
 def test_a_time_out_in_the_write_is_no_proof_that_nothing_was_sent(served, monkeypatch):
-    def alarm_in_a_write(client, request, *fields):
+    def time_out_in_a_write(client, request, *fields):
         if request is Twrite:
-            monkeypatch.setattr(client, "_receive", mock.Mock(side_effect=TimeoutError))
+            monkeypatch.setattr(client, "_receive", mock.Mock(side_effect=OSError(errno.ETIMEDOUT, "by TCP")))
         return ask(client, request, *fields)
 
     ask = ninep.Client.ask
-    monkeypatch.setattr(ninep.Client, "ask", alarm_in_a_write)
+    monkeypatch.setattr(ninep.Client, "ask", time_out_in_a_write)
     with connect(address=served.socket) as client, pytest.raises(CallError) as caught:
         client.call("m", "do")
     assert caught.value.status == 4

@@ -2,8 +2,10 @@
 
 import errno
 import json
+import signal
 import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -57,6 +59,9 @@ def test_running_calls_finish_and_new_ones_wait_by_every_way(rig, export):
 
 
 def test_calls_that_wait_for_their_server_outlast_several(rig, export):
+    def is_exec_back():
+        return any(view.startswith("exec-") for view in rig.report()["views"])
+
     gate = rig.home / "gate"
     gate.touch()
     mock = rig.mock()
@@ -70,6 +75,7 @@ def test_calls_that_wait_for_their_server_outlast_several(rig, export):
     sandbox.stdout.readline()
     gate.unlink()
     rig.run("restart")
+    eventually(is_exec_back)
     bridge = rig.spawn("bridge", "--flat", stdin=subprocess.PIPE)
     print(request(1, "tools/call", name="m__do", arguments={"text": "bridge"}), end="", file=bridge.stdin, flush=True)
     with ThreadPoolExecutor(8) as pool:
@@ -80,11 +86,14 @@ def test_calls_that_wait_for_their_server_outlast_several(rig, export):
             ("exec\n", ""): pool.submit(sandbox.communicate, "exec\n"),
             "": pool.submit(lambda: rig.run("write", "m/do/.call", input='{"text": "write"}').stdout),
         }
-        for _ in range(3):
-            time.sleep(1)
-            rig.run("restart")
-        assert rig.called() == []
-        gate.touch()
+        try:
+            for _ in range(3):
+                eventually(is_exec_back)
+                time.sleep(1)
+                rig.run("restart")
+            assert rig.called() == []
+        finally:
+            gate.touch()
         assert [each.exception() or each.result() for each in waiting.values()] == [*waiting]
     assert json.loads(bridge.stdout.readline())["result"]["content"][0]["text"] == "bridge"
     assert bridge.communicate()[1] == ""
@@ -97,6 +106,45 @@ def test_a_write_whose_input_comes_after_it(served):
     served.run("restart")
     assert (writer.communicate('{"text": "late"}'), writer.returncode) == (("", ""), 0)
     assert served.called() == [{"text": "late"}]
+
+
+@pytest.mark.parametrize("words", [("write", "m/do/.call"), ("call", "m/do", "-")])
+@pytest.mark.parametrize("successor", ["view", "config"])
+def test_a_waiting_call_does_not_go_to_what_has_taken_over_the_socket(rig, words, successor):
+    views = f"views: {{%s: {{allow: m/*, listen: {rig.home}/s}}}}"
+    rig.serve(yaml=views % "a")
+    caller = rig.spawn(words[0], "--address", f"{rig.home}/s", "--view", "a", *words[1:], stdin=subprocess.PIPE)
+    print(" " * 200_000, file=caller.stdin, flush=True)  # more than a pipe holds, so it is now reading
+    rig.run("stop")
+    rig.daemon.wait()
+    if successor == "config":
+        rig.config = rig.config.rename(rig.home / "other")
+        rig.env["MCPFS_CONFIG"] = str(rig.config)
+    rig.serve(yaml=views % ("b" if successor == "view" else "a"))
+    assert "now shows another view or config" in caller.communicate("{}")[1]
+    assert (caller.returncode, rig.called()) == (1 if words[0] == "write" else 3, [])
+
+
+@pytest.mark.parametrize("waits_for", ["its server", "a restart"])
+def test_a_signal_that_raises_a_time_out_ends_the_wait(rig, waits_for):
+    def give_up(*about):
+        raise TimeoutError("ours")
+
+    rig.serve({"m": rig.mock(), "slow": rig.mock({"start_delay": 5})}, "shutdown_timeout: 0.1")
+    python = client.connect(address=rig.socket)
+    if waits_for == "a restart":
+        rig.start("m/do", {"sleep": 5})
+        rig.write(".ctl", "restart")
+    before = signal.signal(signal.SIGUSR1, give_up)
+    timer = threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    try:
+        with pytest.raises(TimeoutError, match="ours"):
+            timer.start()
+            python.call("slow" if waits_for == "its server" else "m", "wipe")
+    finally:
+        timer.join()
+        signal.signal(signal.SIGUSR1, before)
+    assert {} not in rig.called()
 
 
 @pytest.mark.parametrize(("may_call", "tries"), [(False, 9), (True, 1)])
