@@ -38,14 +38,12 @@ class Endpoint:
         view: str,
         *,
         needs_token: bool,
+        config_path: str = "",
         identity: Callable[[], Identity] | None = None,
     ) -> None:
         self.daemon, self.listener, self.view = daemon, listener, view
         self.identity, self.needs_token = identity, needs_token
-        facts = daemon.facts()
-        self.tree_identity = zlib.crc32(
-            ascii((view, os.path.realpath(str(facts["source"] or facts["config"])))).encode()
-        )
+        self.tree_identity = zlib.crc32(ascii((view, config_path)).encode())
         self.connections: set[_Connection] = set()
         self.unattached: dict[_Connection, None] = {}  # oldest first
         self._server = Server(listener.socket, self._admit)

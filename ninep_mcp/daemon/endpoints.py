@@ -159,7 +159,11 @@ class Endpoints:
     def _endpoint(self, view: str, listener: sockets.Listener) -> Endpoint:
         self._check_no_auth(listener.address)
         identity = (lambda: self.identity or self._load_identity()) if listener.address.is_tls else None
-        return Endpoint(self._daemon, listener, view, needs_token=not self._no_auth, identity=identity)
+        facts = self._daemon.facts()
+        config_path = os.path.realpath(str(facts["source"] or facts["config"]))
+        return Endpoint(
+            self._daemon, listener, view, needs_token=not self._no_auth, config_path=config_path, identity=identity
+        )
 
     def _check_no_auth(self, where: Address) -> None:
         if self._no_auth and not where.path and not address.is_loopback(where.host):
