@@ -69,7 +69,9 @@ class Kernel:
 
 
 class Guest(Kernel):
-    def __init__(self, series: str, sockets: Sequence[str], memory: int = 1024, shared: str | None = None) -> None:
+    def __init__(
+        self, series: str, sockets: Sequence[str], memory: int = 1024, shared: str | None = None, cpu: str = "max"
+    ) -> None:
         """The guest can mount the shared folder with trans=virtio, by the tag "shared"."""
         boot = boot_files(series)
         self.env = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "HOME": "/run", "TMPDIR": "/run"}
@@ -89,9 +91,8 @@ class Guest(Kernel):
         if shared:
             devices += ["-virtfs", f"local,path={shared},mount_tag=shared,security_model=none"]
         agent = f'"{os.path.realpath(sys.executable)}" -S "{Path(__file__).resolve()}" --agent'
-        # With -cpu max, the kernel of a guest inside a guest may panic as it boots (seen with QEMU 7.2).
         command = [
-            "qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", str(memory), "-no-reboot", "-nodefaults",
+            "qemu-system-x86_64", "-accel", "tcg", "-cpu", cpu, "-m", str(memory), "-no-reboot", "-nodefaults",
             "-display", "none", "-serial", "stdio", "-kernel", f"{boot}/kernel", "-initrd", f"{boot}/initrd",
             "-append", f"console=ttyS0 loglevel=4 panic=-1 mitigations=off -- {agent}",
             "-virtfs", "local,path=/,mount_tag=machine,security_model=none,multidevs=remap,readonly=on",

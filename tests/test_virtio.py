@@ -11,6 +11,7 @@ from rig import ROOT, missing, program
 
 from ninep_mcp.cli.mount import mount_command
 
+CPU = "Nehalem"  # with "max", the inner kernel may panic as it boots (seen with QEMU 7.2)
 INNER = r"""
 set -e; mount -t 9p -o trans=virtio,cache=none shared /mnt; cd /mnt/e
 tail -n 0 -f .stream >/run/seen & sleep 10
@@ -32,10 +33,10 @@ def test_virtio_9p(rig):
         {"e": {"command": program("mcp-server-everything")}}, "views: {vm: {allow: [e/echo, e/get-sum], resources: e}}"
     )
     try:
-        outer = guest.Guest("6.12", [rig.view("vm").socket], memory=3072)
+        outer = guest.Guest("6.12", [rig.view("vm").socket], memory=3072, cpu=CPU)
     except guest.Unavailable as reason:
         missing(str(reason))
-    inner = f"import guest; print(guest.Guest('6.12', [], 384, '/mnt').run({INNER!r}, 900).output, end='')"
+    inner = f"import guest; print(guest.Guest('6.12', [], 384, '/mnt', {CPU!r}).run({INNER!r}, 900).output, end='')"
     with contextlib.closing(outer):
         mount = " ".join(mount_command("$SOCKET_0", "/mnt"))
         python = shlex.join([os.path.realpath(sys.executable), "-c", inner])
