@@ -7,6 +7,7 @@ from errno import EINVAL, ENOENT, EPERM
 
 OUR_FAULT = "internal error; see the daemon's log"
 RESTARTING = 85  # Linux's ERESTART: a daemon that is being replaced has done nothing, so ask the next one
+RESTARTING_MESSAGE = "the daemon is restarting, so nothing was called; try again"
 _MAX_MISSPELT = 256  # characters; comparing a longer name is slow, and it is no slip of the hand
 
 

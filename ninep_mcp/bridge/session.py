@@ -6,7 +6,7 @@ from functools import partial
 
 from ninep_mcp.bridge.methods import Methods
 from ninep_mcp.bridge.peer import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Fault, Line, Peer, Request
-from ninep_mcp.errors import OUR_FAULT, Error
+from ninep_mcp.errors import OUR_FAULT, RESTARTING_MESSAGE, Error
 from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.view import View
@@ -20,7 +20,7 @@ from ninep_mcp.runtime.waits import Interrupted
 # After a reconnection the relay repeats what set the session up, with this prefix. Such a request gets no reply.
 REPLAY = b"~"
 _REPLAYED = ("initialize", "resources/subscribe")
-_RESTARTING = Fault(revisions.RESTARTING, "the daemon is restarting, so nothing was called; try again").body
+_RESTARTING = Fault(revisions.RESTARTING, RESTARTING_MESSAGE).body
 _ENVELOPE = 65536  # allowed on top of the limit on arguments
 _SPARE_REQUESTS = 64  # allowed on top of the limit on calls
 _REQUEST_COST = 8192  # about the memory of the greenlet that serves one

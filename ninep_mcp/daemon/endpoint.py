@@ -43,7 +43,7 @@ class Endpoint:
     ) -> None:
         self.daemon, self.listener, self.view = daemon, listener, view
         self.identity, self.needs_token = identity, needs_token
-        self.tree_identity = zlib.crc32(ascii((view, config_path)).encode())
+        self.checksum = zlib.crc32(ascii((view, config_path)).encode())
         self.connections: set[_Connection] = set()
         self.unattached: dict[_Connection, None] = {}  # oldest first
         self._server = Server(listener.socket, self._admit)
@@ -88,7 +88,7 @@ class _Connection(Tree):
         nothing = Quota("a connection that has not attached", 0, errno.EAGAIN)
         super().__init__(nothing, nothing)
         self._timer: gevent.Greenlet[[], None] | None = None
-        self.view, self.identity = view, endpoint.tree_identity
+        self.view, self.checksum = view, endpoint.checksum
         self._endpoint = endpoint
         self._caller: Caller | None = None
 

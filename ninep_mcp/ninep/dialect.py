@@ -74,7 +74,7 @@ class Dialect:
         self._is_for_relay = user == codec.RELAY
         self._add(number, root)
         kind, _, path = codec.QID.unpack(root.qid)
-        return (codec.QID.pack(kind, self.tree.identity, path) if self.version == codec.NATIVE else root.qid,)
+        return (codec.QID.pack(kind, self.tree.checksum, path) if self.version == codec.NATIVE else root.qid,)
 
     def auth(self, request: Request, *fields: object) -> NoReturn:
         # diod's tools give up on any other errno.

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain
 
 from ninep_mcp.config.records import Grants, Limits, Rule, ViewConfig
-from ninep_mcp.errors import RESTARTING, Error
+from ninep_mcp.errors import RESTARTING, RESTARTING_MESSAGE, Error
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
 from ninep_mcp.hub.policy.approvals import Approvals
@@ -74,7 +74,7 @@ class Access:
     def check_not_restarting(self) -> None:
         """Call this before the first step of a new call. A call that has taken that step is let through."""
         if self.is_restarting:
-            raise Error(RESTARTING, "the daemon is restarting, so nothing was called; try again", public=True)
+            raise Error(RESTARTING, RESTARTING_MESSAGE, public=True)
 
     def admit(self, key: Key, size: int) -> Backend:
         """Return the server for a call with arguments of this size. Raises Error if the call may not be made."""
