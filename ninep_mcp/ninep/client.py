@@ -177,8 +177,8 @@ class Client:
         while True:
             try:
                 return self._expect(retry_if_lost(self._connect))
-            except (OSError, Lost):
-                if time.monotonic() > deadline:
+            except (OSError, Lost) as error:
+                if time.monotonic() > deadline or isinstance(error, TimeoutError):  # it may be the program's own
                     raise Lost from cause
                 time.sleep(0.05)
 

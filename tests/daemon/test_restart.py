@@ -147,6 +147,21 @@ def test_a_signal_that_raises_a_time_out_ends_the_wait(rig, waits_for):
     assert {} not in rig.called()
 
 
+def test_a_time_out_while_connecting_again_ends_the_call_unsent(rig, monkeypatch):
+    def time_out_once(*where):
+        monkeypatch.undo()
+        raise TimeoutError("ours")
+
+    rig.serve(yaml="shutdown_timeout: 0.1")
+    python = client.connect(address=rig.socket)
+    rig.start("m/do", {"sleep": 2})
+    rig.write(".ctl", "restart")
+    monkeypatch.setattr("ninep_mcp.ninep.client._dial", time_out_once)
+    with pytest.raises(client.CallError) as caught:
+        python.call("m", "wipe")
+    assert (caught.value.status, rig.called()) == (3, [{"sleep": 2}])
+
+
 @pytest.mark.parametrize(("may_call", "tries"), [(False, 9), (True, 1)])
 def test_a_step_whose_answer_is_lost_is_repeated_only_if_it_cannot_call(served, may_call, tries):
     def lose():
