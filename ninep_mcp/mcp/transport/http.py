@@ -234,7 +234,7 @@ def body_start(response: Response, size: int = 65536) -> bytes:
 
 def at_most(seconds: float) -> gevent.Timeout:
     """Return a time-out that ends its block without raising. Use it only to read what may be lost."""
-    return gevent.Timeout(seconds, False)  # type: ignore[arg-type]
+    return gevent.Timeout(seconds, False)
 
 
 def was_prompt(exchange: Exchange) -> bool:
