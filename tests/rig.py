@@ -95,10 +95,15 @@ class Rig:
         return {"command": sys.executable, "args": ["-S", str(SERVERS / "mock.py")], "env": env, **entry}
 
     def configure(self, servers=None, yaml=None):
-        for name, text in (("servers.json", None if servers is None else json.dumps(servers)), ("mcpfs.yaml", yaml)):
-            if text is not None:
-                (self.config / "draft").write_text(text)
-                (self.config / "draft").rename(self.config / name)
+        if servers is not None:
+            self.save("servers.json", json.dumps(servers))
+        if yaml is not None:
+            self.save("mcpfs.yaml", yaml)
+
+    def save(self, name, text):
+        """Rename a config file into place, so that the daemon never finds it empty."""
+        (self.config / "draft").write_text(text)
+        (self.config / "draft").rename(self.config / name)
 
     def serve(self, servers=None, yaml=None, args=()):
         """With no servers given, one mock named m."""

@@ -138,7 +138,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(served, words, given, statu
 
 def test_a_config_that_does_not_parse(served):
     broken = '{\n"m": {"command" "x"}}'
-    (served.config / "servers.json").write_text(broken)
+    served.save("servers.json", broken)
     served.daemon.send_signal(signal.SIGHUP)
     eventually(lambda: "servers.json:2: not valid JSON" in served.read(".status"))
     done = served.run("call", "m/echo", "text=still works")

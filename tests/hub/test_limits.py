@@ -119,8 +119,7 @@ def test_depth_and_the_size_of_the_config(rig):
         ("[" * MIB, "256 deep"),
         (" " * 17 * MIB, "16 MiB"),
     ):
-        (rig.config / "draft").write_text(text)  # in place, it might be empty for long enough to mean no servers
-        (rig.config / "draft").rename(rig.config / "servers.json")
+        rig.save("servers.json", text)
         with fails(errno.EINVAL, cause):
             rig.write(".ctl", "reload")
     still_serves(rig)
