@@ -8,6 +8,7 @@ from measures.agent import agent
 from measures.commands import command, shell
 from measures.fairness import fairness
 from measures.growth import growth
+from measures.http import http
 from measures.kit import Missing
 from measures.latency import latency, python, rules
 from measures.query import each, query
@@ -19,7 +20,7 @@ from measures.stalls import stalls
 from measures.transfer import load, read
 
 _ALL = (
-    *(load, read, latency, python, relay, rules, shell, command, start, call, agent),
+    *(load, read, latency, http, python, relay, rules, shell, command, start, call, agent),
     *(crowd, flight, fairness, large, catalogue, search, stalls, idle, query, each, growth),
 )
 MEASURES = {measure.__name__: measure for measure in _ALL}

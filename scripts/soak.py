@@ -128,7 +128,8 @@ def main() -> int:
     print(f"the slowest took {max(each.seconds for each in outcomes):.1f} s, of {DEADLINE} allowed")
     print("before and after:", ", ".join(f"{name} {before[name]} {after[name]}" for name in before))
     problems = [*verdict.about_calls(outcomes, runs, DEADLINE), *verdict.about_use(before, after)]
-    wanted = {*WAYS, *LOCAL, *REMOTE, VAULT, *(place.name for place in stage.places)} - {"vanishing", "deaf"}
+    wanted = {*WAYS, *LOCAL, *REMOTE, VAULT, *(place.name for place in stage.places)}
+    wanted -= {"vanishing", "deaf", "http_repeated"}
     wanted |= {"kernel"} if options.kernel != "none" else set()
     problems += [f"no call was answered by {name}" for name in wanted.difference(*answered.values())]
     problems += ["fewer than four calls in five were answered"] * (5 * len(done) < 4 * len(outcomes))

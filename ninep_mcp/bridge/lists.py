@@ -64,7 +64,7 @@ class Listed(NamedTuple):
 
 def native(view: View, naming: Naming, kind: str, request: Request) -> bytes:
     """Return every server's tools, prompts, resources or templates, as a JSON array."""
-    items = (_valid(naming, server, entry) for server, entry in _entries(view, kind, request))
+    items = (_valid(naming, server, entry) for server, entry in _entries(view, naming, kind, request, naming.only))
     return b"[%b]" % b",".join([_encode_for(request, item) for item in paced(items)])
 
 
@@ -78,23 +78,15 @@ def list_tools(view: View, naming: Naming, query: str, server: str, request: Req
         tool = _valid(naming, server, entry)
         return {"name": tool["name"], "description": tool.get("description", ""), "input_schema": tool["inputSchema"]}
 
-    words, name, note = words_of(check_query(query)), None, ""
-    entries: Iterable[tuple[str, Entry]]
-    if server:
-        name = server if server in view.backends else naming.servers.get(server)
-        if name is None:
-            raise Error(errno.ENOENT, f"there is no server {server[:MAX_ECHO]}{suggestion(server, naming.servers)}")
-        entries = ((name, entry) for entry in view.catalogue(name, TOOLS, request).entries.values())
-    else:
-        entries = _entries(view, TOOLS, request)
+    words, note = words_of(check_query(query)), ""
     found = []
-    for owner, entry in paced(entries):
+    for owner, entry in paced(_entries(view, naming, TOOLS, request, server)):
         if (place := rank(words, naming.name(owner, entry.name), entry.description)) is not None:
             found.append((place, owner, _encode_for(request, shown(owner, entry))))
     if words and not found:
         from ninep_mcp.hub.search.search import search  # here, as it loads SQLite
 
-        best, note = search(view, query, _BEST, request, name)
+        best, note = search(view, query, _BEST, request, _server(view, naming, server) if server else None)
         found = [(0, owner, _encode_for(request, shown(owner, entry))) for owner, entry in best]
     found.sort(key=lambda each: each[0])
     return Listed(b"[%b]" % b",".join([each[2] for each in found]), [*dict.fromkeys(each[1] for each in found)], note)
@@ -111,7 +103,17 @@ def instructions(view: View, servers: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _entries(view: View, kind: str, request: Request) -> Iterator[tuple[str, Entry]]:
+def _server(view: View, naming: Naming, name: str) -> str:
+    if name not in naming.servers and name not in view.backends:
+        raise Error(errno.ENOENT, f"there is no server {name[:MAX_ECHO]}{suggestion(name, naming.servers)}")
+    return name if name in view.backends else naming.servers[name]
+
+
+def _entries(view: View, naming: Naming, kind: str, request: Request, only: str) -> Iterator[tuple[str, Entry]]:
+    if only:
+        server = _server(view, naming, only)
+        yield from ((server, entry) for entry in view.catalogue(server, kind, request).entries.values())
+        return
     index.ask_unseen(view, request, kind)
     for server, catalogue, _ in index.sections(view, kind):
         yield from ((server, entry) for entry in (catalogue.entries.values() if catalogue else ()))

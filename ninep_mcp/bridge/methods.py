@@ -5,18 +5,17 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from ninep_mcp.bridge import lists, older
-from ninep_mcp.bridge.calls import Calls
+from ninep_mcp.bridge.calls import LOG_LEVELS, Calls
 from ninep_mcp.bridge.naming import MAX_ECHO, Naming
 from ninep_mcp.bridge.notifications import Notifier
-from ninep_mcp.bridge.peer import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Fault, Peer, Request
+from ninep_mcp.bridge.peer import INTERNAL_ERROR, RESOURCE_NOT_FOUND, Fault, Peer, Request, modes_in
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.formats.revisions import IDENTITY, META
 from ninep_mcp.hub import contents
-from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.calls.result import Result
-from ninep_mcp.hub.keys import PROMPTS, SKILLS, TOOLS
+from ninep_mcp.hub.keys import PROMPTS, SKILLS, TEMPLATES, TOOLS, Key
 from ninep_mcp.hub.search import index
 from ninep_mcp.hub.servers.lists import METHODS
 from ninep_mcp.hub.view import View
@@ -28,22 +27,25 @@ _CAPABILITIES = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
     "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
 }
 _CACHEABLE = ("server/discover", "resources/read", *METHODS.values())
 
 
 class Methods:
-    def __init__(self, view: View, caller: Caller, peer: Peer, *, flat: bool) -> None:
-        self._view, self._caller, self._peer, self._flat = view, caller, peer, flat
+    def __init__(self, view: View, peer: Peer, naming: Naming) -> None:
+        self._view, self._peer, self._naming, self._flat = view, peer, naming, naming.flat
         self._revision = revisions.LEGACY[0]  # as agreed by initialize
         self._instructed: set[str] = set()  # the servers whose instructions the client has had
-        self._naming = Naming(view, flat=flat)
-        self._calls = Calls(view, caller, peer, self._naming)
-        self.notifier = Notifier(view, self._naming, peer)
+        self.calls = Calls(view, peer, naming)
+        self.notifier = Notifier(view, naming, peer)
         self._table: dict[str, Callable[[Request], Result | bytes | None]] = {
             "initialize": self._initialize,
             "server/discover": self._discover,
             "ping": lambda request: None,
+            "logging/setLevel": self._set_log_level,
+            "completion/complete": self._complete,
             "tools/call": self._call_tool,
             "prompts/get": self._get_prompt,
             "resources/read": self._read,
@@ -52,24 +54,22 @@ class Methods:
             "subscriptions/listen": self.notifier.listen,
             **{method: partial(self._list, kind) for kind, method in METHODS.items() if kind != SKILLS},
         }
-        caller.kind = "bridge"
 
     def answer(self, request: Request) -> list[Data]:
         """Return the result of a request, as JSON in parts. Raises Fault, or Interrupted."""
         if request.revision not in (None, *revisions.ALL):
-            data = {"supported": revisions.ALL, "requested": str(request.revision)}
-            raise Fault(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+            raise unsupported(request.revision)
         if request.method not in self._table:
             raise Fault(METHOD_NOT_FOUND, f"Method not found: {request.method}")
-        if request.is_modern and self._caller.kind == "bridge":
-            self._introduce(jsontext.loads(request.meta.get(f"{META}clientInfo")))
+        request.caller.kind = _kind(request.says("clientInfo")) if request.is_modern else self._peer.kind
         try:
             result = self._table[request.method](request) or b"{}"
         except Error as error:
             is_older_read = request.method == "resources/read" and not request.is_modern
             missing = RESOURCE_NOT_FOUND if is_older_read else INVALID_PARAMS
             code = {errno.ENOENT: missing, errno.EINVAL: INVALID_PARAMS}.get(error.errno, INTERNAL_ERROR)
-            raise Fault(code, error.message) from None
+            data = {"uri": request.param("uri")} if "uri" in request.params else None
+            raise Fault(code, error.message, data) from None
         if request.is_modern:
             return _completed(result, cacheable=request.method in _CACHEABLE)
         if isinstance(result, Result) and older.needs_fitting(result, self._revision):
@@ -77,17 +77,12 @@ class Methods:
         return [_json(result)]
 
     def close(self) -> None:
-        self._calls.close()
+        self.calls.close()
         self.notifier.close()
 
-    def _introduce(self, info: object) -> None:
-        if isinstance(info, dict):
-            words = [str(info[key])[:100] for key in ("name", "version") if key in info]
-            self._caller.kind = " ".join(["bridge", *words])
-
     def _initialize(self, request: Request) -> bytes:
-        self._introduce(request.param("clientInfo"))
-        self._peer.capabilities = request.param("capabilities")
+        request.caller.kind = self._peer.kind = _kind(request.param("clientInfo"))
+        self._peer.modes = modes_in(request.param("capabilities"))
         wanted = request.param("protocolVersion")
         revision = self._revision = wanted if wanted in revisions.LEGACY else revisions.LEGACY[0]
         return jsontext.dumps({"protocolVersion": revision, "serverInfo": IDENTITY, **self._about(request)})
@@ -99,15 +94,29 @@ class Methods:
     def _about(self, request: Request) -> dict[str, object]:
         """Return our capabilities, and the instructions that are known. Others come with list_tools."""
         if self._flat:
-            index.ask_unseen(self._view, request)
+            index.ask_unseen(self._view, request, only=self._naming.only)
         self._instructed.clear()
-        text = self._instructions(self._view.backends)
+        text = self._instructions(self._naming.servers.values())
         return {"capabilities": _CAPABILITIES, **({"instructions": text} if text else {})}
 
     def _instructions(self, servers: Iterable[str]) -> str:
         found = lists.instructions(self._view, [each for each in servers if each not in self._instructed])
-        self._instructed.update(found)
+        self._instructed.update(() if self._peer.is_shared else found)
         return "\n\n".join(found.values())
+
+    def _set_log_level(self, request: Request) -> None:
+        if request.param("level") not in LOG_LEVELS:
+            raise Error(errno.EINVAL, f"the level must be one of {', '.join(LOG_LEVELS)}")
+        self._peer.log_level = request.param("level")
+
+    def _complete(self, request: Request) -> bytes:
+        about = given if isinstance(given := request.param("ref"), dict) else {}
+        if about.get("type") == "ref/prompt":
+            key = self._naming.resolve(str(about.get("name")), PROMPTS, request)
+        else:
+            key = Key(*self._naming.split_uri(about.get("uri")), TEMPLATES)
+        passed = {name: request.param(name) for name in request.params.keys() & {"argument", "context"}}
+        return self._view.complete(key, passed, request)
 
     def _list(self, kind: str, request: Request) -> bytes:
         is_fixed = kind == TOOLS and not self._flat
@@ -142,15 +151,17 @@ class Methods:
 
     def _invoke(self, request: Request, kind: str, name: object, arguments: Raw | None) -> Result | bytes:
         if request.param("requestState") is not None:
-            return self._calls.resume(request)
+            return self.calls.resume(request)
         if not isinstance(name, str):
             raise Error(errno.EINVAL, f"the name of the {kind.removesuffix('s')} is missing")
         key = self._naming.resolve(name, kind, request)
+        if request.is_modern and self._flat and kind == TOOLS:
+            request.line.check_mirrors(self._view.entry(key, request), _arguments(arguments))
         is_unasked = not self._flat and self._view.entry(key, request).needs_person  # the host sees only use_tool
         if is_unasked and not self._view.approval_needed(key, _arguments(arguments), request):
             cure = "it needs mcpfs bridge --flat, or a rule with approve"
             raise Error(errno.EPERM, f"not called: its server wants a person to confirm each call, so {cure}")
-        return self._calls.make(request, key, _arguments(arguments))
+        return self.calls.make(request, key, _arguments(arguments))
 
     def _read(self, request: Request) -> bytes:
         server, uri = self._naming.split_uri(request.param("uri"))
@@ -166,6 +177,17 @@ class Methods:
             own = str(jsontext.loads(each.get("uri")) or uri)
             each["uri"] = Raw(jsontext.dumps(own if uri == request.param("uri") else self._naming.uri(server, own)))
         return jsontext.join({**result, "contents": b"[%b]" % b",".join(map(jsontext.join, paced(items)))})
+
+
+def unsupported(revision: object) -> Fault:
+    data = {"supported": revisions.ALL, "requested": str(revision)}
+    return Fault(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+
+
+def _kind(info: object) -> str:
+    """Return what status and the audit log call a client that says this of itself."""
+    words = [str(info[key])[:100] for key in ("name", "version") if isinstance(info, dict) and key in info]
+    return " ".join(["bridge", *words])
 
 
 def _arguments(raw: Raw | None) -> bytes:

@@ -28,8 +28,10 @@ _HASHED = re.compile(r".*_[0-9a-f]{10}", re.DOTALL)
 
 
 class Naming:
+    only = ""  # the short name of the one server that is shown, if not all are
+
     def __init__(self, view: View, *, flat: bool) -> None:
-        self._view, self._flat = view, flat
+        self._view, self.flat = view, flat
         self._epoch = -1
         self._servers: dict[str, str] = {}
         self._longest = 0  # of their short names
@@ -41,12 +43,13 @@ class Naming:
         if self._epoch != self._view.epoch:
             self._epoch = self._view.epoch
             self._servers = {names.short_name(each): each for each in self._view.backends}
+            self._servers = {short: it for short, it in self._servers.items() if self.only in ("", short)}
             self._longest = max(map(len, self._servers), default=0)
         return self._servers
 
     def name(self, server: str, name: str) -> str:
         plain = f"{names.short_name(server)}__{name}"
-        is_fit = not self._flat or (
+        is_fit = not self.flat or (
             len(plain) <= _MAX_FLAT
             and _SAFE.fullmatch(plain)
             and not _HASHED.fullmatch(plain)
@@ -56,13 +59,14 @@ class Naming:
             return plain
         digest = hashlib.sha256(jsontext.dumps([server, name])).hexdigest()[:10]
         short, own = _safe(names.short_name(server)), _safe(name)
-        room = (_MAX_FLAT if self._flat else _MAX_HASHED) - len(f"_{digest}")
+        room = (_MAX_FLAT if self.flat else _MAX_HASHED) - len(f"_{digest}")
         return f"{short[: max(16, room - 2 - len(own))]}__{own}"[:room] + f"_{digest}"
 
     def resolve(self, name: str, kind: str, waiter: Waiter) -> Key:
         """Return the tool or prompt of exactly that name. A similar name is suggested in the error, but never used."""
         found, near = self._split(name), ""
-        if found and not (self._flat and _HASHED.fullmatch(name)):
+        is_hashed = not self.only and _HASHED.fullmatch(name)
+        if found and not (self.flat and is_hashed):
             server, own = found
             entries = self._view.catalogue(server, kind, waiter).entries
             if own not in entries and self._view.list_again(Key(server, own, kind), waiter):
@@ -70,7 +74,7 @@ class Naming:
             if own in entries and self.name(server, own) == name:
                 return Key(server, own, kind)
             near = suggestion(name, paced(self.name(server, each) for each in entries))
-        if _HASHED.fullmatch(name):
+        if is_hashed:
             index.ask_unseen(self._view, waiter, kind)
             if key := self._with_hash(name, kind):
                 return key
@@ -81,8 +85,7 @@ class Naming:
                 return key
         raise Error(errno.ENOENT, f"there is no {kind.removesuffix('s')} {name[:MAX_ECHO]}{near}")
 
-    @staticmethod
-    def uri(server: str, uri: str) -> str:
+    def uri(self, server: str, uri: str) -> str:
         return f"{_SCHEME}{names.short_name(server)}/{uri}"
 
     def note_links(self, server: str, links: Iterable[int]) -> None:
@@ -117,6 +120,28 @@ class Naming:
             if name[:at] in servers and name[at + 2 :]:
                 return servers[name[:at]], name[at + 2 :]
         return None
+
+
+class OwnNaming(Naming):
+    """One server, whose items keep their own names."""
+
+    def __init__(self, view: View, short_name: str) -> None:
+        super().__init__(view, flat=True)
+        self.only = short_name
+
+    def name(self, server: str, name: str) -> str:
+        return name
+
+    def uri(self, server: str, uri: str) -> str:
+        return uri
+
+    def split_uri(self, uri: object) -> tuple[str, str]:
+        return self._split(str(uri))
+
+    def _split(self, name: str) -> tuple[str, str]:
+        if self.only not in self.servers:
+            raise Error(errno.ENOENT, f"there is no server {self.only}")
+        return self.servers[self.only], name
 
 
 def _safe(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from ninep_mcp.bridge.naming import Naming
 from ninep_mcp.bridge.peer import Peer, Request
 from ninep_mcp.errors import Error
-from ninep_mcp.formats import jsontext
+from ninep_mcp.formats import jsontext, names
 from ninep_mcp.formats.revisions import META
 from ninep_mcp.hub.events import CallRef, Event, ListChanged, ListLearnt, ResourceUpdated, ServersChanged
 from ninep_mcp.hub.keys import RESOURCES, TEMPLATES
@@ -57,6 +57,8 @@ class Notifier:
     def _on_event(self, server: str, event: Event, call: CallRef | None) -> None:
         if isinstance(event, ServersChanged):
             self.lists_changed(*LISTS)
+        elif names.short_name(server) not in self._naming.servers:
+            return
         elif isinstance(event, ListChanged | ListLearnt) and event.list in (*LISTS, TEMPLATES):
             self.lists_changed(RESOURCES if event.list == TEMPLATES else event.list)
         elif isinstance(event, ResourceUpdated):
@@ -83,4 +85,4 @@ class Notifier:
 
     def _tell(self, listener: Request | None, method: str, params: dict[str, bytes]) -> None:
         meta = {"_meta": jsontext.join({f"{META}subscriptionId": listener.id})} if listener else {}
-        self._peer.notify(method, {**params, **meta}, droppable=not method.endswith("acknowledged"))
+        (listener or self._peer).line.notify(method, {**params, **meta}, droppable=not method.endswith("acknowledged"))

@@ -80,7 +80,8 @@ def _ask_about_each(client: Client) -> None:
             time.sleep(_POLL)
             continue
         about = escape_invisible(f"{request['path']} in the view {request['view']}")
-        print(escape_invisible(f"{request['id']}: {about}, from {request['client']['peer']}").join("\n\n"), end="")
+        who = " at ".join(request["client"][key] for key in ("token", "peer") if key in request["client"])
+        print(escape_invisible(f"{request['id']}: {about}, from {who}").join("\n\n"), end="")
         print(exact_json.dumps(request["arguments"], indent="  "))
         answer = ""
         while answer.lower() not in ("y", "yes", "n", "no"):

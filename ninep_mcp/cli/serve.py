@@ -16,7 +16,7 @@ _SERVE = """Usage: mcpfs serve [options] [--listen ADDR]...
 Run the daemon in the foreground. SIGTERM ends it, and SIGHUP reloads the config.
 
 Options:
-  --listen ADDR     also listen on [VIEW=]unix!PATH, VIEW=tcp!HOST!PORT or VIEW=tls!HOST!PORT
+  --listen ADDR     also listen on [VIEW=]unix!PATH, VIEW=tcp!HOST!PORT, VIEW=tls!HOST!PORT or VIEW=URL
   --no-auth         TCP clients need no token; on loopback only
   --private DIR     for one client: keep everything in DIR, and end when standard input does
   --auto            end at the last umount, as a daemon started by another command does

@@ -3,6 +3,7 @@
 import binascii
 import datetime
 import errno
+import os
 import re
 
 from ninep_mcp.config.folder import Folder, read_text
@@ -34,7 +35,9 @@ def der(folder: Folder, config: Config) -> bytes:
 
 
 def _self_signed() -> str:
-    """Return a new key and certificate as PEM. Clients go by the fingerprint, so its name and dates mean nothing."""
+    """Return a new key and certificate as PEM. 9P clients go by the fingerprint; the names are for HTTPS."""
+    from ipaddress import ip_address
+
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -42,6 +45,9 @@ def _self_signed() -> str:
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=mcpfs")
     start, end = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 12, 31)
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), start, end)
+    hosts = [x509.DNSName(each) for each in ("localhost", os.uname().nodename) if each.isascii()]
+    names = x509.SubjectAlternativeName([*hosts, *(x509.IPAddress(ip_address(each)) for each in ("127.0.0.1", "::1"))])
+    builder = builder.add_extension(names, critical=False)
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return (builder.sign(key, hashes.SHA256()).public_bytes(pem) + secret).decode()

@@ -264,7 +264,7 @@ class Config:
     servers: Mapping[str, Server] = field(default_factory=dict)
     limits: Limits = Limits()
     views: Mapping[str, ViewConfig] = field(default_factory=dict)
-    tokens: Mapping[str, str] = field(default_factory=dict)
+    tokens: Mapping[str, str] = field(default_factory=dict)  # by VIEW, or by VIEW/NAME
     audit: str = ""  # the log's path; empty for none
     audit_size: int = 10 << 20
     shutdown_timeout: float | None = 5.0

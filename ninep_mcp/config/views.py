@@ -108,7 +108,7 @@ def _view(table: Table, defaults: ViewConfig, own_server: OwnServer) -> ViewConf
 def _address(table: Table, text: str) -> address.Address:
     try:
         text = Expander("", {})(text, "listen")
-        found = address.parse(text)
+        found = address.parse_listener(text)
         return (
             address.parse(os.path.join(places.home(), os.path.expanduser(text.removeprefix("unix!"))))
             if found.path

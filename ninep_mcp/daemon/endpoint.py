@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import gevent
 
-from ninep_mcp.bridge.session import BridgeSession
+from ninep_mcp.bridge.session import serve_lines
 from ninep_mcp.confine import mark
 from ninep_mcp.daemon.sockets import Listener
 from ninep_mcp.daemon.tls import Identity
@@ -29,11 +29,12 @@ from ninep_mcp.runtime.quota import Quota
 
 ATTACH_SECONDS = 10.0
 _JOBS_RETURN = 3.0  # seconds after a start, in which each mcpfs exec opens its .job again
-MAX_UNATTACHED = 64
 _CONTROL_CONNECTIONS, _CONTROL_FIDS = 8, 16  # past the owner's limits, for mcpfs status and stop
 
 
 class Endpoint:
+    max_unattached = 64
+
     def __init__(
         self,
         daemon: Daemon,
@@ -47,8 +48,8 @@ class Endpoint:
         self.daemon, self.listener, self.view = daemon, listener, view
         self.identity, self.needs_token = identity, needs_token
         self.checksum = zlib.crc32(ascii((view, config_path)).encode())
-        self.connections: set[_Connection] = set()
-        self.unattached: dict[_Connection, None] = {}  # oldest first
+        self.connections: set[Connection] = set()
+        self.unattached: dict[Connection, None] = {}  # oldest first
         self._server = Server(listener.socket, self._admit)
 
     def review(self) -> None:
@@ -73,142 +74,170 @@ class Endpoint:
         """
         self._server.close()
         for connection in [*self.unattached, *self.connections]:
-            assert connection.socket is not None
             with contextlib.suppress(OSError):
                 connection.socket.shutdown(socket.SHUT_RD)
 
-    def _admit(self, sock: socket.SocketType) -> Tree:
+    def find_token(self, given: str) -> tuple[str, str]:
+        """Return the view's token that was given, and its name; or nothing. All are compared, in constant time."""
+        found, forms = ("", ""), [it.encode(errors="replace") for it in (given, split_token(given)[0])]
+        for key, token in self.daemon.hub.config.tokens.items():
+            (view, _, name), right = key.partition("/"), token.encode(errors="replace")
+            if view == self.view and token and sum(hmac.compare_digest(it, right) for it in forms):
+                found = token, name
+        return found
+
+    def _admit(self, sock: socket.SocketType) -> Tree | None:
         view = self.daemon.hub.views.get(self.view)
         if view is None:
             raise Error(errno.ENOENT, f"there is no view named {self.view}")
-        return _UnixConnection(self, view, sock) if self.listener.address.path else _TcpConnection(self, view, sock)
+        return self._serve(view, sock)
+
+    def _serve(self, view: View, sock: socket.SocketType) -> Tree | None:
+        return _Tree((_UnixConnection if self.listener.address.path else TcpConnection)(self, view, sock))
 
 
-class _Connection(Tree):
+class Connection:
     """A client's connection. Until admitted it counts against no view's limits, so strangers cannot use them up."""
 
-    def __init__(self, endpoint: Endpoint, view: View) -> None:
-        nothing = Quota("a connection that has not attached", 0, errno.EAGAIN)
-        super().__init__(nothing, nothing)
-        self._timer: gevent.Greenlet[[], None] | None = None
-        self.view, self.checksum = view, endpoint.checksum
-        self._endpoint = endpoint
-        self._caller: Caller | None = None
+    def __init__(self, endpoint: Endpoint, view: View, sock: socket.SocketType, peer: str) -> None:
+        self.endpoint, self.view, self.socket, self._peer = endpoint, view, sock, peer
+        self.caller: Caller | None = None  # once it is admitted
+        self.token = ""  # the one that it came in with
+        self._timer = gevent.get_hub().loop.timer(0)
 
-    @property
-    def epoch(self) -> int:
-        return self.view.epoch
-
-    def mode(self, perm: int) -> int:
-        return (perm >> 6) * 0o111 if self.view.config.anyone else perm
-
-    def is_welcome(self) -> bool:
+    def admit(self, token: str) -> Caller:
+        """Let the client in, or raise Error."""
         raise NotImplementedError
 
-    def attach(self, name: str, dialect: str) -> Node:
-        assert self._caller is not None
-        self._caller.kind, self._caller.is_mount = dialect, dialect == LINUX
-        return Root(self._endpoint.daemon, self.view, self._caller)
+    def is_welcome(self) -> bool:
+        return not self.token or bool(self.endpoint.find_token(self.token)[0])
 
-    def switch(self, protocol: str) -> Callable[[Channel], None]:
-        caller = self._caller
-        if caller is None:
-            raise Error(errno.EACCES, "attach first")
-        if protocol not in ("mcp", "mcp flat"):
-            return super().switch(protocol)
-        return lambda channel: BridgeSession(self.view, caller, channel, flat=protocol != "mcp").run()
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def hang_up_after(self, seconds: float | None) -> None:
+        """Set a deadline in place of the last one; with None, have none."""
+        self._timer.close()
+        if seconds is not None:
+            self._timer = gevent.get_hub().loop.timer(seconds)
+            self._timer.start(self.hang_up)
 
     def close(self) -> None:
         self._stop_waiting()
-        self._endpoint.connections.discard(self)
-        if self._caller is not None:
-            self.view.callers.leave(self._caller)
+        self.endpoint.connections.discard(self)
+        if self.caller is not None:
+            self.view.callers.leave(self.caller)
 
-    def _enter(self, peer: str, *, spare: int = 0) -> None:
-        self._caller = self.view.callers.enter(peer, lambda: self.hang_up(), spare=spare)
-        self.fids, self.memory_quota = self.view.fids, self.view.memory_quota
-        self._endpoint.connections.add(self)
-        self._stop_waiting()
+    def _enter(self, token: str = "", name: str = "", *, spare: int = 0) -> Caller:
+        if self.caller is None:
+            self.caller = self.view.callers.enter(self._peer, self.hang_up, spare=spare)
+            self.endpoint.connections.add(self)
+            self._stop_waiting()
+        if token and not self.token:
+            self.token, self.caller.token = token, name
+        return self.caller
 
     def _wait_for_attach(self) -> None:
-        unattached = self._endpoint.unattached
-        self._timer = gevent.spawn_later(ATTACH_SECONDS, lambda: self.hang_up())
-        if len(unattached) >= MAX_UNATTACHED:  # drop the oldest, so idle ones cannot keep others out
+        unattached = self.endpoint.unattached
+        self.hang_up_after(ATTACH_SECONDS)
+        if len(unattached) >= self.endpoint.max_unattached:  # drop the oldest, so idle ones cannot keep others out
             oldest = next(iter(unattached))
             del unattached[oldest]
             oldest.hang_up()
         unattached[self] = None
 
     def _stop_waiting(self) -> None:
-        if self._timer is not None:
-            self._timer.kill(block=False)
-            self._endpoint.unattached.pop(self, None)
+        self.hang_up_after(None)
+        self.endpoint.unattached.pop(self, None)
 
 
-class _UnixConnection(_Connection):
+class _UnixConnection(Connection):
     def __init__(self, endpoint: Endpoint, view: View, sock: socket.SocketType) -> None:
-        super().__init__(endpoint, view)
-        self.socket, self._peer = sock, peer_of(sock)
+        self._process = process = peer_of(sock)
+        super().__init__(endpoint, view, sock, f"pid {process.pid} uid {process.uid}" if process else "unknown")
         if not self.is_welcome():
             raise Error(errno.EACCES, "this socket is for the daemon's user and root")
-        self._name = f"pid {self._peer.pid} uid {self._peer.uid}" if self._peer else "unknown"
-        self._mark = mark.of_peer(*self._peer) if self._peer else None
+        self._mark = mark.of_peer(*process) if process else None
         if self._is_stranger() or (view.is_owner and len(view.callers) >= view.callers.limit):
             self._wait_for_attach()
         else:
-            self._enter(self._name)
+            self._enter()
 
-    def attach(self, name: str, dialect: str) -> Node:
-        """Attach a local client. The owner's status and stop attach as CONTROL, which works even in a full view."""
+    def admit(self, token: str) -> Caller:
+        """Here a token only names the client. The owner's status and stop give CONTROL, which works in a full view."""
         while self._is_stranger():
             if not 0 <= time.time_ns() - STARTED < _JOBS_RETURN * 1e9:
                 raise Error(errno.EACCES, "a confined process can reach only the view of its own mcpfs exec")
             gevent.sleep(0.05)
-        is_control = name == CONTROL and self.view.is_owner
-        if self._caller is None:
-            self._enter(self._name, spare=_CONTROL_CONNECTIONS if is_control else 0)
-        if is_control and self.fids is self.view.fids:
-            self.fids = Quota("fids", _CONTROL_FIDS, errno.EAGAIN)
-        return super().attach(name, dialect)
+        spare = _CONTROL_CONNECTIONS if token == CONTROL and self.view.is_owner else 0
+        return self._enter(*self.endpoint.find_token(token) if token else (), spare=spare)
 
     def is_welcome(self) -> bool:
-        return self.view.config.anyone or self._peer is None or self._peer.uid in (0, os.getuid())
+        is_user = self.view.config.anyone or self._process is None or self._process.uid in (0, os.getuid())
+        return is_user and super().is_welcome()
 
     def _is_stranger(self) -> bool:
         return self._mark is not None and self._mark not in self.view.jobs
 
 
-class _TcpConnection(_Connection):
+class TcpConnection(Connection):
     def __init__(self, endpoint: Endpoint, view: View, sock: socket.SocketType) -> None:
-        super().__init__(endpoint, view)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        is_tls = endpoint.identity is not None
-        self._peer = "{}!{}!{}".format("tls" if is_tls else "tcp", *sock.getpeername())
-        self.socket, self._end_tunnel = endpoint.identity().accept(sock) if endpoint.identity else (sock, lambda: None)
-        self._token = ""
+        peer = "{}!{}!{}".format(endpoint.listener.address.scheme, *sock.getpeername())
+        plain, self._end_tunnel = endpoint.identity().accept(sock) if endpoint.identity else (sock, lambda: None)
+        super().__init__(endpoint, view, plain, peer)
         self._wait_for_attach()
+
+    def admit(self, token: str) -> Caller:
+        right, name = self.endpoint.find_token(token)
+        is_gone = self.view is not self.endpoint.daemon.hub.views.get(self.endpoint.view)
+        if is_gone or (self.endpoint.needs_token and not right):
+            raise Error(errno.EACCES, "a wrong or missing token; give the view's as the attach name")
+        return self._enter(right, name)
 
     def close(self) -> None:
         super().close()
         self._end_tunnel()
 
-    def is_welcome(self) -> bool:
-        return self._accepts(self._token)
+
+class _Tree(Tree):
+    """A connection's view, as 9P shows it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._view = connection, connection.view
+        nothing = Quota("a connection that has not attached", 0, errno.EAGAIN)
+        super().__init__(*(self._view.fids, self._view.memory_quota) if connection.caller else (nothing, nothing))
+        self.socket, self.checksum = connection.socket, connection.endpoint.checksum
+
+    @property
+    def epoch(self) -> int:
+        return self._view.epoch
+
+    def mode(self, perm: int) -> int:
+        return (perm >> 6) * 0o111 if self._view.config.anyone else perm
 
     def attach(self, name: str, dialect: str) -> Node:
         """Check the attach name: TOKEN, or TOKEN/UID to show the files as that user's, for a remote mount."""
+        view, is_remote = self._view, isinstance(self._connection, TcpConnection)
         token, _, uid = name.partition("/")
-        if not self._accepts(token) or self.view is not self._endpoint.daemon.hub.views.get(self._endpoint.view):
-            raise Error(errno.EACCES, "a wrong or missing token; give the view's as the attach name")
-        if self._caller is None:
-            self._token = token
-            self._enter(self._peer)
-            self.uid = int(uid) if uid.isascii() and uid.isdigit() and len(uid) < 10 else self.uid
-        return super().attach(name, dialect)
+        caller = self._connection.admit(token)
+        if self.memory_quota is not view.memory_quota:
+            self.fids, self.memory_quota = view.fids, view.memory_quota
+            self.uid = int(uid) if is_remote and uid.isascii() and uid.isdigit() and len(uid) < 10 else self.uid
+        if name == CONTROL and view.is_owner and not is_remote and self.fids is view.fids:
+            self.fids = Quota("fids", _CONTROL_FIDS, errno.EAGAIN)
+        caller.kind, caller.is_mount = dialect, dialect == LINUX
+        return Root(self._connection.endpoint.daemon, view, caller)
 
-    def _accepts(self, token: str) -> bool:
-        right = self._endpoint.daemon.hub.config.tokens.get(self._endpoint.view, "")
-        forms = token, split_token(token)[0]  # a view may listen both with and without TLS
-        same = any(hmac.compare_digest(it.encode(errors="replace"), right.encode(errors="replace")) for it in forms)
-        return not self._endpoint.needs_token or (same and bool(right))
+    def switch(self, protocol: str) -> Callable[[Channel], None]:
+        caller = self._connection.caller
+        if caller is None:
+            raise Error(errno.EACCES, "attach first")
+        if protocol not in ("mcp", "mcp flat"):
+            return super().switch(protocol)
+        return lambda channel: serve_lines(self._view, caller, channel, flat=protocol != "mcp")
+
+    def close(self) -> None:
+        self._connection.close()

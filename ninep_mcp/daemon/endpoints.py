@@ -60,7 +60,7 @@ class Endpoints:
 
     def addresses(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {name: [] for name in self._daemon.hub.views}
-        for endpoint in [*self._fixed.values(), *self._configured.values()]:
+        for endpoint in sorted(self._all(), key=lambda each: each.listener.address.is_http):  # commands take the first
             found.get(endpoint.view, []).append(str(endpoint.listener.address))
         return found
 
@@ -97,13 +97,14 @@ class Endpoints:
             # Whoever was given the socket of a written view named agent must not come to have the default one.
             folder = f".{name}" if name == AGENT and self._daemon.hub.has_default_agent else name
             default = Address(f"{os.path.dirname(self.owner_socket)}/views/{folder}/mcp")
-            for where in dict.fromkeys(view.config.listen or [default]) if name != OWNER else ():
+            has_9p = any(not each.is_http for each in view.config.listen)
+            for where in dict.fromkeys([*view.config.listen, *[default] * (not has_9p)]) if name != OWNER else ():
                 claims.setdefault(where, []).append(name)
         wanted = {where: names[0] for where, names in claims.items() if len(names) == 1}
         problems = [f"the views {' and '.join(them)} both want {where}" for where, them in claims.items() if them[1:]]
-        with_tls = {where for where in wanted if where.is_tls}
+        schemes = {where: where.scheme for where in wanted}
         for where, endpoint in list(self._configured.items()):
-            if wanted.get(where) != endpoint.view or (where in with_tls) != where.is_tls:
+            if wanted.get(where) != endpoint.view or schemes[where] != where.scheme:
                 self._configured.pop(where).close(hang_up=True)
         try:
             self.identity = self._load_identity() if self.identity and reloads_identity else self.identity
@@ -113,15 +114,15 @@ class Endpoints:
             try:
                 if where in self._fixed and self._fixed[where].view != name:
                     raise Error(errno.EINVAL, f"{where} already shows the view {self._fixed[where].view}")
-                if where.is_tls and where in self._fixed and not self._fixed[where].listener.address.is_tls:
-                    raise Error(errno.EINVAL, f"the port of {where} is already open without TLS")
+                if where in self._fixed and where.scheme not in ("tcp", self._fixed[where].listener.address.scheme):
+                    raise Error(errno.EINVAL, f"the port of {where} is already open without {where.scheme.upper()}")
                 if where not in self._fixed and where not in self._configured:
                     self._configured[where] = self._listen(name, where)
             except Error as error:
                 problems.append(f"the view {name} is not served: {error}")
         while self._inherited.listeners:  # nothing wants these any more
             self._inherited.listeners.popitem()[1].close()
-        for endpoint in [*self._fixed.values(), *self._configured.values()]:
+        for endpoint in self._all():
             endpoint.review()
         return "; ".join(problems)
 
@@ -158,8 +159,11 @@ class Endpoints:
         return left
 
     def close(self) -> None:
-        for endpoint in [*self._fixed.values(), *self._configured.values()]:
+        for endpoint in self._all():
             endpoint.close(hang_up=False)
+
+    def _all(self) -> list[Endpoint]:
+        return [*self._fixed.values(), *self._configured.values()]
 
     def _known(self, view: str) -> str:
         if view not in self._daemon.hub.views:
@@ -186,12 +190,15 @@ class Endpoints:
         identity = (lambda: self.identity or self._load_identity()) if listener.address.is_tls else None
         facts = self._daemon.facts()
         config_path = os.path.realpath(str(facts["source"] or facts["config"]))
-        return Endpoint(
-            self._daemon, listener, view, needs_token=not self._no_auth, config_path=config_path, identity=identity
-        )
+        needs_token, kind = not self._no_auth or listener.address.is_http, Endpoint
+        if listener.address.is_http:
+            from ninep_mcp.daemon.http import HttpEndpoint  # here, as most daemons never need it
+
+            kind = HttpEndpoint
+        return kind(self._daemon, listener, view, needs_token=needs_token, config_path=config_path, identity=identity)
 
     def _check_no_auth(self, where: Address) -> None:
-        if self._no_auth and not where.path and not address.is_loopback(where.host):
+        if self._no_auth and not (where.path or where.is_http) and not address.is_loopback(where.host):
             raise Error(errno.EINVAL, f"--no-auth is only for loopback, which {where} is not")
 
 
@@ -199,7 +206,9 @@ def _parse_listen(text: str) -> tuple[str, Address]:
     view, equals, rest = text.partition("=")
     if not equals or "/" in view or "!" in view:
         view, rest = "", text
-    where = address.parse(rest)
+    where = address.parse_listener(rest)
+    if where.is_http and view == OWNER:
+        raise Error(errno.EINVAL, "the owner's view is never served over HTTP; name another")
     return _named_view(view, where), where
 
 

@@ -166,18 +166,8 @@ class Daemon:
 
     def stop_with_last_client(self) -> None:
         """Stop once a client has come, and no client or call is left."""
-
-        def watch() -> None:
-            deadline, idle_looks = Deadline(_FIRST_CLIENT_SECONDS), 0
-            while not self.hub.client_count() and deadline.left:
-                gevent.sleep(_LOOK_SECONDS / 10)
-            while idle_looks < 2:  # a command has no connection for a moment, on its way from the owner to a view
-                gevent.sleep(_LOOK_SECONDS)
-                idle_looks = 0 if self.hub.client_count() or self.hub.is_wanted() else idle_looks + 1
-            self.stop()
-
         self._is_transient = True
-        gevent.spawn(watch)
+        gevent.spawn(self._stop_when_unused, _FIRST_CLIENT_SECONDS, None)
 
     def stop(self) -> None:
         self._is_restarting = False
@@ -231,16 +221,22 @@ class Daemon:
             if is_alone and not self.hub.is_wanted():
                 self.stop()
             elif is_alone or self.hub.has_confined_server():
-                gevent.spawn(self._release_later)
+                gevent.spawn(self._stop_when_unused, 0, _LEAVE_SECONDS)
 
-    def _release_later(self) -> None:
-        """Stop if no client is left once the calls are fetched. A confined server keeps older mounts connected."""
-        deadline = Deadline(_LEAVE_SECONDS)  # in which those connections end
-        while deadline.left and (self.hub.is_wanted() or self.hub.client_count()):
-            deadline = Deadline(_LEAVE_SECONDS) if self.hub.is_wanted() or self.hub.has_confined_server() else deadline
+    def _stop_when_unused(self, to_come: float, to_leave: float | None) -> None:
+        """Stop once no client or call is left. Give a first client so many seconds to come, and the last to leave."""
+        deadline, idle_looks = Deadline(to_come), 0
+        while not self.hub.client_count() and deadline.left:
+            gevent.sleep(_LOOK_SECONDS / 10)
+        deadline = Deadline(to_leave)
+        while idle_looks < 2:  # a command has no connection for a moment, on its way from the owner to a view
             gevent.sleep(_LOOK_SECONDS)
-        if not (self.hub.is_wanted() or self.hub.client_count()):
-            self.stop()
+            idle_looks = 0 if self.hub.client_count() or self.hub.is_wanted() else idle_looks + 1
+            if self.hub.is_wanted() or self.hub.has_confined_server():  # which keeps older mounts connected
+                deadline = Deadline(to_leave)
+            elif deadline.left == 0 and not idle_looks:
+                return
+        self.stop()
 
     def _on_look(self) -> None:
         self._looking = self._looking or gevent.spawn(self._stay_reachable)

@@ -8,17 +8,16 @@ import socket
 import gevent.socket
 
 from ninep_mcp.errors import Error, from_os
-from ninep_mcp.formats.address import Address, TlsAddress
+from ninep_mcp.formats.address import Address, is_loopback, of_port
 from ninep_mcp.ninep.listening import BACKLOG, listen_privately
 
 _FIRST_PASSED = 3
 
 
 class Listener:
-    def __init__(self, sock: socket.socket, *, is_tls: bool = False) -> None:
-        self.socket = sock
-        name, kind = sock.getsockname(), TlsAddress if is_tls else Address
-        self.address = Address(os.fsdecode(name)) if sock.family == socket.AF_UNIX else kind("", *name[:2])
+    def __init__(self, sock: socket.socket, scheme: str = "tcp") -> None:
+        self.socket, name = sock, sock.getsockname()
+        self.address = Address(os.fsdecode(name)) if sock.family == socket.AF_UNIX else of_port(scheme, *name[:2])
 
     def open_to(self, *, anyone: bool) -> None:
         pass
@@ -63,8 +62,10 @@ class UnixListener(Listener):
 def tcp_listener(address: Address, inherited: socket.socket | None = None) -> Listener:
     try:
         family, _, _, _, where = gevent.socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+        if address.scheme == "http" and not is_loopback(str(where[0])):
+            raise OSError(f"{where[0]} is not loopback")
         sock = inherited or socket.create_server(where, family=family, backlog=BACKLOG)
-        return Listener(sock, is_tls=address.is_tls)
+        return Listener(sock, address.scheme)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         why = os.strerror(number) if number > 0 else str(error)

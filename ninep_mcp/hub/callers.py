@@ -17,9 +17,11 @@ class Caller:
     hang_up: Callable[[], None]
     kind: str = "connecting"  # as status shows it
     is_mount: bool = False
+    token: str = ""  # the name of the one that it gave, if that has a name
 
     def as_json(self) -> dict[str, object]:
-        return {"number": self.number, "kind": self.kind, "peer": self.peer}
+        named = {"token": self.token} if self.token else {}
+        return {"number": self.number, "kind": self.kind, "peer": self.peer, **named}
 
 
 class Callers:

@@ -12,6 +12,7 @@ from operator import attrgetter
 from ninep_mcp.config.records import Grants, Search, ViewConfig
 from ninep_mcp.config.secrets import MARKER
 from ninep_mcp.errors import DONE, Error
+from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.callers import Caller, Callers
 from ninep_mcp.hub.calls.call import Call, Lease, Pickup, State
@@ -155,6 +156,17 @@ class View(Access):
             with self._redacting():
                 backend.connect(waiter)
         return self.mask(server, backend.last_instructions() or "")
+
+    def complete(self, key: Key, params: Mapping[str, object], waiter: Waiter) -> bytes:
+        """Return a server's values for an argument of a prompt or template. None where a rule would be passed by."""
+        backend, none = self.backend(key.server), b'{"completion":{"values":[]}}'
+        entry = self.catalogue(key.server, key.kind, waiter).entries.get(key.name)
+        if entry is None or self.rules_for(key) or (self.config.approve_writes and leads_out(key.name)):
+            return none
+        kind, field = ("ref/prompt", "name") if key.kind == PROMPTS else ("ref/resource", "uri")
+        with self._redacting():
+            found = backend.complete({**params, "ref": {"type": kind, field: own_name(entry)}}, waiter)
+        return none if found is None else jsontext.flat(self.mask(key.server, found))
 
     def bare_refusal(self, key: Key, waiter: Waiter) -> Error | None:
         return self.entry(key, waiter).bare_refusal(self.backend(key.server).config.settings.bare_read)

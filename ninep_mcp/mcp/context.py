@@ -15,8 +15,8 @@ CANCEL = b'{"action":"cancel"}'
 class Question:
     """An elicitation. It is answered once."""
 
-    def __init__(self, params: bytes, on_answer: Callable[[bytes], None]) -> None:
-        self.params = params
+    def __init__(self, params: bytes, on_answer: Callable[[bytes], None], name: str = "answer") -> None:
+        self.params, self.name = params, name
         fields = jsontext.loads(params)
         self.mode = str(fields.get("mode") or "form") if isinstance(fields, dict) else "form"
         self.url = str(fields.get("url")) if self.mode == "url" else ""  # for a person to open; we never do

@@ -20,6 +20,15 @@ def encode(text: str) -> str:
     return text if _PLAIN.fullmatch(text) else f"=?base64?{base64.b64encode(jsontext.utf8(text)).decode()}?="
 
 
+def decode(header: str) -> str | None:
+    """Return the text that a header stands for; None if it is malformed."""
+    try:
+        found = re.fullmatch(r"=\?base64\?(.*)\?=", header)
+        return base64.b64decode(found[1], validate=True).decode() if found else header.encode("ascii").decode()
+    except ValueError:
+        return None
+
+
 def mirrors(schema: object) -> Mirrors:
     """Return the headers that a schema marks. Raises ValueError for invalid marks: HTTP must not offer such a tool."""
     found: dict[str, tuple[str, ...]] = {}

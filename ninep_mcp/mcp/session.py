@@ -228,7 +228,7 @@ class McpClient:
             if method == "roots/list":
                 answers[key] = self.inbox.roots
             elif method == "elicitation/create":
-                question = Question(bytes(request.get("params", b"{}")), partial(answers.__setitem__, key))
+                question = Question(bytes(request.get("params", b"{}")), partial(answers.__setitem__, key), key)
                 try:
                     context.on_question(question)
                     if not waiter.wait_until(question.done, deadline):

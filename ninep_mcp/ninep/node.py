@@ -102,7 +102,6 @@ class Tree:
         self.gid = os.getgid()
         self.checksum = 0  # of what the tree shows: 32 bits that our own clients compare when they connect again
         self.socket: socket.SocketType | None = None  # to speak 9P on, if that is not the one that was accepted
-        self.hang_up: Callable[[], None] = lambda: None  # the session puts its own here
 
     @property
     def epoch(self) -> int:

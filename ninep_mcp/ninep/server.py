@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, listener: socket.socket, admit: Callable[[socket.SocketType], Tree]) -> None:
-        """admit gives a connection its tree, or raises the Error that its Tattach will get."""
+    def __init__(self, listener: socket.socket, admit: Callable[[socket.SocketType], Tree | None]) -> None:
+        """admit gives a connection its tree, or serves it itself, or raises the Error that its Tattach will get."""
         listener.setblocking(False)
         self._listener = listener
         self._family = listener.family
@@ -58,8 +58,7 @@ class Server:
                     sock.close()
                 elif 0 < free <= spare:
                     raise Error(errno.EAGAIN, f"the daemon is short of descriptors (its limit is {limit})")
-                else:
-                    tree = self._admit(sock)
+                elif tree := self._admit(sock):
                     Session(tree.socket or sock, tree)
             except Error as error:
                 self._refuse(sock, error)

@@ -64,7 +64,7 @@ class Session:
         self._dialect = Dialect(tree, "", codec.FIRST_MSIZE)
         self._waiting: dict[int, _Reader] = {}  # by its tag, and by the tag of each flush behind it
         self._successor: Callable[[Channel], None] | None = None
-        self.hang_up = tree.hang_up = self._channel.hang_up
+        self.hang_up = self._channel.hang_up
         workers.spawn(self._read)
 
     def set_aside(self, request: _Reader) -> None:

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import http.client
 import itertools
 import json
 import os
@@ -13,7 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ninep_mcp.ninep import codec
 
@@ -66,6 +67,11 @@ def daemon(scratch: Path, servers: dict[str, object]) -> contextlib.AbstractCont
     (scratch / "servers.json").write_text(json.dumps(servers))
     command = [sys.executable, "-m", "ninep_mcp", "serve", "--config", str(scratch)]
     return serving(command, scratch / "mcp", environment(scratch))
+
+
+def free_port() -> int:
+    with sockets.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def medians(*ways: Callable[[], float], each: int = 1) -> list[float]:
@@ -121,6 +127,42 @@ class Wire:
             codec.Tread.encode(1, (fid, 0, 4000)),
             codec.Tclunk.encode(1, (fid,)),
         ]
+
+
+class Http:
+    """The least of a client of Streamable HTTP, with a session on a kept connection."""
+
+    def __init__(self, port: int, path: str, headers: dict[str, str]) -> None:
+        self._link, self._path, self._ids = http.client.HTTPConnection("127.0.0.1", port), path, itertools.count()
+        self._headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream", **headers}
+        self.post({"method": "initialize", "params": HELLO})
+        self.post({"method": "notifications/initialized"})
+
+    def post(self, message: dict[str, Any]) -> Any:
+        numbered = {} if message["method"].startswith("notifications/") else {"id": next(self._ids)}
+        self._link.request("POST", self._path, json.dumps({"jsonrpc": "2.0", **numbered, **message}), self._headers)
+        response = self._link.getresponse()
+        self._headers.setdefault("Mcp-Session-Id", response.headers["Mcp-Session-Id"])
+        return json.loads(response.read().rpartition(b"data: ")[2] or "null")
+
+    def repeater(self, params: object) -> Callable[[], None]:
+        """Return a function that makes this call under a new id, with no parsing."""
+        body = b'{"jsonrpc":"2.0","id":%%9d,"method":"tools/call","params":%b}' % json.dumps(params).encode()
+        fields = {"Host": f"127.0.0.1:{self._link.port}", "Content-Length": len(body % 0), **self._headers}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        request = f"POST {self._path} HTTP/1.1\r\n{head}\r\n".encode() + body
+
+        def exchange() -> None:
+            self._link.sock.sendall(request % next(self._ids))
+            reply = b""
+            while not reply.endswith((b"}}", b"}}\n")):
+                reply += self._link.sock.recv(4096) or sys.exit("bench: the HTTP server has gone")
+            assert b"hello" in reply, reply
+
+        return exchange
+
+    def close(self) -> None:
+        self._link.close()
 
 
 class Stdio:

@@ -5,20 +5,18 @@ Every client sends bytes that are already encoded, and only looks for a word in 
 
 import asyncio
 import contextlib
-import http.client
 import json
-import socket as sockets
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import mcp
 
-from measures.kit import HELLO, MOCK, Figure, Stdio, Wire, daemon, environment, medians, timed
+from measures.kit import MOCK, Figure, Http, Stdio, Wire, daemon, environment, free_port, medians, timed
 from ninep_mcp.client import connect
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.ninep.codec import ORDWR
@@ -43,7 +41,7 @@ def latency(scratch: Path) -> Iterator[Figure]:
         native = Stdio([str(Path(sys.executable).with_name("mcp-compressor")), "-n", "m", "--", *MOCK], env)
         stack.callback(native.process.communicate)
         invoke = {"name": "m_invoke_tool", "arguments": {"tool_name": "do", "tool_input": call["arguments"]}}
-        post = stack.enter_context(proxy(MOCK, env, encoded(call)))  # last, as it drops a connection idle for 5 s
+        post = stack.enter_context(proxy(MOCK, env)).repeater(call)  # last, as it drops a connection idle for 5 s
         bare, by_9p, by_bridge, peer, by_native = medians(
             partial(timed, direct.exchange, encoded(call)),
             partial(timed, wire.converse, requests),
@@ -116,49 +114,18 @@ def rules(scratch: Path) -> Iterator[Figure]:
 
 
 @contextlib.contextmanager
-def proxy(server: list[str], env: dict[str, str], call: bytes) -> Iterator[Callable[[], None]]:
-    """Gives a function that makes the call on a kept connection."""
-    with sockets.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [
-        str(Path(sys.executable).with_name("mcp-proxy")),
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--",
-        *server,
-    ]
+def proxy(server: list[str], env: dict[str, str]) -> Iterator[Http]:
+    """Start mcp-proxy, and give a client of it."""
+    program, port, client = Path(sys.executable).with_name("mcp-proxy"), free_port(), None
+    command = [str(program), "--host", "127.0.0.1", "--port", str(port), "--", *server]
     process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    link = http.client.HTTPConnection("127.0.0.1", port)
-    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-
-    def post(message: dict[str, object]) -> None:
-        link.request("POST", "/mcp", json.dumps({"jsonrpc": "2.0", **message}).encode(), headers)
-        response = link.getresponse()
-        response.read()
-        headers.setdefault("Mcp-Session-Id", response.headers["Mcp-Session-Id"])
-
-    def exchange() -> None:
-        link.sock.sendall(request)
-        reply = b""
-        while not reply.endswith(b"}}"):
-            reply += link.sock.recv(4096) or sys.exit("bench: mcp-proxy has gone")
-        assert b"hello" in reply, reply
-
     try:
-        while process.poll() is None:
-            with contextlib.suppress(ConnectionRefusedError):
-                link.connect()
-                break
+        while client is None and process.poll() is None:
             time.sleep(0.1)
-        post({"id": 1, "method": "initialize", "params": HELLO})
-        post({"method": "notifications/initialized"})
-        fields = {"Host": f"127.0.0.1:{port}", "Content-Length": len(call), **headers}
-        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-        request = f"POST /mcp HTTP/1.1\r\n{head}\r\n".encode() + call
-        yield exchange
+            with contextlib.suppress(ConnectionRefusedError):
+                client = Http(port, "/mcp", {})
+        with contextlib.closing(client or sys.exit("bench: mcp-proxy did not start")):
+            yield client
     finally:
-        link.close()
         process.terminate()
         process.wait()

@@ -12,6 +12,7 @@ from ninep_mcp import client as public
 from ninep_mcp.errors import BAD_ARGUMENTS, NEVER_SENT, REFUSED, Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.schema import argv
+from soaking.web import Web
 from soaking.wire import PATIENCE, Failed, Place, Raw
 
 MCPFS = [sys.executable, "-m", "ninep_mcp"]
@@ -28,6 +29,7 @@ class Caller:
             self._linux, self._plain = (stack.enter_context(self._raw(each)) for each in (codec.LINUX, codec.PLAIN))
             self._native = stack.enter_context(place.connect())
             self._public = stack.enter_context(public.Client(address=place.address, token=place.token))
+            self._web = stack.enter_context(contextlib.closing(Web(*place.http)))
             if real_bridge:
                 command = [*MCPFS, "bridge", "--flat", *for_bridge.options]
                 bridge = stack.enter_context(subprocess.Popen(command, env=env, stdin=-1, stdout=-1, stderr=-3))
@@ -115,6 +117,13 @@ class Caller:
         assert reply["id"] == self._ids, f"a reply to the id {reply['id']}, which is not in use"
         return _text(reply.get("result", {"isError": True}))
 
+    def http(self, server: str, arguments: bytes) -> str:
+        return _text(self._web.call(server, arguments, is_modern=self._random.random() < 0.5))
+
+    def http_repeated(self, server: str, arguments: bytes) -> str:
+        """The connection drops, and the same request is sent again in its session."""
+        return _text(self._web.call(server, arguments, drop_after=self._random.random() / 100))
+
     def flushed(self, server: str, arguments: bytes) -> str:
         """The flush races the reply. Whichever wins, nothing for the old tag may follow Rflush."""
         raw = self._random.choice([self._linux, self._plain])
@@ -167,12 +176,14 @@ def checked(status: int, text: str) -> str:
 
 # How often each is taken, of about a thousand.
 WAYS = {
-    "read_write": 400,
+    "read_write": 300,
     "whole": 60,
     "write_only": 60,
     "directory": 100,
     "python": 60,
     "bridge": 220,
+    "http": 100,
+    "http_repeated": 15,
     "flushed": 60,
     "vanishing": 35,
     "prompt": 10,

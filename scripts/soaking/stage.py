@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from measures.kit import MOCK, ROOT, environment
+from measures.kit import MOCK, ROOT, environment, free_port
 
 from ninep_mcp.errors import Error
 from soaking.callers import MCPFS
@@ -52,12 +52,13 @@ class Stage:
         self.outages = 0  # goes up as one begins, and again as it ends
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._commands: dict[str, list[str]] = {}
-        self._ports = {name: _free_port() for name in (*REMOTE, "tcp", "tls")}
+        self._ports = {name: free_port() for name in (*REMOTE, "tcp", "tls", "http", "ruled http")}
         closers.callback(lambda: [self.end(name) for name in list(self.processes)])
         tcp, tls = (f"{kind}!127.0.0.1!{self._ports[kind]}" for kind in ("tcp", "tls"))
         grants = {"allow": ["*/*"], "prompts": ["*"], "resources": ["*"]}
-        views = {"own": grants, "shared": {**grants, "isolate": False}, "far": {**grants, "listen": [tcp, tls]}}
-        views["ruled"] = {**grants, "rules": _RULES, "approval_timeout": TIMEOUT}
+        url, ruled_url = (f"http://127.0.0.1:{self._ports[name]}/mcp" for name in ("http", "ruled http"))
+        views = {"own": grants, "shared": {**grants, "isolate": False}, "far": {**grants, "listen": [tcp, tls, url]}}
+        views["ruled"] = {**grants, "rules": _RULES, "approval_timeout": TIMEOUT, "listen": ruled_url}
         views["box"] = {**grants, "limits": {"calls": 32, "result": "16MiB", "held": "64MiB"}}
         defaults = {"timeout": TIMEOUT, "connect_timeout": CONNECT_TIMEOUT, "idle_timeout": 1.5}
         self.write("mcpfs.yaml", json.dumps({"defaults": defaults, "shutdown_timeout": 1, "views": views}))
@@ -68,8 +69,11 @@ class Stage:
             self._await(lambda name=name: socket.create_connection(("127.0.0.1", self._ports[name])).close())
         self.command("auth", "login")
         token = self.command("token", "far").strip()
+        named = {view: self.command("token", view, "--name", "soak").strip() for view in ("far", "ruled")}
 
-        def local(view: str, exported: str = "own", **more: bool) -> Place:
+        def local(view: str, exported: str = "own", *, is_ruled: bool = False) -> Place:
+            port, name = self._ports["ruled http" if is_ruled else "http"], "ruled" if is_ruled else "far"
+            more = {"is_ruled": is_ruled, "http": (port, named[name])}
             return Place(view, f"{folder}/views/{view}/mcp", folder=f"{folder}/{exported}.folder", **more)
 
         def relay(place: Place) -> Place:
@@ -159,8 +163,3 @@ class Stage:
                 return
             time.sleep(0.1)
         sys.exit(f"soak: something has not started; the log says:\n{(self.folder / 'log').read_text()[-4000:]}")
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])

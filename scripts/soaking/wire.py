@@ -20,6 +20,7 @@ class Place(NamedTuple):
     behind: "Place | None" = None  # for a relay, where it leads
     folder: str = ""  # where its view is exported
     is_ruled: bool = False
+    http: tuple[int, str] = 0, ""  # the port and the token of a view that is ruled if this one is
 
     def connect(self) -> Client:
         return Client(self.address, self.token)

@@ -295,3 +295,23 @@ def test_check_fails_with_the_cure(user, what):
     failed = [it for it in lines if it.startswith("FAILED")]
     assert status == "1" and re.search(wanted, failed[0]) and KEY not in str(lines), lines
     assert len(failed) == (2 if what == "confinement" else 1), lines
+
+
+@pytest.mark.slow
+@both
+def test_an_agent_that_is_given_a_url(user, name):
+    """Claude Code is set up as the manual says. Only loopback is there to listen on."""
+    user.write(".config/mcpfs/servers.json", {"tracker": MOCK})
+    user.write(".config/mcpfs/mcpfs.yaml", example("views:\n  team:"))
+    tool = {"codex": "mcp__team__do", "claude": "mcp__team__tracker__do"}[name]
+    setup, options = example("token=$(mcpfs token team"), "--allowedTools mcp__team"
+    if name == "codex":
+        url, options = "https://localhost:8300/mcp/tracker", "-c mcp_servers.team.default_tools_approval_mode=approve"
+        setup = f"export T=$(mcpfs token team --name ci); codex mcp add team --url {url} --bearer-token-env-var T"
+    said = user.run(f"""mcpfs ls >/dev/null; {program("openssl")} x509 -in ~/.config/mcpfs/tls.pem >~/trusted.pem
+        export NODE_EXTRA_CA_CERTS=~/trusted.pem CODEX_CA_CERTIFICATE=~/trusted.pem
+        {setup}
+        {with_model(user, [tool, {"text": "by its URL"}])} {ONCE[name]} go {options}; mcpfs audit --json""")
+    assert "by its URL" in model.results(requests(user)[-1])[0], said
+    (line,) = (json.loads(each) for each in said if each.startswith('{"time"'))
+    assert (line["client"]["token"], line["outcome"]) == ("ci", "done") and name in line["client"]["kind"]

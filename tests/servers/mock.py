@@ -119,7 +119,7 @@ def answer(request, line):
         revision = QUIRKS.get("revision", params["protocolVersion"])
         journal("initialize", params=params)
         offered = {"tools": {}, "logging": {}, **({"resources": {"subscribe": True}} if RESOURCES else {})}
-        offered |= {"prompts": {}, "resources": {}} if "echoes" in QUIRKS else {}
+        offered |= {"prompts": {}, "resources": {}, "completions": {}} if "echoes" in QUIRKS else {}
         offered |= {"extensions": {"io.modelcontextprotocol/skills": {}}} if "skills" in QUIRKS else {}
         about = {"serverInfo": {"name": "mock", "version": "1"}, "instructions": QUIRKS.get("instructions")}
         reply(request, {"protocolVersion": revision, "capabilities": offered, **about})
@@ -130,6 +130,8 @@ def answer(request, line):
         reply(request, {"skills": QUIRKS["skills"]})
     elif method == "prompts/list" and "echoes" in QUIRKS:
         reply(request, {"prompts": [{"name": "say", "arguments": [{"name": "text"}]}]})
+    elif method == "completion/complete":
+        reply(request, {"completion": {"values": [params["ref"]["name"], params["argument"]["value"]]}})
     elif method == "prompts/get":
         journal("call", arguments=params["arguments"])
         reply(request, {"messages": [{"role": "user", "content": {"type": "text", **params["arguments"]}}]})

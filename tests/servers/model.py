@@ -42,6 +42,7 @@ def responses_api(name, turn, text):
     else:
         tool, given = ("exec_command", {"cmd": turn, "yield_time_ms": 30000}) if isinstance(turn, str) else turn
         item = {"type": "function_call", "call_id": name, "name": tool, "arguments": json.dumps(given)}
+        item |= dict(zip(("namespace", "name"), tool.rsplit("__", 1), strict=True)) if "__" in tool else {}
     yield "response.created", {"response": {"id": name}}
     yield "response.output_item.done", {"item": item}
     yield "response.completed", {"response": {"id": name}}

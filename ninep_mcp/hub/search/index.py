@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from ninep_mcp.formats.names import short_name
 from ninep_mcp.hub.events import ServerState
 from ninep_mcp.hub.keys import TOOLS
 from ninep_mcp.hub.servers.backend import Backend
@@ -36,8 +37,8 @@ class Section(NamedTuple):
 _asked: WeakKeyDictionary[Backend, _Asking] = WeakKeyDictionary()
 
 
-def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS) -> None:
-    for done, deadline in ask(view, kind, lambda backend: True):
+def ask_unseen(view: View, waiter: Waiter, kind: str = TOOLS, only: str = "") -> None:
+    for done, deadline in ask(view, kind, lambda backend: only in ("", short_name(backend.config.name))):
         waiter.wait(done, deadline.left)
 
 

@@ -195,6 +195,13 @@ class Backend:
         job = self._listing_again = Job(lambda own: self.supervisor.perform(own, partial(fetch, own)))
         return waiter.wait(job.done, patience) and job.error is None
 
+    def complete(self, params: dict[str, object], waiter: Waiter) -> jsontext.Raw | None:
+        def ask(client: McpClient) -> jsontext.Raw | None:
+            deadline = Deadline(self.config.settings.connect_timeout, "connect_timeout")
+            return client.ask("completion/complete", params, waiter, deadline) if client.offers("completions") else None
+
+        return self.supervisor.perform(waiter, ask)
+
     @contextlib.contextmanager
     def verbose(self) -> Iterator[None]:
         """Have the server send its log messages down to debug, until the block ends."""
