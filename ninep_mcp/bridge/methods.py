@@ -16,7 +16,7 @@ from ninep_mcp.formats.revisions import IDENTITY, META
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.calls.result import Result
-from ninep_mcp.hub.keys import PROMPTS, SKILLS, TOOLS
+from ninep_mcp.hub.keys import PROMPTS, SKILLS, TOOLS, Key
 from ninep_mcp.hub.search import index
 from ninep_mcp.hub.servers.lists import METHODS
 from ninep_mcp.hub.view import View
@@ -145,9 +145,15 @@ class Methods:
             return self._calls.resume(request)
         if not isinstance(name, str):
             raise Error(errno.EINVAL, f"the name of the {kind.removesuffix('s')} is missing")
-        key = self._naming.resolve(name, kind, request)
+        try:
+            key = self._naming.resolve(name, kind, request)
+        except Error as error:
+            if error.errno == errno.ENOENT:
+                server, _, own = name.partition("__")
+                self._view.record_miss(Key(self._naming.servers.get(server, server), own, kind), self._caller)
+            raise
         is_unasked = not self._flat and self._view.entry(key, request).needs_person  # the host sees only use_tool
-        if is_unasked and not self._view.approval_needed(key, _arguments(arguments), request):
+        if is_unasked and not self._view.decide(key, _arguments(arguments), request).place:
             cure = "it needs mcpfs bridge --flat, or a rule with approve"
             raise Error(errno.EPERM, f"not called: its server wants a person to confirm each call, so {cure}")
         return self._calls.make(request, key, _arguments(arguments))

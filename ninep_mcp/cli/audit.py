@@ -1,19 +1,20 @@
 """mcpfs audit. It reads the files, so it needs no daemon."""
 
-import contextlib
 import errno
 import heapq
-import os
+import re
+import shutil
 import time
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from datetime import UTC, datetime, timedelta
 
-from ninep_mcp.audit import journal
+from ninep_mcp.audit import journal, summary
+from ninep_mcp.audit.reader import Line, Reader
 from ninep_mcp.cli.usage import parse
 from ninep_mcp.config import load
 from ninep_mcp.config.folder import open_config
-from ninep_mcp.config.records import AUDIT_KEPT, AUDIT_OVERFLOW
-from ninep_mcp.errors import Error
+from ninep_mcp.config.records import AUDIT_JOBS, AUDIT_OVERFLOW
+from ninep_mcp.config.values import seconds
+from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.formats import exact_json
 from ninep_mcp.formats.terminal import escape_invisible
 
@@ -24,12 +25,13 @@ Show the audit log, oldest first: each call, each refusal with its rule, and who
 Options:
   -f                then go on showing lines as they come
   --view NAME       only that view's
+  --job ID          only that job's, or with last, those of the last mcpfs exec or agent
+  --since TIME      only since so long ago, such as 2h, or since a date and time, such as 2026-12-31T09:00
+  --summary         for each job: its command, the calls of each tool, and what was approved, refused or is unknown
   --refused         only what a rule or the owner refused
   --json            each line as JSON
 """
 _POLL = 0.2
-
-Line = dict[str, Any]
 
 
 def audit_(words: list[str]) -> None:
@@ -37,56 +39,58 @@ def audit_(words: list[str]) -> None:
     folder = open_config(options["--config"])
     if not (path := load.audit_path(folder, load.read(folder).yaml)):
         raise Error(errno.ENOENT, "the audit log is off; see audit in mcpfs(5)")
-    logs = [_Log(path), _Log(path + AUDIT_OVERFLOW)]
+    if options["--summary"] and (options["-f"] or options["--json"]):
+        raise UsageError("--summary does not go with -f or --json")
+    logs, jobs = [Reader(path), Reader(path + AUDIT_OVERFLOW)], summary.jobs(Reader(path + AUDIT_JOBS).new_lines())
+    job, since = _job(options["--job"], jobs, folder.project_file or folder.path), _since(options["--since"])
+
+    def is_wanted(line: Line, time: object) -> bool:
+        return job in (None, line.get("job")) and options["--view"] in (None, line.get("view")) and str(time) >= since
+
     while True:
         journal.recover()
-        for line in heapq.merge(*(log.new_lines() for log in logs), key=lambda line: str(line.get("time"))):
-            if options["--view"] in (None, line.get("view")) and ("rule" in line or not options["--refused"]):
-                print(exact_json.dumps(line) if options["--json"] else _text(line), flush=options["-f"])
+        every = heapq.merge(*(log.new_lines() for log in logs), key=lambda line: str(line.get("time")))
+        lines = (it for it in every if is_wanted(it, it.get("time")) and ("rule" in it or not options["--refused"]))
+        if options["--summary"]:
+            started = [name for name, it in jobs.items() if is_wanted(it, it["start"])]
+            width = shutil.get_terminal_size((200, 0)).columns
+            print("\n".join(summary.of(lines, jobs, started, width)) or "no calls")
+        for line in lines:
+            print(exact_json.dumps(line) if options["--json"] else _text(line), flush=options["-f"])
         if not options["-f"]:
             return
         time.sleep(_POLL)
 
 
-class _Log:
-    """A log and its older files. The last that was read stays open, to be read on after it is rotated."""
-
-    def __init__(self, path: str) -> None:
-        self._paths = [*(f"{path}.{age}" for age in range(AUDIT_KEPT, 0, -1)), path]
-        self._last: BinaryIO | None = None
-
-    def new_lines(self) -> Iterator[Line]:
-        with contextlib.ExitStack() as stack:
-            files: list[BinaryIO] = []
-            for path in filter(os.path.isfile, self._paths):
-                with contextlib.suppress(FileNotFoundError):
-                    files.append(stack.enter_context(open(path, "rb")))
-            if last := self._last:
-                same = [at for at, file in enumerate(files) if os.path.sameopenfile(file.fileno(), last.fileno())]
-                files = [stack.enter_context(last), *files[same[-1] + 1 if same else 0 :]]
-            for file in files:
-                yield from _lines(file)
-            if files:
-                self._last = open(os.dup(files[-1].fileno()), "rb")  # noqa: SIM115
-                self._last.seek(min(files[-1].tell(), os.fstat(files[-1].fileno()).st_size))
+def _job(given: str | None, jobs: dict[str, Line], config: str) -> str | None:
+    """Several configs may share a log, so the last job is that of the one in use."""
+    if given == "last":
+        given = next((name for name in reversed(jobs) if jobs[name].get("config") == config), "")
+    if given is not None and not re.fullmatch("[0-9a-f]{12}", given):
+        raise Error(errno.ENOENT, f"there is no job {given or 'yet'}; mcpfs audit --summary shows their IDs")
+    return given
 
 
-def _lines(file: BinaryIO) -> Iterator[Line]:
-    """Give the whole lines. One that a full disk cut short is passed over."""
-    for text in file:
-        if not text.endswith(b"\n"):
-            file.seek(-len(text), os.SEEK_CUR)
-            return
-        with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(line := exact_json.loads(text), dict):
-                yield line
+def _since(given: str | None) -> str:
+    """Return a time as the log has it."""
+    try:
+        start = datetime.now(UTC) - timedelta(seconds=ago) if (ago := seconds(given or "")) else None
+        return "" if given is None else (start or datetime.fromisoformat(given)).astimezone(UTC).isoformat()[:19]
+    except (ValueError, OverflowError):
+        raise UsageError("--since takes a time such as 2h, 2026-12-31 or 2026-12-31T09:00") from None
 
 
 def _text(line: Line) -> str:
-    what = f"{line.get('server')}/{line['tool'] if 'tool' in line else '.prompts/' + str(line.get('prompt'))}"
-    fields = [line.get("time"), line.get("view"), what, line.get("outcome"), f"exit {line.get('exit')}"]
+    fields = [
+        line.get("time"),
+        line.get("view"),
+        summary.tool_of(line),
+        line.get("outcome"),
+        f"exit {line.get('exit')}",
+    ]
     fields += [f"{line['rule']}: {line.get('reason')}"] if "rule" in line else []
     for key, verb in (("approval", "approved"), ("denial", "denied")):
         fields += [f"{verb} by {line[key]['by']['peer']}"] if key in line else []
+    fields += [f"standing {line['approval']['id']}"] if summary.is_standing(line) else []
     fields += [exact_json.dumps(line["arguments"])] if "arguments" in line else []
     return "\t".join(escape_invisible(str(field)) for field in fields)

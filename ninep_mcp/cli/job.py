@@ -2,6 +2,8 @@
 
 import errno
 import os
+import shlex
+import sys
 
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import REACH, Options, target_of
@@ -28,8 +30,9 @@ def run(options: Options, command: list[str], *, approve_writes: bool = False) -
         cwd = os.getcwd()
     except FileNotFoundError:
         raise Error(errno.ENOENT, "the current folder has been removed") from None
-    job = {"mark": mark.new(), "confined": not (options["--unconfined"] or places.is_confinement_off())}
-    job |= {"approve_writes": True} if approve_writes else {}
+    job: Options = {"mark": mark.new(), "confined": not (options["--unconfined"] or places.is_confinement_off())}
+    job |= {"id": os.urandom(6).hex(), "approve_writes": approve_writes}
+    job |= {"folder": cwd, "command": shlex.join(["mcpfs", *sys.argv[1:]])[:4200]}
     connector = ViewConnector(target, output.complain, allow=options["--allow"], job=job)
     exposed = find_exposed(target.config, cwd, options["--keep-env"])
     from ninep_mcp.export import launch

@@ -14,7 +14,8 @@ from ninep_mcp.clientlib.target import Target, Warn
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
-from ninep_mcp.ninep.client import Client, File
+from ninep_mcp.formats.address import is_network
+from ninep_mcp.ninep.client import Client, File, NoSuchName
 from ninep_mcp.ninep.codec import OWRITE
 
 _PATIENCE = 2.0  # for a daemon that is on its way back, before a call is told that it was not sent
@@ -63,8 +64,7 @@ class ViewConnector:
         is_first = not self.address
         client = self._open_local(is_first) if self.target.address is None else self._open_remote(is_first)
         self.facts = daemon.facts(client)
-        if self.job is not None:
-            client.open([".job"], OWRITE).write(json.dumps(self.job).encode())
+        self._announce(client)
         self.address, self.token = client.address, client.token
         self.target = self.target._replace(view=self.target.view or self.facts["view"])
         return client
@@ -91,13 +91,18 @@ class ViewConnector:
             try:
                 client = target.remote()
                 client.awaits_return = True
-                return client
+                return self._announce(client) if is_network(self.address) else client  # where no pid tells the job
             except Error as error:
                 if error.errno not in (errno.ENOTCONN, errno.ECONNRESET):
                     raise
                 if time.monotonic() > end:  # not its message, which has a path of the host's
                     raise Error(errno.ENOTCONN, "the mcpfs daemon is not running, or no longer has this view") from None
             time.sleep(0.05)
+
+    def _announce(self, client: Client) -> Client:
+        if self.job is not None:
+            client.open([".job"], OWRITE).write(json.dumps(self.job).encode())
+        return client
 
     def _open_remote(self, is_first: bool) -> Client:
         if self._allow:
@@ -124,7 +129,7 @@ class ViewConnector:
         self._may_start = self._revives_any or (facts.get("automatic", False) and not facts.get("stopping"))
         if self._allow:
             view = {"name": target.view, "allow": self._allow, "confine": not self.job or self.job["confined"]}
-            view["approve_writes"] = bool(self.job and self.job.get("approve_writes"))
+            view |= {key: self.job.get(key) for key in ("approve_writes", "folder")} if self.job else {}
             self._view_file = owner.open([".views", ".new"], OWRITE)
             self._view_file.write(json.dumps(view).encode())
             return target.to_view(owner.another_connection())
@@ -133,6 +138,10 @@ class ViewConnector:
         is_gone = target.view not in facts.get("views", [facts["view"]])
         if not is_first and (is_gone or (is_default and not self._began_with_default)):
             raise NoSuchView(errno.ENOENT)  # a view that was removed does not become the default, which may be wider
+        if self.job is not None and target.view is not None:
+            name, self._view_file = view_in_folder(owner, target.view, self.job["folder"], self.job["id"])
+            if self._view_file is not None:
+                return target._replace(view=name).to_view(owner.another_connection())
         self._owner = None
         return target.to_view(owner)
 
@@ -145,6 +154,18 @@ class ViewConnector:
             raise Error(errno.ENOTCONN, f"nothing was run, as the config has a mistake: {why}")
         for problem in problems:
             self._warn(problem)
+
+
+def view_in_folder(owner: Client, view: str, folder: str, job: str = "") -> tuple[str, File | None]:
+    """Return the name of a view in which . is a folder. If that is a copy, it lasts until the file is closed."""
+    with contextlib.suppress(NoSuchName):  # there is no such view, or it has no dot and so needs no copy
+        name = f"job-{job or os.urandom(6).hex()}"
+        owner.stat([".views", view])
+        file = owner.open([".views", ".new"], OWRITE)
+        file.write(json.dumps({"name": name, "copy_of": view, "folder": folder}).encode())
+        owner.stat([".views", name])
+        return name, file
+    return view, None
 
 
 def has_note(config: str | None) -> bool:

@@ -7,25 +7,14 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from ninep_mcp.config import places, secrets
+from ninep_mcp.config import places, records, secrets
 from ninep_mcp.config.expand import REFERENCE, Expander, Unset
-from ninep_mcp.config.records import (
-    CHOICES,
-    Broken,
-    KeychainEntry,
-    Login,
-    Program,
-    Remote,
-    Sandbox,
-    Server,
-    Settings,
-    place_of,
-)
+from ninep_mcp.config.records import Broken, JobPath, KeychainEntry, Login, Program, Remote, Sandbox, Server, Settings
 from ninep_mcp.config.store import KeychainItem
 from ninep_mcp.config.values import Number, Table
 from ninep_mcp.errors import Error
@@ -63,8 +52,8 @@ HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_pr
 
 def settings(table: Table, defaults: Settings) -> Settings:
     def read(key: str) -> Any:
-        if key in CHOICES:
-            return table.choice(key, CHOICES[key])
+        if key in records.CHOICES:
+            return table.choice(key, records.CHOICES[key])
         return table.amount(key, is_size=False) if key == "concurrency" else table.duration(key)
 
     return dataclasses.replace(defaults, **{key: read(key) for key in SETTINGS if table.get(key) is not None})
@@ -80,6 +69,30 @@ def server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str],
     stored = KeychainEntry(found.identity, items, lambda kept: _server(name, entry, defaults, {**auth, **kept}, login))
     unmasked = found.secrets - set(items.values())
     return dataclasses.replace(found, target=stored, login=found.login if is_judged else login, secrets=unmasked)
+
+
+def in_any_folder(make: Callable[[Table], Server], entry: Table, own: Table | None) -> Server:
+    """Make an entry's server. One with . in its confine, or in a view's own cwd, is made anew for each job."""
+
+    def in_folder(folder: str) -> Server:
+        def resolved(text: str) -> str:
+            paths.extend(filter(None, [path := JobPath.of(text, folder.replace("${", "$${"))]))
+            return path or text
+
+        filled, paths = copy.copy(entry), list[str]()
+        if own is not None and "cwd" in own:
+            filled["cwd"] = resolved(own.text("cwd"))
+        if isinstance(box := entry.get("confine"), Table):
+            filled["confine"] = copy.copy(box)
+            filled["confine"].update({key: [*map(resolved, box.some(key))] for key in ("read", "write") if key in box})
+        plain = tuple(path.replace("$${", "${") for path in paths)
+        return dataclasses.replace(
+            make(filled if paths else entry), job_paths=plain, in_folder=in_folder if paths else None
+        )
+
+    found = in_folder("/nowhere")
+    is_ready = not found.job_paths or isinstance(found.target, Broken)
+    return found if is_ready else dataclasses.replace(found, target=Broken(records.NO_JOB))
 
 
 def check_settings(own: Table, entry: object) -> None:
@@ -122,7 +135,7 @@ def _server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str]
         target = Broken(error.message, error.cure if isinstance(error, Unset) else "")
     if login is not None:
         expand.values.append(login.id)
-        if isinstance(target, Remote) and login.place == place_of(target.url):
+        if isinstance(target, Remote) and login.place == records.place_of(target.url):
             # A user and password in the URL would go as that header too.
             url = re.sub(r"(?<=://)[^/?#]*@", "", target.url, count=1)
             headers = {name: value for name, value in target.headers.items() if name != "Authorization"}
@@ -213,8 +226,8 @@ def _confine(entry: Table, expand: Expander) -> Sandbox | bool:
         return entry.truth("confine", default=True)
     table.only(Sandbox._fields)
     read, write = ([expand.path(text, f"confine.{key}") for text in table.some(key)] for key in ("read", "write"))
-    for path in (path for path in (*read, *write) if not os.path.isabs(path)):
-        raise entry.error("confine", f"confine takes folders that begin with / or ~/, not {path}")
+    for path in (path for path in (*read, *write) if not (os.path.isabs(path) or JobPath.of(path, ""))):
+        raise entry.error("confine", f"confine takes folders that begin with /, ~/ or ./, not {path}")
     return Sandbox(
         tuple(map(os.path.normpath, read)), tuple(map(os.path.normpath, write)), table.truth("network", default=True)
     )

@@ -70,6 +70,10 @@ def load(
 
     def server(name: str, own: Table | None = None) -> Server | None:
         """Return None if it is disabled. own has a view's settings for it."""
+
+        def make(entry: Table) -> Server:
+            return dataclasses.replace(entries.server(name, entry, defaults, auth, login), folder=folder)
+
         if name in broken:
             return Server(name, Broken(broken[name]), defaults)
         try:
@@ -84,7 +88,7 @@ def load(
             if entry.truth("disabled") and not with_disabled:
                 return None
             entry = entry if own is None else entries.with_settings(entry, own)
-            return dataclasses.replace(entries.server(name, entry, defaults, auth, login), folder=folder)
+            return entries.in_any_folder(make, entry, own)
         except Error as error:
             return Server(name, Broken(error.message), defaults)
 

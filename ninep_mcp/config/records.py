@@ -1,6 +1,7 @@
 """The config as the daemon uses it: checked, expanded and frozen."""
 
 import hashlib
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,8 +15,11 @@ from ninep_mcp.formats.patterns import Pattern
 from ninep_mcp.formats.tool_globs import ToolGlobs
 
 OWNER, AGENT = "owner", "agent"
-AUDIT_KEPT, AUDIT_OVERFLOW = 3, ".refused"  # how many older files of the log there are, and the suffix of a second log
+AUDIT_KEPT = 3  # older files of the log
+AUDIT_OVERFLOW, AUDIT_JOBS = ".refused", ".jobs"  # the suffixes of two more logs beside it
+NO_JOB = "it depends on the folder of a job, so it works only under mcpfs exec or mcpfs agent"
 PERSON, MACHINE = "authorization_code", "client_credentials"  # the OAuth grant types of a login
+SWITCHES = "pin", "mask_secrets", "audit_arguments", "audit_results"  # of a view
 CHOICES = {"bare_read": ("unless-destructive", "read-only", "never"), "resource_sizes": ("true", "lazy")}
 
 
@@ -159,6 +163,8 @@ class Server:
     has_secret_argument: bool = False
     # If its view confines it, this gives what to hide: the launcher's secrets and own_processes.
     to_hide: Callable[[], dict[str, object]] | None = field(default=None, compare=False)
+    in_folder: Callable[[str], "Server"] | None = field(default=None, compare=False)  # if it has ., the one for a job
+    job_paths: tuple[str, ...] = ()  # what . and ./x have become
 
 
 @dataclass(frozen=True)
@@ -182,6 +188,14 @@ class Grants:
 Scalar = str | Decimal | bool
 
 
+class JobPath(str):
+    """A path that was written as . or ./x, and stays so outside a job. A job may make links, so none is followed."""
+
+    @classmethod
+    def of(cls, text: str, folder: str) -> "JobPath | None":
+        return cls(os.path.normpath(f"{folder}/{text}") if folder else text) if f"{text}/".startswith("./") else None
+
+
 @dataclass(frozen=True)
 class Requirement:
     """The tests of one argument. Every kind of test must hold; of several values of one kind, any may."""
@@ -196,6 +210,7 @@ class Requirement:
     max: Decimal | None
     absent: bool
     optional: bool
+    excluded: "Requirement | None"  # the tests under not
 
     @property
     def name(self) -> str:
@@ -214,9 +229,24 @@ class Rule:
     require: tuple[Requirement, ...]
     set: tuple[tuple[str, str], ...]  # each a name, and its value as JSON
     approve: bool | None  # None leaves that to the view
+    unless: "Rule | None"  # a call that this would allow does not wait
     rate: Rate | None
     place: str = field(compare=False)  # its file and line
     text: str = field(compare=False)  # its meaning, in a form that is the same in every daemon
+
+    @cached_property
+    def tests(self) -> list[Requirement]:
+        """All that it has, also under unless and not."""
+        needs = [*self.require, *(self.unless.require if self.unless else ())]
+        return needs + [need.excluded for need in needs if need.excluded]
+
+    @cached_property
+    def follows_links(self) -> bool:
+        return any(need.under or (need.excluded and need.excluded.glob) for need in self.tests)
+
+    @cached_property
+    def job_paths(self) -> list[str]:
+        return [path for need in self.tests for path in need.under if isinstance(path, JobPath)]
 
 
 @dataclass(frozen=True)
@@ -233,8 +263,12 @@ class ViewConfig:
     approve_writes: str = ""  # where approve: writes is written, if it is
     mask_secrets: bool = False
     audit_arguments: bool = False
+    audit_results: bool = False
     is_confined: bool = False  # whether its servers are, unless their entries say otherwise
     is_temporary: bool = False  # made for one command, and in no file
+    job_folder: str = ""  # what . stands for, in a view that is one job's
+    copy_of: str = ""  # the view whose name and config that one has
+    rules_in: Callable[[str], tuple[Rule, ...]] = field(default=lambda folder: (), compare=False)  # given that folder
 
     def rules_for(self, server: str, name: str) -> tuple[Rule, ...]:
         """Return the rules of a tool or a prompt, in their order."""

@@ -1,5 +1,6 @@
 """A view's rules, from what was written to their records. A mistake is an error with its line, never a wider grant."""
 
+import dataclasses
 import json
 import os
 import re
@@ -7,25 +8,25 @@ from decimal import Decimal
 from typing import Any
 
 from ninep_mcp.config.expand import Expander
-from ninep_mcp.config.records import Rate, Requirement, Rule, Scalar
+from ninep_mcp.config.records import JobPath, Rate, Requirement, Rule, Scalar
 from ninep_mcp.config.values import Boolean, Number, Table, seconds
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import patterns
 from ninep_mcp.formats.address import ascii_host
 
-_ACTIONS = ("require", "set", "approve", "rate")
-_TESTS = ("equals", "one_of", "glob", "regex", "under", "host", "min", "max", "absent")
+_ACTIONS = ("require", "set", "approve", "unless", "rate")
+_TESTS = ("equals", "one_of", "glob", "regex", "under", "host", "min", "max", "absent", "not")
 _NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,6})?"
 _HOST = r"((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:]+\])(:[0-9]{1,5})?"
 _MAX_RATE = 100_000
 _MAX_SET = 10_000  # values; YAML's aliases can make very many from a few lines
 
 
-def rules(view: Table) -> tuple[Rule, ...]:
+def rules(view: Table, job_folder: str) -> tuple[Rule, ...]:
     written = view.get("rules", [])
     if not isinstance(written, list) or not all(isinstance(each, Table) for each in written):
         raise view.error("rules", "rules must be a list, in which each rule begins with - tools:")
-    return tuple(map(_rule, written))
+    return tuple(_rule(each, job_folder) for each in written)
 
 
 def tool_patterns(table: Table, key: str) -> tuple[tuple[str, str], ...]:
@@ -42,37 +43,52 @@ def tool_patterns(table: Table, key: str) -> tuple[tuple[str, str], ...]:
     return tuple(found)
 
 
-def _rule(table: Table) -> Rule:
+def _rule(table: Table, job_folder: str) -> Rule:
+    def needs(key: str) -> tuple[Requirement, ...]:
+        (tests := table.table(key)).filled(tests)
+        return tuple(_requirement(tests, name, job_folder) for name in tests)
+
     table.only(("tools", *_ACTIONS))
     table.filled(table)
     if "tools" not in table or len(table) == 1:
         raise table.error(None, f"a rule needs tools, and one of {', '.join(_ACTIONS)}")
-    require, given = table.table("require"), table.table("set")
-    require.filled(require)
+    if "unless" in table and not (table.truth("approve") and table.table("unless")):
+        raise table.error("unless", "unless needs tests, and goes with approve: true")
+    given = table.table("set")
     for name in given:
         if "." in name:
             raise given.error(name, f"set takes whole arguments, and {name} is a path into one")
-    return Rule(
+    rule = Rule(
         tools=tool_patterns(table, "tools"),
-        require=(needs := tuple(_requirement(require, name) for name in require)),
+        require=needs("require"),
         set=tuple((name, _json(given, name, given[name], [_MAX_SET])) for name in given),
         approve=table.truth("approve") if "approve" in table else None,
+        unless=Rule((), needs("unless"), (), None, None, None, "", "") if "unless" in table else None,
         rate=_rate(table) if "rate" in table else None,
         place=table.place(),
-        text=ascii((table, [need.under for need in needs])),
+        text="",
     )
+    return dataclasses.replace(rule, text=_without_pwd(table, ascii((table, [need.under for need in rule.tests]))))
 
 
-def _requirement(require: Table, name: str) -> Requirement:
-    if not isinstance(table := require[name], Table):
-        raise require.error(name, f"{name} needs a map of tests, such as {{equals: VALUE}}")
-    table.only((*_TESTS, "optional"))
+def _without_pwd(table: Table, text: str) -> str:
+    if re.search(r"\$\{(env:)?PWD\b", text):
+        raise table.error(None, "${PWD} is not the folder of a job; for that, write . in under or in a view's cwd")
+    return text
+
+
+def _requirement(require: Table, key: str, job_folder: str, negates: str = "") -> Requirement:
+    """Return the tests under a key. That is an argument's name; or not, among the tests of the argument negates."""
+    name, is_negated = negates or key, bool(negates)
+    if not isinstance(table := require[key], Table):
+        raise require.error(key, f"{key} needs a map of tests, such as {{equals: VALUE}}")
+    table.only(_TESTS[:-2] if is_negated else (*_TESTS, "optional"))
     table.filled(table)
     tests = [key for key in table if key in _TESTS]
     if not all(path := tuple(name.split("."))):
         raise require.error(name, f"{name!r} must be an argument, or names with dots between")
     if not tests:
-        raise require.error(name, f"{name} needs one of {', '.join(_TESTS)}")
+        raise require.error(key, f"{key} needs one of {', '.join(_TESTS)}")
     if "absent" in table and (len(tests) > 1 or not table.truth("absent")):
         raise table.error("absent", "absent must be true, and goes with no other test")
     if "equals" in table and "one_of" in table:
@@ -82,18 +98,19 @@ def _requirement(require: Table, name: str) -> Requirement:
     low, high = (_number(table, key, table.text(key)) if key in table else None for key in ("min", "max"))
     if low is not None and high is not None and low > high:
         raise table.error("max", "max is less than min")
-    key, values = ("equals", [table["equals"]]) if "equals" in table else ("one_of", table.get("one_of", []))
+    kind, values = ("equals", [table["equals"]]) if "equals" in table else ("one_of", table.get("one_of", []))
     return Requirement(
         path,
-        one_of=tuple((type(value), value) for value in (_scalar(table, key, each) for each in values)),
-        glob=_patterns(table, "glob", table.some("glob")),
-        regex=_patterns(table, "regex", [table.text("regex")] if "regex" in table else []),
-        under=tuple(_folder(table, text) for text in table.some("under")),
+        one_of=tuple((type(value), value) for value in (_scalar(table, kind, each) for each in values)),
+        glob=_patterns(table, "glob", table.some("glob"), is_negated),
+        regex=_patterns(table, "regex", [table.text("regex")] if "regex" in table else [], is_negated),
+        under=tuple(_folder(table, text, job_folder) for text in table.some("under")),
         host=tuple(_host(table, text) for text in table.some("host")),
         min=low,
         max=high,
         absent="absent" in table,
         optional=table.truth("optional"),
+        excluded=_requirement(table, "not", job_folder, negates=name) if "not" in table else None,
     )
 
 
@@ -127,23 +144,25 @@ def _json(table: Table, key: str, value: Any, room: list[int]) -> str:
     return str(value) if isinstance(scalar := _scalar(table, key, value), Decimal) else json.dumps(scalar)
 
 
-def _patterns(table: Table, key: str, texts: list[str]) -> tuple[patterns.Pattern, ...]:
+def _patterns(table: Table, key: str, texts: list[str], is_wide: bool) -> tuple[patterns.Pattern, ...]:
     try:
-        return tuple(patterns.Pattern(text, is_glob=key == "glob") for text in texts)
+        return tuple(patterns.Pattern(text, key == "glob", is_wide) for text in texts)
     except ValueError as error:
         raise table.error(key, f"the {key} cannot be used: {error}") from None
 
 
-def _folder(table: Table, text: str) -> str:
+def _folder(table: Table, text: str, job_folder: str) -> str:
+    _without_pwd(table, text)
     if empty := [name for name in re.findall(r"\$\{(?:env:)?([^{}:]*)\}", text) if os.environ.get(name) == ""]:
         raise table.error("under", f"${{{empty[0]}}} in under is empty")
     try:
         path = Expander("", {}).path(text, "under")
     except Error as error:
         raise table.error("under", error.message) from None
-    if not os.path.isabs(path) or re.search(r"[*?]", path):
-        raise table.error("under", f"under takes a folder that begins with / or ~/ and has no glob, not {text}")
-    return os.path.normpath(path)
+    in_job = JobPath.of(text, "") and JobPath.of(path, job_folder)
+    if not (in_job or os.path.isabs(path)) or re.search(r"[*?]", path):
+        raise table.error("under", f"under takes a folder that begins with /, ~/ or ./ and has no glob, not {text}")
+    return in_job or os.path.normpath(path)
 
 
 def _host(table: Table, text: str) -> str:

@@ -4,19 +4,19 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 
 from ninep_mcp.config import places
 from ninep_mcp.config.expand import Expander
-from ninep_mcp.config.records import OWNER, Grants, Limits, Server, ViewConfig
+from ninep_mcp.config.records import OWNER, SWITCHES, Grants, Limits, Server, ViewConfig
 from ninep_mcp.config.rules import rules, tool_patterns
 from ninep_mcp.config.values import Table
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import address
 
-_SWITCHES = ("pin", "mask_secrets", "audit_arguments")
 _KEYS = (
     *("listen", "allow", "deny", "resources", "prompts", "read_only", "isolate", "access", "limits"),
-    *("rules", "approval_timeout", "servers", "approve", *_SWITCHES),
+    *("rules", "approval_timeout", "servers", "approve", *SWITCHES),
 )
 
 _NO_PLACE = "approve: writes"  # stands for the file and line of that, in a view that is in no file
@@ -43,20 +43,26 @@ def views(table: Table, defaults: ViewConfig, own_server: OwnServer) -> dict[str
 
 
 def temporary(table: Table, defaults: Limits) -> tuple[str, ViewConfig]:
-    """Return the name and the config of a view that is given as {"name": ..., "allow": [...]}."""
-    table.only(("name", "allow", "confine", "approve_writes"))
+    """Return the name and the config of a job's view. It has what allow says, or is a copy_of another."""
+    table.only(("name", "allow", "copy_of", "folder", "confine", "approve_writes"))
     _check_name(table, "name", name := table.text("name"))
-    grants = Grants(allow=tool_patterns(table, "allow"))
-    is_confined = table.truth("confine", default=True) and not places.is_confinement_off()
     return name, ViewConfig(
-        grants,
+        Grants(allow=tool_patterns(table, "allow")),
         limits=defaults,
         approve_writes=_NO_PLACE * table.truth("approve_writes"),
         mask_secrets=True,
         audit_arguments=True,
-        is_confined=is_confined,
-        is_temporary=True,
+        audit_results=True,
+        is_confined=table.truth("confine", default=True) and not places.is_confinement_off(),
+        is_temporary="copy_of" not in table,
+        job_folder=table.text("folder"),
+        copy_of=table.text("copy_of"),
     )
+
+
+def for_job(view: ViewConfig, folder: str) -> ViewConfig:
+    """Return a view's config with . as a job's folder. Only that job can reach it."""
+    return dataclasses.replace(view, rules=view.rules_in(folder), job_folder=folder, listen=(), anyone=False)
 
 
 def for_agents(defaults: ViewConfig) -> ViewConfig:
@@ -77,7 +83,7 @@ def approval_timeout(table: Table, default: float | None) -> float | None:
 
 def _view(table: Table, defaults: ViewConfig, own_server: OwnServer) -> ViewConfig:
     table.only(_KEYS)
-    table.filled((*_SWITCHES, "servers", "approve"))
+    table.filled((*SWITCHES, "servers", "approve"))
     if (own := table.table("servers")) and not table.truth("isolate", default=True):
         raise table.error("servers", "with isolate: false a view has no servers of its own to give settings to")
     own.filled(own)
@@ -94,13 +100,15 @@ def _view(table: Table, defaults: ViewConfig, own_server: OwnServer) -> ViewConf
         isolate=table.truth("isolate", default=True),
         anyone=table.get("access") is not None and table.choice("access", ("owner", "anyone")) == "anyone",
         limits=limits(table.table("limits"), defaults.limits),
-        rules=rules(table),
+        rules=rules(table, ""),
+        rules_in=partial(rules, table),
         approval_timeout=approval_timeout(table, defaults.approval_timeout),
         servers={name: server for name in own if (server := own_server(own, name))},
         pin=table.truth("pin"),
         approve_writes=table.place("approve") if "approve" in table and table.choice("approve", ["writes"]) else "",
         mask_secrets=table.truth("mask_secrets", default=True),
         audit_arguments=table.truth("audit_arguments", default=True),
+        audit_results=table.truth("audit_results", default=True),
         is_confined=not places.is_confinement_off(),
     )
 

@@ -27,7 +27,7 @@ def hidden(config: str, known: int) -> Hidden:
     paths += glob.glob(f"{glob.escape(places.temporary_base())}/{places.PRIVATE_PREFIX}*")
     paths += [folder for folder in named[registry.EXPORT] if os.path.exists(f"{folder}/.mcpfs")]
     for file in named[registry.FILE]:  # a log has older files beside it
-        logs = [file, *glob.glob(f"{glob.escape(file)}.[1-3]"), *glob.glob(f"{glob.escape(file)}.refused*")]
+        logs = [file, *(it for end in ("[1-3]", "refused*", "jobs*") for it in glob.glob(f"{glob.escape(file)}.{end}"))]
         paths += [each for each in logs if not os.path.isdir(each)]
     mounts = [each.folder for each in mount_table.read("9p", "fuse") if each.marked or _is_our_tree(each.folder)]
     return Hidden(mounts, paths, named[registry.PROJECT])

@@ -56,6 +56,7 @@ class Plan(NamedTuple):
     secrets: Iterable[str] = ()
     files: Sequence[str] = ()  # that may have those
     sandbox: Mapping[str, Any] | None = None  # a server's read, write and network
+    job_paths: Sequence[str] = ()  # a server's folders in that of a job, which could replace one by a link
 
 
 def run(plan: Plan, signals: Iterable[int], on_start: Callable[[], object]) -> NoReturn:
@@ -67,6 +68,8 @@ def run(plan: Plan, signals: Iterable[int], on_start: Callable[[], object]) -> N
     command = next(found, plan.commands[-1])
     own_processes = plan.own_processes or plan.sandbox is not None
     os.stat(plan.cwd)
+    for path in (path for path in plan.job_paths if os.path.realpath(path) != path):
+        raise CannotConfine(f"{path} is a link, which the job could have made", "put a folder there")
     with _explained("no user namespace can be made", _CURE):
         mark.set_own(plan.mark or mark.new())
         hidden.make_folders()

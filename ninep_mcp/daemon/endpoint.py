@@ -167,6 +167,8 @@ class _UnixConnection(_Connection):
         is_control = name == CONTROL and self.view.is_owner
         if self._caller is None:
             self._enter(self._name, spare=_CONTROL_CONNECTIONS if is_control else 0)
+        assert self._caller is not None
+        self._caller.job = self.view.callers.job_of(self._mark, self._name)
         if is_control and self.fids is self.view.fids:
             self.fids = Quota("fids", _CONTROL_FIDS, errno.EAGAIN)
         return super().attach(name, dialect)
@@ -175,7 +177,7 @@ class _UnixConnection(_Connection):
         return self.view.config.anyone or self._peer is None or self._peer.uid in (0, os.getuid())
 
     def _is_stranger(self) -> bool:
-        return self._mark is not None and self._mark not in self.view.jobs
+        return self._mark is not None and self.view.callers.job_of(self._mark, "") is None
 
 
 class _TcpConnection(_Connection):

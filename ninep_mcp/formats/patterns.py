@@ -10,6 +10,7 @@ from typing import Any
 _WORD = r"\pL\pM\pN\p{So}\x{200c}\x{200d}\x{1f3fb}-\x{1f3ff}\x{e0020}-\x{e007f}"
 _WORD += r"\x{b7}\x{5f3}\x{5f4}\x{f0b}\x{2019}\x{30fb}_.+"
 _WILDCARDS = {"**": f"[{_WORD}/-]*", "*": f"[{_WORD}-]*", "?": rf"[{_WORD}-]\pM*"}
+_WIDE = {"**": ".*", "*": "[^/]*", "?": "[^/]"}
 STAR = "* is letters, digits and _ . + -"
 
 
@@ -19,13 +20,16 @@ class Pattern:
 
     text: str
     is_glob: bool
+    is_wide: bool = False  # for what must not match: in any case, over line breaks, and * spans all but a slash
 
     def __post_init__(self) -> None:
         import re2  # here, so that a daemon with no pattern does not load it
 
         parts = re.split(r"(\*\*|\*|\?)", unicodedata.normalize("NFC", self.text))
-        source = "".join(_WILDCARDS.get(part) or re2.escape(part) for part in parts) if self.is_glob else self.text
-        options = re2.Options()
+        wildcards, options = _WIDE if self.is_wide else _WILDCARDS, re2.Options()
+        source = "".join(wildcards.get(part) or re2.escape(part) for part in parts) if self.is_glob else self.text
+        source = source.replace(r".*\/", r"(.*\/)?") if self.is_glob and self.is_wide else source  # or no folder
+        options.case_sensitive, options.dot_nl = not self.is_wide, self.is_wide
         options.log_errors, options.never_capture = False, True
         try:
             self._compiled: Any = re2.compile(source.encode(), options)

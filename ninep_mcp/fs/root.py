@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any, ClassVar, Protocol
+from urllib.parse import unquote
 
 from ninep_mcp import __version__
 from ninep_mcp.config.records import ViewConfig
@@ -18,12 +19,13 @@ from ninep_mcp.fs.bin import BinDirectory
 from ninep_mcp.fs.call_input import Answer
 from ninep_mcp.fs.export import Export
 from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Active, Content, Directory, Link, Maker, commands
-from ninep_mcp.fs.job import Job
+from ninep_mcp.fs.job import JobHandle
 from ninep_mcp.fs.running import RunningDirectory
 from ninep_mcp.fs.server import ServerDirectory
 from ninep_mcp.fs.views import ViewsDirectory
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
 from ninep_mcp.hub.reports import doctor
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle, Node
@@ -109,6 +111,12 @@ class Root(_Scope):
     def lists(self, name: str, waiter: Waiter) -> bool:
         return name not in _UNLISTED
 
+    def on_missing(self, path: list[str]) -> None:
+        if len(path) > 2 and path[-1] in (".new", ".call", ".call.json"):
+            server, is_prompt = "/".join(map(unquote, path[:-2])), path[-3] == ".prompts"
+            key = Key(server.removesuffix("/.prompts"), unquote(path[-2]), PROMPTS if is_prompt else TOOLS)
+            self.view.record_miss(key, self.caller)
+
     def _changes(self, reading: bool, writing: bool) -> Handle:
         self.caller.kind = "notifier"
         return feed.changes(self.view)
@@ -153,7 +161,7 @@ class Root(_Scope):
         ".query": lambda self, name: Link(self, name, READ_WRITE, self._query),
         ".changes": lambda self, name: Active(self, name, READ, self._changes),
         ".export": lambda self, name: Active(self, name, READ, self._export),
-        ".job": lambda self, name: Active(self, name, READ_WRITE, lambda *_: Job(self.view)),
+        ".job": lambda self, name: Active(self, name, READ_WRITE, lambda *_: JobHandle(self)),
         ".views": lambda self, name: ViewsDirectory(self, name, self.daemon.add_view, self.daemon.add_agent_view),
         ".approvals": ApprovalsDirectory,
         ".running": RunningDirectory,

@@ -6,12 +6,13 @@ from typing import ClassVar
 
 from ninep_mcp.config import views
 from ninep_mcp.config.jsonc import Document
-from ninep_mcp.config.records import AGENT, OWNER, Limits, ViewConfig
+from ninep_mcp.config.records import AGENT, OWNER, ViewConfig
 from ninep_mcp.errors import DONE, Error, Refusal, status_if_unsent, suggestion
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs import feed
 from ninep_mcp.fs.call_input import Answer, parse_words
 from ninep_mcp.fs.files import READ, READ_WRITE, Active, Content, Control, Directory, Maker, Snapshot
+from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
 from ninep_mcp.hub.reports import review
 from ninep_mcp.hub.search import index
@@ -43,7 +44,7 @@ class ViewsDirectory(Directory):
         return Snapshot(jsontext.pretty(jsontext.dumps(found)))
 
     def _new(self, reading: bool, writing: bool) -> Handle:
-        return _TemporaryView(self._add, self.view.limits)
+        return _TemporaryView(self._add, self.hub)
 
     table: ClassVar[Mapping[str, Maker]] = {
         ".problems": lambda self, name: Active(self, name, READ, self._problems),
@@ -94,16 +95,16 @@ class _ViewDirectory(Directory):
             arguments = parse_words(words, view.entry(key, waiter)).arguments or b"{}"
             rules = view.rules_for(key)
             view.check_arguments(len(arguments))
-            arguments = view.decide(key, arguments, waiter)
+            decision = view.decide(key, arguments, waiter)
             view.rates.check(rules)
-            asking = view.approval_needed(key, arguments, waiter)
         except Refusal as refusal:
             return {"decision": refusal.message, "exit": refusal.status, "rules": [refusal.notes["rule"]]}
         except Error as error:
             return {"decision": error.message, "exit": status_if_unsent(error), "rules": []}
-        decision = "needs approval" if asking else "allowed"
-        places = list(dict.fromkeys(filter(None, [*(rule.place for rule in rules), asking])))
-        return {"decision": decision, "exit": DONE, "rules": places, "arguments": jsontext.Raw(arguments)}
+        said = f"allowed by the standing approval {decision.standing.id}" if decision.standing else "allowed"
+        places = list(dict.fromkeys(filter(None, [*(rule.place for rule in rules), decision.place])))
+        found = {"decision": "needs approval" if decision.waits else said, "exit": DONE, "rules": places}
+        return found | {"arguments": jsontext.Raw(decision.arguments)}
 
     def _answering(self, name: str, perm: int, answer: Callable[[bytes, Waiter], object]) -> Node:
         def as_json(written: bytes, waiter: Waiter) -> bytes:
@@ -132,10 +133,10 @@ def _find(view: View, path: str, waiter: Waiter) -> Key:
 
 
 class _TemporaryView(Handle):
-    """Takes a name and what to allow. That view lasts until the file is closed."""
+    """Takes a name and what to allow, or a view to copy if that depends on the folder. It lasts until the close."""
 
-    def __init__(self, add: AddView, limits: Limits) -> None:
-        self._add, self._limits = add, limits
+    def __init__(self, add: AddView, hub: Hub) -> None:
+        self._add, self._hub = add, hub
         self._remove: Callable[[], None] | None = None
 
     def read(self, offset: int, count: int, waiter: Waiter) -> bytes:
@@ -144,7 +145,10 @@ class _TemporaryView(Handle):
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         if self._remove is not None:
             raise Error(errno.EINVAL, "an open of .new makes one view")
-        self._remove = self._add(*views.temporary(Document(data.decode(errors="replace"), ".new").root, self._limits))
+        name, config = views.temporary(Document(data.decode(errors="replace"), ".new").root, self._hub.owner.limits)
+        original = self._hub.views.get(config.copy_of)
+        if not config.copy_of or (original and not original.is_owner and original.uses_job_folder()):
+            self._remove = self._add(name, config)
 
     def close(self) -> None:
         if self._remove is not None:

@@ -4,10 +4,19 @@ import errno
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ninep_mcp.errors import Error
 
 _numbers = itertools.count(1)
+
+
+class Job(NamedTuple):
+    """One mcpfs exec or agent. Its clients are the process that announced it, and those that have its mark."""
+
+    id: str
+    mark: int  # see confine/mark.py
+    peer: str
 
 
 @dataclass(eq=False)
@@ -17,6 +26,7 @@ class Caller:
     hang_up: Callable[[], None]
     kind: str = "connecting"  # as status shows it
     is_mount: bool = False
+    job: Job | None = None
 
     def as_json(self) -> dict[str, object]:
         return {"number": self.number, "kind": self.kind, "peer": self.peer}
@@ -25,6 +35,7 @@ class Caller:
 class Callers:
     def __init__(self) -> None:
         self.limit = 0
+        self.jobs: list[Job] = []  # one that has been announced twice is here twice
         self._present: dict[int, Caller] = {}
 
     def __iter__(self) -> Iterator[Caller]:
@@ -40,6 +51,9 @@ class Callers:
         caller = Caller(next(_numbers), peer, hang_up)
         self._present[caller.number] = caller
         return caller
+
+    def job_of(self, mark: int | None, peer: str) -> Job | None:
+        return next((job for job in self.jobs if (job.peer == peer if mark is None else job.mark == mark)), None)
 
     def leave(self, caller: Caller) -> None:
         del self._present[caller.number]

@@ -49,11 +49,13 @@ class Dispatcher:
         call, access = running.call, self._access
         try:
             # 1. Admit. The grants, the size and the room have been checked; now the rules and their rates.
-            running.arguments = access.decide(call.key, running.arguments, call.waiter)
+            running.decision = decision = access.decide(call.key, running.decision.arguments, call.waiter)
             running.count = access.rates.take(running.rules)
             # 2. Wait for approval of those very bytes.
-            if place := access.approval_needed(call.key, running.arguments, call.waiter):
-                self._await_approval(running, place)
+            if decision.waits:
+                self._await_approval(running)
+            elif decision.standing:
+                call.notes["approval"] = decision.standing.as_approval()
             # 3, 4. Connect, list, check and send. They repeat only if the server provably has not had the call.
             with self._turn(running):
                 reply = running.backend.supervisor.perform(call.waiter, partial(self._send, running), running)
@@ -65,19 +67,19 @@ class Dispatcher:
                 running.count.give_back()
         # 5. Store the outcome, and publish CallEnded.
         call.was_sent = running.sent
-        self._note_arguments(call, running.arguments)
+        self._note_arguments(call, running.decision.arguments)
         self._store.end(call, *running.with_unseen_url(*outcome))
 
-    def _await_approval(self, running: RunningCall, place: str) -> None:
+    def _await_approval(self, running: RunningCall) -> None:
         def on_wait() -> None:
             call.is_waiting = True
             running.publish(Waiting(request.id))
 
         call, access = running.call, self._access
-        running.basis = access.basis(call.key, call.waiter)
-        self._check_unchanged(running)  # as the steps before may have paused
+        folder = access.config.job_folder * access.uses_job_folder(call.key)
+        request = Request(access.name, call.ref, running.decision, running.rules, folder)
+        self._check_unchanged(running, running.decision.entry)  # as the steps before may have paused
         access.admit(call.key, 0)
-        request = Request(access.name, call.ref, running.arguments, running.rules, place, running.basis)
         try:
             call.notes["approval"] = access.approvals.wait(request, access.config, call.waiter, on_wait)
         finally:
@@ -101,12 +103,17 @@ class Dispatcher:
         """Send a call on this connection. The reply comes in a list, so that it can be taken out and freed."""
         call, backend, kind = running.call, running.backend, running.call.key.kind
         entry = self._check_live(running, client)
-        self._note_arguments(call, running.arguments)
+        self._note_arguments(call, running.decision.arguments)
         self._audit.note_sending(self._access.name, call)
         if running.count:
             running.count.mark_sent()
         call.deadline = Deadline(call.timeout or backend.config.settings.timeout, "" if call.timeout else "timeout")
-        request = "tools/call" if kind == TOOLS else "prompts/get", entry.name, running.arguments, entry.mirrors
+        request = (
+            "tools/call" if kind == TOOLS else "prompts/get",
+            entry.name,
+            running.decision.arguments,
+            entry.mirrors,
+        )
         try:
             return [client.invoke(*request, running, call.waiter, call.deadline, entry.task_support)]
         except RpcError as error:
@@ -122,22 +129,26 @@ class Dispatcher:
         call, access = running.call, self._access
         listed = running.backend.live_list(call.key.kind, call.waiter, client)
         access.pin_on_first_use(call.key.server, call.key.kind, listed)
-        if any(need.under for rule in running.rules for need in rule.require):  # a folder may have become a link
-            access.apply_rules(call.key, running.rules, running.arguments, call.waiter)
         access.check(call.key, entry := listed.entry(call.key.name))
-        if not running.basis and access.approval_needed(call.key, running.arguments, call.waiter, entry):
-            raise Error(errno.EAGAIN, "the tool has come to need approval, and was not called; try again", public=True)
-        access.check(call.key, entry)  # as that may have paused
-        self._check_unchanged(running)
+        self._check_unchanged(running, entry)
+        first, standing = running.decision, running.decision.standing
+        is_over = standing and (standing.has_ended or standing.id not in access.approvals.standing.ids)
+        # Besides, the tool may have changed, and a folder may have become a link.
+        if is_over or first.entry not in (None, entry) or any(rule.follows_links for rule in running.rules):
+            again = access.decide(call.key, first.arguments, call.waiter, entry)
+            if is_over or (again.place and not first.place):
+                raise Error(errno.EAGAIN, "it has come to need approval, and was not called; try again", public=True)
+            access.check(call.key, entry)  # as that may have paused
+            self._check_unchanged(running, entry)
         if running.is_bare and (refusal := entry.bare_refusal(running.backend.config.settings.bare_read)):
             raise refusal.copy()
         return entry
 
-    def _check_unchanged(self, running: RunningCall) -> None:
+    def _check_unchanged(self, running: RunningCall, entry: Entry | None) -> None:
         """Refuse a call that was admitted by other rules than are now in force, or approved for another tool."""
-        key, waiter = running.call.key, running.call.waiter
-        is_other = running.basis and running.basis != self._access.basis(key, waiter)
-        waiter.check()
+        key, basis = running.call.key, running.decision.basis
+        running.call.waiter.check()
+        is_other = basis and entry and basis != self._access.basis(key, entry)
         in_force = self._access.rules_for(key), bool(self._access.config.approve_writes)
         if is_other or (running.rules, running.approve_writes) != in_force:
             raise Error(errno.EAGAIN, CONFIG_CHANGED, public=True)

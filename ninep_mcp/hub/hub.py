@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import math
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
@@ -11,27 +12,21 @@ import gevent
 
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import AGENT, OWNER, Broken, Config, ViewConfig
+from ninep_mcp.config.views import for_job
 from ninep_mcp.errors import RESTARTING_MESSAGE, Error
+from ninep_mcp.hub import events
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.calls.call import Call, State
-from ninep_mcp.hub.events import (
-    CallEnded,
-    CallRef,
-    Event,
-    ListChanged,
-    ListLearnt,
-    ServersChanged,
-    ServerState,
-    StateChanged,
-    Waiting,
-)
+from ninep_mcp.hub.events import CallRef, ListChanged, ListLearnt, ServerState, StateChanged
+from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.policy import on_approval
 from ninep_mcp.hub.policy.pins import Pins
-from ninep_mcp.hub.policy.standing import StandingApprovals
+from ninep_mcp.hub.policy.standing import Standing, StandingApprovals
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime.heap import trim_soon
+from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _BETWEEN_FILES = 1.0  # seconds in which a caller who has read one file of a call may open another
@@ -45,7 +40,7 @@ class Hub:
         self.views: dict[str, View] = {}
         self.active: dict[Backend, View] = {}  # the servers that have been started or cannot be, each with its view
         self.audit, self.standing = Audit(), StandingApprovals(folder)
-        self._cache, self._pins = cache, Pins(folder)
+        self._cache, self._pins, self._folder = cache, Pins(folder), folder
         self._temporary: dict[str, ViewConfig] = {}
         self.has_default_agent = False  # whether the view of that name is the default one, which is made on demand
         self._leaving: set[Backend] = set()
@@ -55,7 +50,8 @@ class Hub:
     def apply(self, config: Config) -> None:
         """Put a config in force, without waiting. A server whose entry is unchanged is left running."""
         before, self.config, self.config_error = self.config.servers, config, config.problem
-        self.audit.configure(config.audit, config.audit_size)
+        source = self._folder().project_file or self._folder().path
+        self.audit.configure(config.audit, config.audit_size, os.fsencode(source).decode(errors="replace"))
         self._secrets, self._names = config.secrets, (*config.servers, *config.disabled)
         self.has_secret_argument = config.has_secret_argument
         if self.has_default_agent and AGENT in config.views:  # another view: it must never turn into the default again
@@ -89,6 +85,21 @@ class Hub:
         self._remove_view(name)
         if written := self.config.views.get(name):
             self._configure(self._add_view(name, written), written, ())
+
+    def standing_in_force(self) -> list[Standing]:
+        """Return the standing approvals, less those that are known to be void. Those are forgotten for good."""
+
+        def is_void(each: Standing) -> bool:
+            view, key = self.views.get(each.view), Key(each.server, each.name, each.kind)
+            if view is None or key.server not in view.backends:
+                return view is not None or each.view != AGENT  # the default one is made on demand
+            listed = None if each.folder else view.backends[key.server].last_list(key.kind)
+            entry = listed.entries.get(key.name) if listed else None
+            return entry is not None and key.server in view.backends and view.basis(key, entry) != each.basis
+
+        if void := {each.id for each in paced(self.standing.all()) if is_void(each)}:
+            self.standing.save([each for each in self.standing.all() if each.id not in void])
+        return self.standing.all()
 
     def is_wanted(self) -> bool:
         """Return whether a call is running, or has an outcome that its caller is still to fetch."""
@@ -147,6 +158,7 @@ class Hub:
 
     def _configure(self, view: View, config: ViewConfig, changed: Collection[str]) -> None:
         own = view.backends if view.config.isolate else {}
+        config = for_job(view.original.config, config.job_folder) if view.original else config
         view.secrets, view.server_names = self._secrets, self._names
         view.search = self.config.search, self._cache.path_of("vectors.sqlite")
         view.configure(config, partial(self._backend, view, own), self.config.servers, changed)
@@ -173,22 +185,17 @@ class Hub:
         trim_soon()
 
     def _add_view(self, name: str, config: ViewConfig) -> View:
-        def audit(server: str, event: CallEnded, call: CallRef | None) -> None:
-            assert call is not None
-            # Run after a 9P reply, so that it is written while the caller wakes, and before any other request is read.
-            gevent.get_hub().loop.run_callback(self.audit.record, name, event, view.calls.of(call.key)[call.number])
-
-        def tell_owner(server: str, event: Waiting, call: CallRef | None) -> None:
+        def tell_owner(server: str, event: events.Waiting, call: CallRef | None) -> None:
             if self.config.on_approval:
                 on_approval.start(self.config.on_approval, view.approvals.waiting[event.id], view.memory_quota)
 
-        numbered_as = _name_in_cache(name, config)
-        view = self.views[name] = View(name, self._cache, self._pins, self.standing, self.audit, numbered_as)
-        view.events.subscribe(audit, CallEnded)
-        view.events.subscribe(tell_owner, Waiting)
+        original, known_as = self.views.get(config.copy_of), config.copy_of or name
+        view = View(known_as, self._cache, self._pins, self.standing, self.audit, _name_in_cache(known_as, config))
+        self.views[name], view.original, view.rates = view, original, (original or view).rates
+        view.events.subscribe(tell_owner, events.Waiting)
         return view
 
-    def _announce(self, view: View, server: str, event: Event) -> None:
+    def _announce(self, view: View, server: str, event: events.Event) -> None:
         """Pass a server's event to the view that it runs for.
 
         Views that share it learn only that a list has changed, which they could also see by looking.
@@ -198,7 +205,7 @@ class Hub:
             self.active[view.backends[server]] = view
         if event == StateChanged(ServerState.DISCONNECTED):
             trim_soon()
-        if view.is_owner and isinstance(event, ListChanged | ListLearnt | ServersChanged):
+        if view.is_owner and isinstance(event, ListChanged | ListLearnt | events.ServersChanged):
             for other in self.views.values():
                 if not other.config.isolate and server in other.backends:
                     other.announce(server, ListLearnt(event.list) if isinstance(event, ListChanged) else event)
@@ -208,6 +215,8 @@ class Hub:
         if not view.config.isolate:
             return self.views[OWNER].backends[server]
         config = view.config.servers.get(server) or self.config.servers[server]
+        if config.in_folder and view.config.job_folder:
+            config = config.in_folder(view.config.job_folder)
         if view.config.is_confined:
             config = dataclasses.replace(config, to_hide=self._to_hide)
         if backend := own.get(server):

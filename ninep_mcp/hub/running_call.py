@@ -16,6 +16,7 @@ from ninep_mcp.hub.calls.store import count_in_flight
 from ninep_mcp.hub.events import Asked, Event, Progress, Publisher, Traced
 from ninep_mcp.hub.keys import TOOLS
 from ninep_mcp.hub.policy.access import Access
+from ninep_mcp.hub.policy.approvals import Decision
 from ninep_mcp.hub.policy.rates import Count
 from ninep_mcp.hub.servers.backend import Backend, CallContext
 from ninep_mcp.mcp.context import Question
@@ -34,10 +35,9 @@ class RunningCall(CallContext):
     def __init__(
         self, call: Call, arguments: bytes, is_bare: bool, backend: Backend, access: Access, events: Publisher
     ) -> None:
-        self.call, self.arguments, self.is_bare, self.backend = call, arguments, is_bare, backend
+        self.call, self.decision, self.is_bare, self.backend = call, Decision(arguments), is_bare, backend
         self.rules, self.approve_writes = access.rules_for(call.key), bool(access.config.approve_writes)
         self.count: Count | None = None  # against the rates of those
-        self.basis = ""  # of its approval
         self.meta, call.meta = call.meta, b""  # the record outlasts the call, and this is not counted in it
         self.audience = self._events = events
         self._access, self._mask = access, partial(access.mask, call.key.server)

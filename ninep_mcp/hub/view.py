@@ -9,25 +9,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from operator import attrgetter
 
+import gevent
+
 from ninep_mcp.config.records import Grants, Search, ViewConfig
 from ninep_mcp.config.secrets import MARKER
 from ninep_mcp.errors import DONE, Error
+from ninep_mcp.hub import events
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.callers import Caller, Callers
 from ninep_mcp.hub.calls.call import Call, Lease, Pickup, State
 from ninep_mcp.hub.calls.spill import SMALL, Spill
 from ninep_mcp.hub.calls.store import CallStore
 from ninep_mcp.hub.dispatch import Dispatcher
-from ninep_mcp.hub.events import (
-    CallRef,
-    Event,
-    ListChanged,
-    ListLearnt,
-    Publisher,
-    ResourceUpdated,
-    ServersChanged,
-    StateChanged,
-)
+from ninep_mcp.hub.events import CallRef, Event, ListChanged, ListLearnt, Publisher, ServersChanged, StateChanged
 from ninep_mcp.hub.keys import INSTRUCTIONS, PROMPTS, RESOURCES, TOOLS, Key
 from ninep_mcp.hub.policy.access import Access
 from ninep_mcp.hub.policy.approvals import CONFIG_CHANGED, Approvals
@@ -59,7 +53,7 @@ class View(Access):
         self.epoch = 0  # moves when anything may have been withdrawn
         self.search = Search(), ""  # the settings, and the file for its vectors
         self.callers = Callers()
-        self.jobs: list[int] = []  # the mark of each confined command that may connect
+        self.original: View | None = None  # if this is a job's copy of that
         self.has_callers_by_socket = False  # whether anything but a mount has made a call
         self.events = Publisher()
         self.fids = Quota("fids", 0, errno.EAGAIN)
@@ -68,7 +62,7 @@ class View(Access):
         self._spill = spill = Spill(memory, cache.nameless_file)
         self.disk_quota = spill.disk
         self.calls = store = CallStore(memory, spill, self.events, partial(cache.call_numbers, numbered_as or name))
-        self._dispatcher = Dispatcher(self, store, spill, self.events, audit)
+        self._audit, self._dispatcher = audit, Dispatcher(self, store, spill, self.events, audit)
         self._resources = Resources(memory, self.mask)
         self.rendering = Lock()  # held while a large text is made from a result, so that there is one at a time
         self._streams: dict[str, Stream] = {}
@@ -76,6 +70,7 @@ class View(Access):
         memory.reclaim = lambda: self._resources.drop_one() or spill.move_oldest() or store.drop_oldest()
         spill.disk.reclaim = partial(store.drop_oldest, large_only=True)
         self.events.subscribe(self._add_to_stream, *STREAMED)
+        self.events.subscribe(self._on_call_ended, events.CallEnded)
 
     def configure(
         self, config: ViewConfig, backend: Callable[[str], Backend], servers: Collection[str], changed: Collection[str]
@@ -212,6 +207,12 @@ class View(Access):
             with self.calls.new(key, caller, Pickup.LATEST) as call:
                 self.refuse(call, error)
 
+    def record_miss(self, key: Key, caller: Caller) -> None:
+        """Put in the audit log that a client tried to call what the view does not have."""
+        if not self.is_owner:
+            shown = [self.log_mask("").excerpt(name[:300].encode(errors="replace")) for name in key[:2]]
+            self._audit.record_miss(self.name, Key(shown[0], shown[1], key.kind), caller)
+
     def set_timeout(self, call: Call, seconds: float) -> None:
         """Give a call a time-out of its own, counted from when it is sent. Only the owner may make it longer."""
         allowed = self.backend(call.key.server).config.settings.timeout
@@ -274,7 +275,7 @@ class View(Access):
     def announce(self, server: str, event: Event) -> None:
         """Publish an event of a server's, unless it is about something that the view does not have."""
         match event:
-            case ResourceUpdated() if not self.shows(server, RESOURCES):
+            case events.ResourceUpdated() if not self.shows(server, RESOURCES):
                 return
             case ListChanged(kind) | ListLearnt(kind) if kind != INSTRUCTIONS and not self.shows(server, kind):
                 return
@@ -283,6 +284,19 @@ class View(Access):
         if isinstance(event, ListLearnt):
             self.forget_lists()
         self.events.publish(server, self.mask(server, event))
+
+    def _on_call_ended(self, server: str, event: events.CallEnded, about: CallRef | None) -> None:
+        """Audit it after a 9P reply: while the caller wakes, and before another request is read."""
+        assert about is not None
+        gevent.get_hub().loop.run_callback(self._record, event, self.calls.of(about.key)[about.number])
+
+    def _record(self, event: events.CallEnded, call: Call) -> None:
+        mask = self.log_mask(call.key.server)
+        if call.error is not None:
+            call.notes["error"] = mask.excerpt(call.error.message.encode(errors="replace"))
+        if call.result is not None and self.config.audit_results:
+            call.notes |= {"result_size": len(call.result.text), "result": mask.excerpt(call.result.text)}
+        self._audit.record(self.name, event, call)
 
     def _add_to_stream(self, server: str, event: Event, call: CallRef | None) -> None:
         if server in self.backends:

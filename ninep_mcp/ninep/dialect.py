@@ -92,7 +92,9 @@ class Dialect:
         for name in names:
             try:
                 node = self._step(node, name, request)
-            except Error:
+            except Error as error:
+                if error.errno == errno.ENOENT:
+                    fid.node.on_missing(names)
                 if not qids or self.version == codec.NATIVE:
                     raise
                 return (qids,)

@@ -83,6 +83,9 @@ class Node:
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
         raise Error(errno.EACCES)
 
+    def on_missing(self, path: list[str]) -> None:
+        """A client has walked from here to something that does not exist."""
+
     def readlink(self) -> str:
         raise Error(errno.EINVAL)
 

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, product
 
 from ninep_mcp.config import places
@@ -11,14 +11,15 @@ from ninep_mcp.config.secrets import MARKER, MASK
 from ninep_mcp.errors import RESTARTING, RESTARTING_MESSAGE, Error, Refusal
 from ninep_mcp.formats.tool_globs import Glob
 from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
-from ninep_mcp.hub.policy.approvals import Approvals
+from ninep_mcp.hub.policy.approvals import Approvals, Decision
 from ninep_mcp.hub.policy.definitions import with_rules
 from ninep_mcp.hub.policy.grants import shows_entry, shows_kind, shows_name
 from ninep_mcp.hub.policy.masking import Mask, Outgoing
 from ninep_mcp.hub.policy.near_miss import is_near
 from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.policy.rates import Rates
-from ninep_mcp.hub.policy.rules import apply, parse
+from ninep_mcp.hub.policy.rules import allows, apply, parse
+from ninep_mcp.hub.policy.scope import scope_of
 from ninep_mcp.hub.policy.urls import has_url
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
@@ -95,31 +96,43 @@ class Access:
             self._rules[key] = self.config.rules_for(key.server, key.name)
         return self._rules.get(key, ())
 
-    def decide(self, key: Key, arguments: bytes, waiter: Waiter) -> bytes:
-        """Return the arguments to send, if the view allows this call. Raises Refusal if not. This may wait."""
+    def decide(self, key: Key, arguments: bytes, waiter: Waiter, entry: Entry | None = None) -> Decision:
+        """Say how a call may be made. Raises Refusal if it may not. This may wait, as for a slow disk.
+
+        Without the tool's entry, this goes by the last list that was read.
+        """
+
+        def shape() -> Shape:
+            return _shape(entry or self._last_entry(key, waiter))
+
+        rules, writes = self.rules_for(key), self.config.approve_writes
         if near := self._near_miss(key):
             meant = f"{'/'.join(near[1])} at {near[0]} matches no tool, and may be meant for this one"
             raise Refusal(f"refused until the owner mends the config: {meant}", near[0])
         if self.config.mask_secrets and MARKER.encode() in arguments:
             cause = f"{MARKER} stands for a secret, and would be written in its place"
             raise Refusal(f"refused: {cause}; leave that part as it is, or the argument out", "mask_secrets")
-        return self.apply_rules(key, self.rules_for(key), arguments, waiter)
-
-    def apply_rules(self, key: Key, rules: Sequence[Rule], arguments: bytes, waiter: Waiter) -> bytes:
-        """Return the arguments to send. Raises Refusal if a rule does not hold. This may wait, as for a slow disk."""
-
-        def shape() -> Shape:
-            return Shape(self._last_entry(key, waiter).fields().get("inputSchema"))
-
-        return apply(rules, arguments, shape, waiter) if rules else arguments
-
-    def approval_needed(self, key: Key, arguments: bytes, waiter: Waiter, entry: Entry | None = None) -> str:
-        """Return the place in the config that has this call wait for approval, or nothing. This may wait."""
-        rules, place = self.rules_for(key), self.config.approve_writes
-        if not place or any(rule.approve is not None for rule in rules):
-            return next((rule.place for rule in rules if rule.approve), "")
+        arguments = apply(rules, arguments, shape, waiter) if rules else arguments
+        asking = (it for it in rules if it.approve and not (it.unless and allows(it.unless, arguments, shape, waiter)))
+        place = next((rule.place for rule in asking), writes * all(rule.approve is None for rule in rules))
+        if not place:
+            return Decision(arguments)
         entry, given = entry or self._last_entry(key, waiter), parse(arguments, place)
-        return "" if entry.read_only and not has_url(given, Shape(entry.fields().get("inputSchema"))) else place
+        if not any(rule.approve for rule in rules) and entry.read_only and not has_url(given, shape()):
+            return Decision(arguments, entry)
+        basis, scope = self.basis(key, entry), partial(scope_of, key.name, given, len(arguments), shape())
+        return Decision(arguments, entry, place, basis, self.approvals.standing.find(basis, scope))
+
+    def basis(self, key: Key, entry: Entry) -> str:
+        """Return a digest of what an approval rests on: the view, the tool's definition, its server and its rules."""
+        server = self.backend(key.server).config.identity
+        return _digest(self.name, key, entry.canonical, server, *(rule.text for rule in self.rules_for(key)))
+
+    def uses_job_folder(self, key: Key | None = None) -> bool:
+        """Return whether the rules or the server of a tool have a path with a dot; with no key, whether any have."""
+        backends = self.backends.values() if key is None else [self.backend(key.server)]
+        rules = self.config.rules if key is None else self.rules_for(key)
+        return any(rule.job_paths for rule in rules) or any(each.config.in_folder for each in backends)
 
     def _last_entry(self, key: Key, waiter: Waiter) -> Entry:
         backend = self.backend(key.server)
@@ -207,11 +220,6 @@ class Access:
                         written.pop(glob, None)
         return [(place, glob) for glob, place in written.items()]
 
-    def basis(self, key: Key, waiter: Waiter) -> str:
-        """Return a digest of what an approval of a tool rests on: its definition, its server and its rules."""
-        entry, server = self._last_entry(key, waiter), self.backend(key.server).config
-        return _digest(entry.canonical, server.identity, *(rule.text for rule in self.rules_for(key)))
-
     def _is_accepted(self, server: str, entry: Entry) -> bool:
         return not self.config.pin or entry.kind != TOOLS or self.pins.allows(self.name, server, entry)
 
@@ -219,6 +227,11 @@ class Access:
 @lru_cache(maxsize=1024)
 def _mask(marker: str, *secrets: frozenset[str]) -> Mask:
     return Mask(chain(*secrets), marker)
+
+
+@lru_cache(maxsize=64)
+def _shape(entry: Entry) -> Shape:
+    return Shape(entry.fields().get("inputSchema"))
 
 
 @lru_cache(maxsize=1024)

@@ -4,55 +4,77 @@ import errno
 import os
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ninep_mcp.config.records import Rule, ViewConfig
-from ninep_mcp.errors import NEVER_SENT, Error, Refusal
+from ninep_mcp.errors import NEVER_SENT, Error, Refusal, suggestion
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.events import CallRef, clock
 from ninep_mcp.hub.keys import Key
-from ninep_mcp.hub.policy.standing import Standing, StandingApprovals
+from ninep_mcp.hub.policy.rules import parse
+from ninep_mcp.hub.policy.scope import Scope, scope_of
+from ninep_mcp.hub.policy.standing import Freed, Standing, StandingApprovals
+from ninep_mcp.hub.servers.lists import Entry
+from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Flag, Waiter
+from ninep_mcp.schema.shape import Shape
 
 CONFIG_CHANGED = "the config changed before the call was sent; try again"
 
 Approval = dict[str, object]  # who gave it, as the audit log shows that
 
 
+class Decision(NamedTuple):
+    """How a view lets a call be made."""
+
+    arguments: bytes  # to send
+    entry: Entry | None = None  # the tool's definition, if that was looked at for approval
+    place: str = ""  # of what in the config has it need approval, if anything does
+    basis: str = ""  # see Access.basis
+    standing: Standing | None = None  # which gives that approval
+
+    @property
+    def waits(self) -> bool:
+        return bool(self.place) and self.standing is None
+
+
 class Request:
     """A waiting call. It holds the very bytes that will be sent, and its id is never used again."""
 
-    def __init__(
-        self, view: str, call: CallRef, arguments: bytes, rules: Sequence[Rule], place: str, basis: str
-    ) -> None:
-        self.basis = basis  # see Access.basis
-        self.id = os.urandom(5).hex()
-        self.view, self.call, self.arguments, self.rules = view, call, arguments, rules
-        self.place = place  # of what in the config has it wait
-        self.since = time.time_ns()
+    def __init__(self, view: str, call: CallRef, decision: Decision, rules: Sequence[Rule], job_folder: str) -> None:
+        self.id, self.since = os.urandom(5).hex(), time.time_ns()
+        self.view, self.call, self.rules, self.job_folder = view, call, rules, job_folder
+        self.arguments, entry, self.place, self.basis, _ = decision
+        self.schema = Shape(entry and entry.fields().get("inputSchema"))
         self.decided = Flag()
         self.decision: Approval | Error = Error(errno.ECANCELED)
+        self.always = self.scope(()).describe(())
+
+    def scope(self, freed: Freed) -> Scope:
+        """Return what a standing approval of it would cover."""
+        return scope_of(self.call.key.name, parse(self.arguments, self.place), len(self.arguments), self.schema, freed)
 
     def put_off(self, cause: str) -> Refusal:
         """Return a refusal after which the caller may try again."""
         return Refusal(cause, self.place, errno.EAGAIN, NEVER_SENT)
 
     def as_json(self) -> bytes:
-        key = self.call.key
-        fields = {"id": self.id, "time": clock(self.since), "view": self.view, "client": self.call.caller.as_json()}
+        key, caller = self.call.key, self.call.caller
+        fields: dict[str, object] = {"id": self.id, "time": clock(self.since), "view": self.view}
+        fields |= {"client": caller.as_json(), "job": caller.job and caller.job.id}
         fields |= {"server": key.server, key.noun: key.name, "path": key.path, "rule": self.place}
+        fields["always"] = f"later calls with {self.always}"
         return b'%b,"arguments":%b}\n' % (jsontext.dumps(fields)[:-1], self.arguments)
 
 
 class Approvals:
     def __init__(self, standing: StandingApprovals) -> None:
         self.waiting: dict[str, Request] = {}  # oldest first
-        self._standing = standing
+        self.standing = standing
 
     def wait(self, request: Request, config: ViewConfig, waiter: Waiter, on_wait: Callable[[], None]) -> Approval:
         """Return once a call is approved. Raises Error if it is not, or Interrupted."""
-        if standing := self._standing.find(request.view, request.call.key, request.basis):
-            return _of_standing(standing)
         if len(self.waiting) >= (limit := config.limits.approvals):
             raise request.put_off(f"past the limit on calls that wait for approval ({limit})")
         self.waiting[request.id] = request
@@ -66,16 +88,26 @@ class Approvals:
             raise request.decision
         return request.decision
 
-    def approve(self, request: Request, owner: Caller, seconds: float | None = None) -> None:
-        """With seconds, also approve every call of that tool for so long. Raises Error if that cannot be saved."""
-        if seconds is not None:
-            now, key = time.time(), request.call.key
-            standing = Standing(request.id, request.view, *key, request.basis, owner.as_json(), now, now + seconds)
-            self._standing.save([*self._standing.all(), standing])
-            others = [it for it in self.waiting.values() if it is not request]
-            for other in [it for it in others if (it.call.key, it.basis) == (key, request.basis)]:
-                self._decide(other, _of_standing(standing))
+    def approve(self, request: Request, owner: Caller) -> None:
         self._decide(request, {"id": request.id, "by": owner.as_json()})
+
+    def approve_standing(self, request: Request, owner: Caller, seconds: float | None, freed: Freed) -> None:
+        """Approve a call, and those with nothing new, for so long or for good. Raises Error if that cannot be saved."""
+        now, scope, known = time.time(), request.scope(freed), request.scope(())
+        for name in freed:
+            if name != "*" and request.schema.at(name.split(".")) is None and request.scope((name,)) == known:
+                near = suggestion(name, request.schema.properties)
+                raise Error(errno.EINVAL, f"{request.call.key.path} has no argument {name[:100]}{near}")
+        about = request.id, request.view, *request.call.key, request.basis, owner.as_json()
+        others = [it for it in self.waiting.values() if it.basis == request.basis]
+        covered = [it for it in paced(others) if scope.covers(it.scope(freed))]
+        if request.id not in self.waiting:  # that may have paused
+            raise Error(errno.ENOENT)
+        standing = Standing(*about, now, seconds and now + seconds, scope, freed, request.job_folder)
+        self.standing.save([*self.standing.all(), standing])
+        self.approve(request, owner)
+        for other in [it for it in covered if it.id in self.waiting]:
+            self._decide(other, standing.as_approval())
 
     def deny(self, request: Request, owner: Caller, reason: str) -> None:
         refusal = Refusal(f"refused by the owner{reason and ': '}{reason}", request.place)
@@ -92,8 +124,3 @@ class Approvals:
             raise Error(errno.ENOENT)
         request.decision = decision
         request.decided.set()
-
-
-def _of_standing(standing: Standing) -> Approval:
-    seconds = {} if standing.until is None else {"for": round(standing.until - standing.since, 3)}
-    return {"id": standing.id, "by": standing.by, **seconds}

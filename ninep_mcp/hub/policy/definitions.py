@@ -54,7 +54,10 @@ def sentences(rules: Sequence[Rule], *, waits: bool = False) -> list[str]:
     """Return what a caller needs to know of some rules. waits says that the view itself asks for approval."""
     said = [describe(need) for rule in rules for need in rule.require]
     said += [f"calls are limited to {rule.rate.text}" for rule in rules if rule.rate]
-    return said + ["each call waits for the owner's approval"] * (waits or any(rule.approve for rule in rules))
+    if waits or any(rule.approve and not rule.unless for rule in rules):
+        return [*said, "each call waits for the owner's approval"]
+    spared = [describe(need) for rule in rules if rule.unless for need in rule.unless.require]
+    return said + [f"to run without waiting for the owner's approval, {each}" for each in spared]
 
 
 def _rewrite_schema(shape: Shape, rules: Sequence[Rule], filled_in: set[str]) -> None:

@@ -18,10 +18,12 @@ from ninep_mcp.hub.keys import PROMPTS, TOOLS
 from ninep_mcp.hub.policy.definitions import rewritten
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.mcp.context import Question
+from ninep_mcp.runtime import span
 from ninep_mcp.runtime.pacing import paced
+from ninep_mcp.runtime.span import Data
 
 Outgoing = TypeVar("Outgoing", bound=str | Raw | Entry | Error | Event | Question)
-MAX_AUDITED = 4096  # bytes of arguments
+MAX_AUDITED = 4096  # bytes of arguments, of a result or of an error
 _BASE64 = re.compile(rb'"[A-Za-z0-9+/]{1024}')  # its start, which is longer than a key
 
 
@@ -61,8 +63,12 @@ class Mask:
                 return {"arguments": Raw(jsontext.flat(arguments if masked == given else msgspec.json.encode(masked)))}
             except (ValueError, RecursionError):
                 pass
-        start = secrets.scrub(self.text.unfinished(arguments[:MAX_AUDITED].decode(errors="replace")))
-        return {"arguments": start, "arguments_size": len(arguments)}
+        return {"arguments": self.excerpt(arguments), "arguments_size": len(arguments)}
+
+    def excerpt(self, data: Data) -> str:
+        """Return the start of a text for the audit log, masked as arguments are."""
+        text = str(span.load(data[:MAX_AUDITED]), errors="replace")
+        return secrets.scrub(self.text(text) if len(data) <= MAX_AUDITED else self.text.unfinished(text))
 
     def _question(self, question: Question) -> None:
         """Change it in place. An answer that repeats a masked default, or a choice, reaches the server whole."""

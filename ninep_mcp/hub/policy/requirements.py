@@ -5,12 +5,13 @@ import os
 import re
 from decimal import Decimal
 from functools import partial
+from typing import TypeGuard
 from urllib.parse import unquote
 
-from ninep_mcp.config.records import Requirement
+from ninep_mcp.config.records import JobPath, Requirement
 from ninep_mcp.formats import patterns
-from ninep_mcp.formats.address import ascii_host
 from ninep_mcp.formats.names import native
+from ninep_mcp.hub.policy.urls import plain_host
 from ninep_mcp.runtime import threads
 from ninep_mcp.runtime.mount_table import is_within
 from ninep_mcp.runtime.waits import Waiter
@@ -19,16 +20,16 @@ MAX_TEXT = 65536  # characters, of a value that is tested as text
 _MAX_PATH = 4096
 _PATIENCE = 5.0
 _MAX_STEPS_IN_LOOP = 1_000_000  # of a match; about 10 ms at worst
-_URL = re.compile(r"(?ai:https?)://([^\s/?#:@\\%[\]]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?([/?#][^ \\]*)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_TRIMMED = " \"'\xa0\u1680\u202f\u205f\u3000\ufeff" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)  # from the ends of a path, by some servers
+# What some servers trim from the ends of a path.
+_TRIMMED = " \"'\xa0\u1680\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
 def holds(need: Requirement, value: object, waiter: Waiter) -> bool:
     """Return whether one value passes every test. Raises TimeoutError if that cannot be found out soon."""
+    if need.excluded and _may_hold(need.excluded, value, waiter):
+        return False
     if need.one_of and (type(value), value) not in need.one_of:
         return False
     if need.min is not None and not (isinstance(value, Decimal) and value >= need.min):
@@ -37,14 +38,14 @@ def holds(need: Requirement, value: object, waiter: Waiter) -> bool:
         return False
     if not (need.glob or need.regex or need.under or need.host):
         return not need.absent
-    if not isinstance(value, str) or len(value) > MAX_TEXT or (not value.isascii() and _SURROGATE.search(value)):
+    if not _is_text(value):
         return False
     if (need.glob or need.under) and _climbs(value):
         return False
     for choices in (need.glob, need.regex):
         if choices and not any(_matches(each, value, waiter) for each in choices):
             return False
-    if need.host and not _is_at(value, need.host):
+    if need.host and not _is_at(plain_host(value), need.host):
         return False
     return not need.under or threads.run(partial(_is_under, value, need.under), waiter, _PATIENCE)
 
@@ -60,18 +61,63 @@ def describe(need: Requirement) -> str:
     """Return a sentence such as "path must be an absolute path under /srv"."""
     if need.absent:
         return f"{need.name} must be left out"
+    parts = [*_phrases(need), *(f"not {it}" for it in (_phrases(need.excluded, is_wide=True) if need.excluded else ()))]
+    return f"{need.name}{', if given,' * need.optional} must {' and '.join(parts)}"
+
+
+def _phrases(need: Requirement, *, is_wide: bool = False) -> list[str]:
     values = [str(it) if kind is Decimal else json.dumps(it, ensure_ascii=False) for kind, it in need.one_of]
-    globs = " or ".join(each.text for each in need.glob)
+    globs, ends = " or ".join(each.text for each in need.glob), {"at least": need.min, "at most": need.max}
+    limits = [f"{words} {end}" for words, end in ends.items() if end is not None]
     parts = [
         values and f"be {'one of ' * (len(values) > 1)}{', '.join(values)}",
-        need.glob and f"match {globs}" + f" (where {patterns.STAR})" * ("*" in globs),
+        need.glob and f"match {globs}" + f" (where {patterns.STAR})" * ("*" in globs and not is_wide),
         need.regex and f"match the regular expression {need.regex[0].text}",
         need.under and f"be an absolute path under {' or '.join(need.under)}",
         need.host and f"be an http or https URL at {' or '.join(need.host)}",
-        need.min is not None and f"be at least {need.min}",
-        need.max is not None and f"be at most {need.max}",
+        limits and f"be {' and '.join(limits)}",
     ]
-    return f"{need.name}{', if given,' * need.optional} must {' and '.join(map(str, filter(None, parts)))}"
+    return [str(part) for part in parts if part]
+
+
+def _is_text(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and len(value) <= MAX_TEXT and (value.isascii() or not _SURROGATE.search(value))
+
+
+def _may_hold(tests: Requirement, value: object, waiter: Waiter) -> bool:
+    """Return whether any of the tests under not holds, for any way in which a server might read a value."""
+    for kind, other in tests.one_of:  # servers turn "5" into 5, and " Main" into "main"
+        if type(value) is not kind or value == other or str(value).strip().casefold() == str(other).casefold():
+            return True
+    if tests.min is not None or tests.max is not None:
+        low, high = (value if end is None else end for end in (tests.min, tests.max))
+        if not isinstance(value, Decimal) or low <= value <= high:  # type: ignore[operator]
+            return True
+    if not (tests.glob or tests.regex or tests.under or tests.host):
+        return False
+    if not _is_text(value) or "\0" in value or any(_matches(each, value, waiter) for each in tests.regex):
+        return True
+    if tests.host and (not (found := plain_host(value)) or _is_at((found[0].rstrip("."), found[1]), tests.host)):
+        return True
+    return bool(tests.glob or tests.under) and threads.run(partial(_may_name, tests, value), waiter, _PATIENCE)
+
+
+def _may_name(tests: Requirement, text: str) -> bool:
+    """Try the globs and folders under not on a text, on each word of it, and on it as a path. This runs in a thread."""
+    written = {it.strip(_TRIMMED + "\t\r\n") for it in (text, unquote(text), text.replace("\\", "/"))} | {text}
+    paths = {os.path.expanduser(native(re.sub(r"(?i)^file:(//[^/]*)?", "", it))) for it in written}
+    forms = {*written, *(tidied := {re.sub("^//", "/", os.path.normpath(it)) for it in paths})}
+    is_rooted = tests.under or any(each.text.startswith("/") for each in tests.glob)
+    if any(re.match("/(proc|dev/fd)/", it) or (is_rooted and it[0] != "/") for it in tidied):
+        return True  # where it leads depends on the server's process
+    try:
+        forms |= {_real(it) for it in paths | tidied if it.startswith("/")}
+        folders = [each for it in map(native, tests.under) for each in (it, _real(it))]
+    except (OSError, RecursionError):
+        return True
+    if any(is_within(form.casefold(), folder.casefold()) for form in forms for folder in folders):
+        return True
+    return any(each.matches(form) for form in {*forms, *re.split(r"[\s,;<>\"']+", text)} for each in tests.glob)
 
 
 def _matches(pattern: patterns.Pattern, text: str, waiter: Waiter) -> bool:
@@ -86,11 +132,8 @@ def _climbs(path: str) -> bool:
     return ".." in text and any(step.strip(_TRIMMED) == ".." for step in re.split(r"[/\\]", text))
 
 
-def _is_at(url: str, hosts: tuple[str, ...]) -> bool:
-    """Only a form on which all parsers agree is taken: no user, no backslash, no escape in the host."""
-    if not (found := _URL.fullmatch(url)) or _CONTROL.search(url) or not (name := ascii_host(found[1])):
-        return False
-    port = found[2] or (":443" if url[4] in "sS" else ":80")
+def _is_at(found: tuple[str, str] | None, hosts: tuple[str, ...]) -> bool:
+    name, port = found or ("", "")
     if name in hosts or name + port in hosts:
         return True
     return any(given.endswith(host[1:]) for host in hosts if host[0] == "*" for given in (name, name + port))
@@ -105,9 +148,9 @@ def _is_under(path: str, folders: tuple[str, ...]) -> bool:
         return False
     path = os.path.normpath(native(path))
     try:
-        for folder in map(native, folders):
-            real = _real(folder)
-            if (is_within(path, folder) or is_within(path, real)) and is_within(_real(path), real):
+        for folder in folders:
+            real = native(folder) if isinstance(folder, JobPath) else _real(native(folder))
+            if (is_within(path, native(folder)) or is_within(path, real)) and is_within(_real(path), real):
                 return True
     except (OSError, RecursionError):
         pass

@@ -3,6 +3,7 @@
 The bytes that are checked are the bytes that are sent, so whatever a server could read in another way is refused.
 """
 
+import contextlib
 import json
 import re
 import unicodedata
@@ -12,7 +13,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from ninep_mcp.config.records import Requirement, Rule
+from ninep_mcp.config.records import NO_JOB, Requirement, Rule
 from ninep_mcp.errors import Refusal
 from ninep_mcp.hub.policy.requirements import describe, holds, past_limit
 from ninep_mcp.runtime.pacing import Pacer, paced
@@ -48,6 +49,8 @@ def apply(rules: Sequence[Rule], arguments: bytes, shape: Callable[[], Shape], w
                 elif not _same(given[name], _constant(text)):
                     raise _Broken(f"{name} is filled in by this view, so leave it out")
         for rule in rules:
+            if any(path.startswith(".") for path in rule.job_paths):
+                raise _Broken(NO_JOB)
             for need in rule.require:
                 check.requirement(need, given)
     except _Broken as broken:
@@ -57,6 +60,12 @@ def apply(rules: Sequence[Rule], arguments: bytes, shape: Callable[[], Shape], w
     if not added:
         return arguments
     return b"{%b%b%b" % (",".join(added).encode(), b"" if is_empty else b",", arguments.lstrip()[1:])
+
+
+def allows(rule: Rule, arguments: bytes, shape: Callable[[], Shape], waiter: Waiter) -> bool:
+    with contextlib.suppress(Refusal):
+        return bool(apply([rule], arguments, shape, waiter))
+    return False
 
 
 def parse(arguments: bytes, place: str) -> Json:

@@ -1,5 +1,6 @@
 """Keep the approvals that cover later calls, in approvals.json: {"version": 1, "approvals": [APPROVAL, ...]}."""
 
+import contextlib
 import errno
 import time
 from collections.abc import Callable
@@ -9,9 +10,10 @@ import msgspec
 from ninep_mcp.config import store
 from ninep_mcp.config.folder import MAX_FILE, Folder
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.keys import Key
+from ninep_mcp.hub.policy.scope import Scope
 
 _VERSION = 1
+Freed = tuple[str, ...]  # the arguments that were given to --any
 
 
 class Standing(msgspec.Struct, frozen=True):
@@ -20,14 +22,22 @@ class Standing(msgspec.Struct, frozen=True):
     server: str
     name: str
     kind: str
-    basis: str  # a digest of the tool's definition, the server's entry and the rules; it is void with any other
+    basis: str  # see Access.basis; it is void with any other
     by: dict[str, object]
     since: float  # by the wall clock, which goes on during a suspend and outlasts the daemon
     until: float | None
+    scope: Scope = Scope(None)
+    freed: Freed = ()
+    folder: str = ""  # of the job, if the basis depends on that
 
     @property
     def has_ended(self) -> bool:
         return self.until is not None and not self.since - 1 <= time.time() < self.until
+
+    def as_approval(self) -> dict[str, object]:
+        """Return what the audit line of a call that it covers says of it."""
+        seconds = {} if self.until is None else {"for": round(self.until - self.since, 3)}
+        return {"id": self.id, "by": self.by, "standing": True, **seconds}
 
 
 class _File(msgspec.Struct):
@@ -39,7 +49,8 @@ class StandingApprovals:
     def __init__(self, folder: Callable[[], Folder]) -> None:
         self._folder = folder
         self._all: list[Standing] | None = None  # until they are first needed
-        self._by_tool: dict[tuple[str, Key], list[Standing]] = {}
+        self.ids: set[str] = set()
+        self._index: dict[str, dict[Freed, dict[str, list[Standing]]]] = {}  # by basis, and last by feature
 
     def all(self) -> list[Standing]:
         """Raises Error if the file cannot be read."""
@@ -54,13 +65,16 @@ class StandingApprovals:
             self._use(found.approvals)
         return [each for each in self._all or () if not each.has_ended]
 
-    def find(self, view: str, key: Key, basis: str) -> Standing | None:
+    def find(self, basis: str, scope_of: Callable[[Freed], Scope]) -> Standing | None:
         """Return one that covers a call. While the file cannot be read there is none."""
-        try:
+        with contextlib.suppress(Error):
             self._all is None and self.all()
-        except Error:
-            return None
-        return next((it for it in self._by_tool.get((view, key), ()) if it.basis == basis and not it.has_ended), None)
+        for freed, by_feature in self._index.get(basis, {}).items():
+            scope = scope_of(freed)
+            fewest = min((by_feature.get(each, []) for each in scope.features), key=len)
+            if found := next((it for it in fewest if it.scope.covers(scope) and not it.has_ended), None):
+                return found
+        return None
 
     def save(self, approvals: list[Standing]) -> None:
         """Raises Error, and then nothing has changed."""
@@ -70,10 +84,17 @@ class StandingApprovals:
         self._use(approvals)
 
     def _use(self, approvals: list[Standing]) -> None:
-        self._all, self._by_tool = approvals, {}
+        self._all, self._index, self.ids = approvals, {}, {each.id for each in approvals}
         for each in approvals:
-            self._by_tool.setdefault((each.view, Key(each.server, each.name, each.kind)), []).append(each)
+            by_feature = self._index.setdefault(each.basis, {}).setdefault(each.freed, {})
+            for feature in each.scope.features:
+                by_feature.setdefault(feature, []).append(each)
 
 
 def _encoded(approvals: list[Standing]) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(_File(_VERSION, approvals)), indent=1) + b"\n"
+    try:
+        return msgspec.json.format(msgspec.json.encode(_File(_VERSION, approvals)), indent=1) + b"\n"
+    except UnicodeEncodeError:
+        raise Error(
+            errno.EINVAL, "that call has a name or a link that is not Unicode, so approve it only once"
+        ) from None

@@ -1,8 +1,10 @@
-"""Find a URL in the arguments of a call. A tool that only reads can still carry data out, by fetching one."""
+"""Find the URLs in a call's arguments. A tool that only reads can still carry data out, by fetching one."""
 
+import html
 import re
 from urllib.parse import unquote
 
+from ninep_mcp.formats.address import ascii_host
 from ninep_mcp.runtime.pacing import Pacer
 from ninep_mcp.schema.shape import Shape
 
@@ -12,6 +14,15 @@ _URL = re.compile(rf"[a-z0-9]:[/\\]{{2}}|{_WEB}|\bfile:/|(?<![a-z0-9])www\.", re
 _DROPPED = str.maketrans("", "", "\t\r\n")
 _NAME = re.compile(r"(?i:urls?|hrefs?)(?![a-z])|(^|[^A-Za-z]|(?=[A-Z]))(?i:(uri|link|endpoint|website)s?)(?![a-z])")
 _FORMATS = ("url", "uri", "iri", "uri-reference", "iri-reference", "uri-template")
+_PLAIN = re.compile(r"(?ai:https?)://([^\s/?#:@\\%[\]]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?([/?#][^ \\]*)?")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+# What a mail or chat program may show as a link. Only the start of one is consumed, as its path may hold another.
+_HOST = r"(?:[^\s/?#]|[\t\r\n](?=[.@])){1,300}"
+_LINK = re.compile(
+    rf"(?:(?<=[a-z0-9]:)[/\\]{{2,9}}+|(?<=[(=\"'<])\s?[/\\]{{2}}|\b(?:https?|s?ftp|wss?|ssh|mailto|javascript):[/\\]*+)(?=({_HOST}))"
+    rf"|(?<![-\w./@])(?=(www\.{_HOST}|(?:[-\w]{{1,63}}\.){{1,9}}[a-z]{{2,24}}(?=/)))",
+    re.IGNORECASE,
+)
 
 
 def has_url(arguments: object, schema: Shape) -> bool:
@@ -32,6 +43,21 @@ def has_url(arguments: object, schema: Shape) -> bool:
         elif (is_url and value and value is not True) or (isinstance(value, str) and _is_in(value)):
             return True
     return False
+
+
+def plain_host(url: str) -> tuple[str, str] | None:
+    """Return the host and the :PORT of a web URL on which all parsers agree: no user, backslash or escape in those."""
+    if not (found := _PLAIN.fullmatch(url)) or _CONTROL.search(url) or not (name := ascii_host(found[1])):
+        return None
+    return name, found[2] or (":443" if url[4] in "sS" else ":80")
+
+
+def linked_hosts(text: str) -> set[str]:
+    """Return the host of each link in a text. An odd one is given as it is written, so it passes for no other."""
+    if not any(sign in text for sign in "/:&%\\") and "www." not in text.lower():
+        return set()
+    forms = {text, html.unescape(unquote(text))}
+    return {(it[1] or it[2]).rstrip(".,;:!)]>\"'*`").lower() for form in forms for it in _LINK.finditer(form)}
 
 
 def leads_out(uri: str) -> bool:

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from ninep_mcp.config.records import Grants, Rule
+from ninep_mcp.config.records import SWITCHES, Grants, Rule, ViewConfig
 from ninep_mcp.errors import Error
 from ninep_mcp.formats.tool_globs import names_server
 from ninep_mcp.hub.hub import Hub
@@ -44,12 +44,23 @@ def report(hub: Hub, view: View) -> Json:
             }
             for rule in config.rules
         ],
+        "unguarded": [
+            f"{server}/{entry.name}"
+            for server, tools, _ in sections
+            for entry in paced(tools.entries.values() if tools else ())
+            if not (entry.read_only or _is_guarded(config, config.rules_for(server, entry.name)))
+        ],
         "own_servers": list(config.servers),
-        **{name: bool(getattr(config, name)) for name in ("pin", "mask_secrets", "audit_arguments", "approve_writes")},
+        **{name: bool(getattr(config, name)) for name in (*SWITCHES, "approve_writes")},
         "problems": [*(f"{server}: {why}" for server, tools, why in sections if tools is None), *problems(hub, view)],
         "changes": changed,
         "digest": _digest(changed),
     }
+
+
+def _is_guarded(config: ViewConfig, rules: tuple[Rule, ...]) -> bool:
+    waits = config.approve_writes and all(rule.approve is None for rule in rules)
+    return bool(waits) or any(rule.require or rule.set or rule.approve for rule in rules)
 
 
 def problems(hub: Hub, view: View) -> Iterator[str]:
@@ -147,7 +158,7 @@ def _matching(glob: str, listed: Catalogue) -> list[Entry]:
 
 
 def _lacking(rule: Rule, matched: list[tuple[str, Entry]]) -> Iterator[str]:
-    lacking: dict[tuple[str, ...], list[str]] = {need.path: [] for need in rule.require}
+    lacking: dict[tuple[str, ...], list[str]] = {need.path: [] for need in rule.tests}
     lacking |= {(name,): [] for name, _ in rule.set}
     for server, entry in paced(matched if lacking else ()):
         shape = Shape(entry.fields().get("inputSchema"))

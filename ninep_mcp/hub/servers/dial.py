@@ -17,6 +17,7 @@ def dial(
     if isinstance(access, Program):
         sandbox = access.confine._asdict() if isinstance(access.confine, Sandbox) else None
         confinement: dict[str, object] = {"config": server.folder and server.folder.path, "sandbox": sandbox}
+        confinement["job_paths"] = server.job_paths
         confinement |= server.to_hide() if server.to_hide else {}
         is_confined = sandbox is not None or (access.confine and server.to_hide)
         process = Process(access.commands, access.env, access.cwd, confinement if is_confined else None)
