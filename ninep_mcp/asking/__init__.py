@@ -1,0 +1,1 @@
+"""Ask the owner, at a terminal, about the calls that wait for approval."""
