@@ -23,9 +23,9 @@ The tools of these MCP servers are shell commands: {servers}.
 For @scope/name, SERVER is scope_name. Run these as plain commands, in the sandbox; `mcpfs` does not work there.
 Exit status: 0 done; 1 the tool failed; 2 bad arguments; 3 never sent, so you may try again; 4 it may have run, so \
 check before you repeat it; 5 refused by a rule or by the owner, so do not try another way.
-A call that prints "waiting for the owner's approval" is still running. Tell the user to run `mcpfs approve` in \
-another terminal, and wait for that same command to end, polling it if need be. Do not repeat it, stop it or end \
-your turn meanwhile.
+A call that prints "waiting for the owner's approval" is still running. Tell the user that, unless this terminal \
+asks them, they can run `mcpfs approve` in another. Wait for that same command to end, polling it if need be. Do not \
+repeat it, stop it or end your turn meanwhile.
 For resources, prompts and a server's own instructions, see README in the folder that `printenv MCPFS_DIR` prints."""
 
 

@@ -1,45 +1,96 @@
-"""Ask about a call, and read the answer."""
+"""Show the question page by page, and tell its answer from all else that a terminal sends."""
 
 import errno
-import sys
+import os
+import re
+import select
 import termios
 import time
+import tty
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any
 
-from ninep_mcp.clientlib.approvals import decide, waiting
+from ninep_mcp.asking import layout, screen
+from ninep_mcp.clientlib.approvals import Request, decide, waiting
 from ninep_mcp.errors import Error
-from ninep_mcp.formats import exact_json
-from ninep_mcp.formats.terminal import escape_invisible
 from ninep_mcp.ninep.client import Client
 
-_POLL = 0.2
+PAUSE = 1.0  # seconds without input, after which a key is taken to be meant for the question
+POLL = 0.1
+
+
+class Question:
+    """An answer is a whole line that was begun after a pause, with no escape sequence in it or with it."""
+
+    def __init__(self, request: Request, covers: str, always: str = "always", *, is_mid_line: bool = False) -> None:
+        self._request, self._covers, self._is_mid_line = request, covers, is_mid_line
+        self._commands = {"y": "approve", "yes": "approve", "a": always}
+        self._size, self._line, self._prompt, self._note = (0, 0), "", "", ""
+
+    def step(self, data: bytes) -> str | None:
+        """Take what the terminal has sent, if anything, and draw. Return the command for ctl once there is one."""
+        if (size := screen.size()) != self._size:
+            self._size, self._rows, self._shown = size, layout.rows(self._request, self._covers, size[1]), 0
+            self._turn_page()
+        if data and (command := self._take(data)):
+            screen.write(f"\r\x1b[K{command}\r\n".encode())
+            return command
+        left = len(self._rows) - self._shown
+        prompt = f"[Enter for {left} more rows, or n and a reason] " if left else "[y, a, or n and a reason] "
+        prompt = self._note if time.monotonic() < self._ready_at else prompt + self._line
+        prompt = "Keys are dropped until you press Enter. " if self._is_mid_line else prompt
+        if prompt != self._prompt:
+            screen.write(f"\r\x1b[K{prompt[1 - size[1] :]}".encode())
+        self._prompt = prompt
+        return None
+
+    def _take(self, data: bytes) -> str | None:
+        is_typed = re.fullmatch(rb"[^\0-\7\t-\x1f]*[\r\n]?", data)
+        if self._is_mid_line or time.monotonic() < self._ready_at or not is_typed:
+            self._is_mid_line = screen.is_mid_line(data, before=self._is_mid_line)
+            self._ready_at, self._line, self._note = time.monotonic() + PAUSE, "", "That input was dropped."
+            return None
+        for key in data.decode(errors="replace"):
+            self._line = self._line[:-1] if key in "\b\x7f" else self._line + key * key.isprintable()
+        if not data.endswith((b"\r", b"\n")):
+            return None
+        line, self._line = self._line, ""
+        if not line:
+            self._turn_page()
+        elif line.lower().partition(" ")[0] in ("n", "no"):
+            return f"deny {line.partition(' ')[2]}"
+        return self._commands.get(line.lower()) if self._shown == len(self._rows) else None
+
+    def _turn_page(self) -> None:
+        """Show the next page, or the first again. Those between the first and the last need no pause."""
+        start = self._shown % len(self._rows)
+        self._shown = min(start + self._size[0] - 1, len(self._rows))
+        screen.write("".join(f"\r\x1b[K{row}\r\n" for row in self._rows[start : self._shown]).encode())
+        self._ready_at = time.monotonic() + PAUSE * (not start or self._shown == len(self._rows))
+        self._line = self._prompt = self._note = ""
 
 
 def ask_about_each(
-    client: Client, always: str = "always", covers: Callable[[dict[str, Any]], str] = itemgetter("always")
+    client: Client, always: str = "always", covers: Callable[[Request], str] = itemgetter("always")
 ) -> None:
     """Ask about each call as it comes. always is the command for the answer a, and covers says what that allows."""
     print("Waiting for calls; Ctrl-C ends this.", flush=True)
+    settings = termios.tcgetattr(0)
     while True:
-        if (request := next(waiting(client), None)) is None:
-            time.sleep(_POLL)
-            continue
-        about = escape_invisible(f"{request['path']} in the view {request['view']}")
-        print(escape_invisible(f"{request['id']}: {about}, from {request['client']['peer']}").join("\n\n"), end="")
-        print(exact_json.dumps(request["arguments"], indent="  "))
-        answer = ""
-        while answer.lower() not in ("y", "yes", "n", "no", "a"):
-            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier is no answer to this call
-            print(f"Run {about}? [y, or n and a reason] ", end="", flush=True)
-            if not (line := sys.stdin.readline()):
-                return
-            answer, _, reason = line.strip().partition(" ")
-            answer = "" if reason and answer.lower().startswith(("y", "a")) else answer
+        while (request := next(waiting(client), None)) is None:
+            time.sleep(2 * POLL)
+        question, data = Question(request, covers(request), always), b""
         try:
-            decide(client, request["id"], {"y": "approve", "a": always}.get(answer[0].lower(), f"deny {reason}"))
+            tty.setcbreak(0)
+            while not (command := question.step(data)):
+                client.stat([".approvals", request["id"]])
+                if (data := os.read(0, 4096) or b"\4" if select.select([0], [], [], POLL)[0] else b"") == b"\4":
+                    return
+            decide(client, request["id"], command)
         except Error as error:
             if error.errno != errno.ENOENT:
                 raise
-            print("That call had stopped waiting, so your answer was not used.")
+            print("\nThat call has stopped waiting, so no answer of yours was used.")
+        finally:
+            termios.tcsetattr(0, termios.TCSANOW, settings)
+        print()

@@ -7,6 +7,7 @@ import os
 import shutil
 
 from ninep_mcp.agents import AGENTS, check, start
+from ninep_mcp.asking.screen import is_foreground
 from ninep_mcp.cli import job, output
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, Options, parse, target_of
 from ninep_mcp.config import load, places
@@ -18,7 +19,7 @@ from ninep_mcp.runtime.processes import python_command
 _AGENT = """Usage: mcpfs agent [options] [--allow GLOB]... [--keep-env NAME]... AGENT [ARG...]
 
 Run AGENT, which is codex or claude, as mcpfs exec would. For this run its sandbox is on, its own MCP servers are off,
-and it is told of the tools. The view is the one named agent, in which writes wait for mcpfs approve.
+and it is told of the tools. The view is the one named agent, in which writes wait for your approval.
 
 Options:
   --check           start no agent, but test its confinement, its sandbox and the tools
@@ -46,7 +47,8 @@ def agent_(words: list[str]) -> int:
         json.dump(facts | ({"secrets": [*exposed.secrets(target.config)[0]]} if options["--check"] else {}), file)
         file.seek(0)
         command = python_command("ninep_mcp", "agent", "--inside", str(file.fileno()), *words[at:])
-        return job.run(options, command, approve_writes=bool(options["--allow"]))
+        asks = target.address is None and not options["--check"] and is_foreground()
+        return job.run(options, command, approve_writes=bool(options["--allow"]), asks=asks)
 
 
 def _inside(descriptor: str, name: str, *words: str) -> int:

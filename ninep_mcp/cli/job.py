@@ -19,8 +19,8 @@ OPTIONS = f"""\
 {REACH}"""
 
 
-def run(options: Options, command: list[str], *, approve_writes: bool = False) -> int:
-    """approve_writes is for the view that --allow makes."""
+def run(options: Options, command: list[str], *, approve_writes: bool = False, asks: bool = False) -> int:
+    """approve_writes is for the view that --allow makes. With asks, its calls that wait are asked about here."""
     target = target_of(options)
     if bool(options["--allow"]) == (target.view is not None):
         raise UsageError("give one of --view and --allow" + ", and unset MCPFS_VIEW" * ("MCPFS_VIEW" in os.environ))
@@ -34,7 +34,7 @@ def run(options: Options, command: list[str], *, approve_writes: bool = False) -
     exposed = find_exposed(target.config, cwd, options["--keep-env"])
     from ninep_mcp.export import launch
 
-    return launch.execute(connector, command, options["--dir"], exposed, output.complain)
+    return launch.execute(connector, command, options["--dir"], exposed, output.complain, asks)
 
 
 def one_glob_each(words: list[str]) -> list[str]:

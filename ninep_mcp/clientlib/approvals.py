@@ -8,8 +8,10 @@ from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.formats import exact_json
 from ninep_mcp.ninep.client import Client
 
+Request = dict[str, Any]
 
-def waiting(client: Client) -> Iterator[dict[str, Any]]:
+
+def waiting(client: Client) -> Iterator[Request]:
     """Give the request of each call that waits, oldest first."""
     for entry in client.entries([".approvals"]):
         try:

@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from ninep_mcp.config import places, registry
 from ninep_mcp.config.secrets import MARKER, Masker
@@ -30,9 +30,13 @@ class Covers:
         self._shown: list[str] = []
         self._names = map(str, itertools.count())
 
-    def apply(self, shown: Iterable[str], notes: Mapping[str, str]) -> None:
+    def apply(self, shown: Iterable[str], notes: Mapping[str, str], terminal: Sequence[str]) -> None:
         """Hide everything but shown, which becomes read-only. notes are files to put in hidden folders, by path."""
         found = hidden(self._config, self._registry)
+        if terminal:  # every pseudo-terminal, as tmux or ssh may be drawing the owner's on another
+            kernel.mount("devpts", "/dev/pts", "newinstance,ptmxmode=666")
+            found.paths.extend(terminal)
+        self._devices = terminal[:1]
         for folder in sorted(found.mounts, key=len, reverse=True):
             kernel.mount("tmpfs", folder, "size=4k,mode=500")
             kernel.set_read_only(folder)
@@ -63,7 +67,7 @@ class Covers:
             if path not in self._shown and (found := self._changed(path)):
                 if stat.S_ISDIR(found.st_mode):
                     _empty(path, trees, notes)
-                elif stat.S_ISREG(found.st_mode) or stat.S_ISSOCK(found.st_mode):
+                elif stat.S_ISREG(found.st_mode) or stat.S_ISSOCK(found.st_mode) or path in self._devices:
                     self._replace(path, b"", 0)
                 self._changed(path)
         for path in dict.fromkeys([*projects, *(with_backups(self._files) if self._mask.forms else ())]):

@@ -33,6 +33,14 @@ def hidden(config: str, known: int) -> Hidden:
     return Hidden(mounts, paths, named[registry.PROJECT])
 
 
+def terminal() -> list[str]:
+    """Return our terminal's device, and then the sockets by which tmux and screen can be made to type in it."""
+    env = os.environ
+    paths = [os.path.realpath("/proc/self/fd/0"), env.get("TMUX", "").rsplit(",", 2)[0], env.get("SCREENDIR", "")]
+    paths += [f"{env.get('TMUX_TMPDIR', '/tmp')}/tmux-{os.getuid()}", "/run/screen", f"{places.home()}/.screen"]
+    return [path for path in paths if path.startswith("/")]
+
+
 def make_folders() -> None:
     """Make those of our folders that are missing. Else the confined process could, with a config of its own."""
     folders = [places.xdg_config(), f"{places.home()}/.config/mcpfs", places.default_config(), places.state_folder()]

@@ -5,11 +5,13 @@ The command has a user and a mount namespace of its own. On any failure nothing 
 
 import contextlib
 import errno
+import fcntl
 import os
 import resource
 import shutil
 import signal
 import sys
+import termios
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -56,6 +58,7 @@ class Plan(NamedTuple):
     secrets: Iterable[str] = ()
     files: Sequence[str] = ()  # that may have those
     sandbox: Mapping[str, Any] | None = None  # a server's read, write and network
+    terminal: Sequence[str] = ()  # if it has one of its own: the ways to the owner's, which are hidden
 
 
 def run(plan: Plan, signals: Iterable[int], on_start: Callable[[], object]) -> NoReturn:
@@ -76,7 +79,7 @@ def run(plan: Plan, signals: Iterable[int], on_start: Callable[[], object]) -> N
         kernel.propagate(to_inner=False)
     with _explained("a mount failed", "see that its folders exist, and that Linux is 5.12 or later"):
         covers = Covers(plan.config, plan.secrets, plan.files, is_agent=bool(plan.mark))
-        covers.apply(plan.shown, plan.notes)
+        covers.apply(plan.shown, plan.notes, plan.terminal)
         if folder := covers.covers(os.path.realpath(plan.cwd)):
             cure = (
                 f"start it in another folder, or if that is no config any more, remove its link in {registry.folder()}"
@@ -99,18 +102,22 @@ def run(plan: Plan, signals: Iterable[int], on_start: Callable[[], object]) -> N
     os.chdir("/")
     for fd in range(3):  # so that the ends of its pipes are seen
         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # we may hold secrets
     signal.setitimer(signal.ITIMER_REAL, _RENEWAL, _RENEWAL)
-    if (status := supervise(pid, covers.renew)) < 0:
+    _end_as(pid, covers.renew)
+
+
+def _end_as(pid: int, look: Callable[[], None]) -> NoReturn:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # we may hold secrets
+    if (status := supervise(pid, look)) < 0:
         die_by(-status)
     os._exit(status)
 
 
 def supervise(pid: int, look: Callable[[], None] = lambda: None) -> int:
-    """Pass signals on to a child, and look at each alarm. Return its status, or minus the signal that killed it."""
+    """Pass signals on to a child, and look at each alarm or stop. Return its status, or minus its fatal signal."""
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         got = signal.sigwaitinfo(AWAITED)  # not sigtimedwait, which gives garbage after a Ctrl-Z
-        if (got.si_signo, got.si_code) == (signal.SIGALRM, _FROM_KERNEL):
+        if (got.si_signo, got.si_code) in ((signal.SIGALRM, _FROM_KERNEL), (signal.SIGCHLD, os.CLD_STOPPED)):
             with contextlib.suppress(OSError):  # a file went while it was being covered
                 look()
         # The terminal sends Ctrl-C to the command too, and twice may mean something else to it.
@@ -144,8 +151,28 @@ def problem(config: str) -> str:
         return pipe.read()
 
 
-def start_unconfined(plan: Plan, signals: Iterable[int]) -> int:
-    return _fork(_exec, plan, plan.commands[0], signals)
+def lead_session(terminal: int, become: Callable[[], NoReturn]) -> NoReturn:
+    """Run a child in the foreground of a new terminal, and stop and end as it does. Ctrl-Z does not stop a leader."""
+
+    def follow_stop() -> None:
+        if os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG):
+            os.kill(os.getpid(), signal.SIGSTOP)
+            os.killpg(pid, signal.SIGCONT)
+
+    try:
+        os.setsid()
+        fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+        for fd in filter(os.isatty, descriptors := [*map(int, os.listdir("/proc/self/fd"))]):
+            os.dup2(terminal, fd, inheritable=fd < 3)
+        if not (pid := os.fork()):
+            os.setpgid(0, 0)
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+            os.tcsetpgrp(0, os.getpid())
+            become()
+        os.closerange(3, max(descriptors) + 1)
+        _end_as(pid, follow_stop)
+    finally:
+        os._exit(1)
 
 
 @contextlib.contextmanager
@@ -193,10 +220,10 @@ def _become_command(plan: Plan, command: Sequence[str], signals: Iterable[int]) 
         kernel.enter_user_namespace()
         kernel.unshare(kernel.NEW_MOUNTS)
     os.chdir(plan.cwd)  # or it would still be in the folder that a mount has covered
-    _exec(plan, command, signals)
+    execute(plan, command, signals)
 
 
-def _exec(plan: Plan, command: Sequence[str], signals: Iterable[int]) -> NoReturn:
+def execute(plan: Plan, command: Sequence[str], signals: Iterable[int]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ, *PASSED_ON):
         if number not in PASSED_ON or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)

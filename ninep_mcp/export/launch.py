@@ -12,13 +12,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from ninep_mcp.clientlib.connector import ViewConnector
 from ninep_mcp.clientlib.target import Warn, view_note
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.confine import launcher
+from ninep_mcp.confine import hidden, launcher
 from ninep_mcp.errors import Error
 from ninep_mcp.export.exporter import Exporter
 from ninep_mcp.export.folder import ExportFolder, exporter_of
@@ -105,10 +105,14 @@ def end(folder: str) -> bool:
 
 
 def execute(
-    connector: ViewConnector, command: list[str], folder: str | None, exposed: Callable[[], Facts], complain: Warn
+    connector: ViewConnector,
+    command: list[str],
+    folder: str | None,
+    exposed: Callable[[], Facts],
+    complain: Warn,
+    asks: bool,
 ) -> int:
     """Export a folder, run a command with it, and remove the folder. Return the command's status, or die as it did."""
-    is_confined = connector.job and connector.job["confined"]
     scratch, stop = None if folder else _scratch_folder(), os.pipe()
     folder = os.path.abspath(folder or f"{scratch}/mcp")
     pid, await_facts = serve_in_background(connector, folder, stop, complain, scratch=scratch)
@@ -116,8 +120,7 @@ def execute(
     try:
         found = exposed()
         if facts := await_facts():  # or the exporter has failed, and said why
-            plan = _plan(connector, command, folder, found, facts)
-            status = _run_confined(plan, stop[1], complain) if is_confined else _run_unconfined(plan, complain)
+            status = _run(connector, _plan(connector, command, folder, found, facts), stop[1], complain, asks=asks)
     finally:
         os.close(stop[1])  # as also happens if we are killed
         ended = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -145,38 +148,33 @@ def _plan(connector: ViewConnector, command: list[str], folder: str, exposed: Fa
     )
 
 
-def _run_unconfined(plan: launcher.Plan, complain: Warn) -> int:
+def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: Warn, *, asks: bool) -> int:
+    """Run the command in a child, as the launcher enters namespaces in which we could not clean up."""
+
+    def become() -> NoReturn:
+        status, program = 1, plan.commands[0][0]
+        try:
+            os.close(stop)
+            if job["confined"]:
+                launcher.run(plan._replace(terminal=terminal), signals, lambda: None)
+            launcher.execute(plan, plan.commands[0], signals)
+        except OSError as error:  # the message and the status are a shell's
+            status = 127 if error.errno == errno.ENOENT else 126
+            complain(f"{program}: {'command not found' if status == 127 and '/' not in program else error.strerror}")
+        except Error as error:
+            complain(f"{error}; or let it read your keys, with --unconfined")
+        except BaseException:
+            logging.exception("fault in the launcher")
+        finally:
+            os._exit(status)
+
+    job, terminal = connector.job or {}, hidden.terminal() if asks else []
     signals = signal.pthread_sigmask(signal.SIG_BLOCK, launcher.AWAITED)
-    try:
-        return launcher.supervise(launcher.start_unconfined(plan, signals))
-    except OSError as error:
-        return _not_started(plan.commands[0][0], error, complain)
+    if asks:
+        from ninep_mcp.asking import session, watcher
 
-
-def _run_confined(plan: launcher.Plan, stop: int, complain: Warn) -> int:
-    """Run the launcher in a child, as it enters namespaces in which we could not clean up."""
-    signals = signal.pthread_sigmask(signal.SIG_BLOCK, launcher.AWAITED)
-    if pid := os.fork():
-        return launcher.supervise(pid)
-    status = 1
-    try:
-        os.close(stop)
-        launcher.run(plan, signals, lambda: None)
-    except OSError as error:
-        status = _not_started(plan.commands[0][0], error, complain)
-    except Error as error:
-        complain(f"{error}; or let it read your keys, with --unconfined")
-    except BaseException:
-        logging.exception("fault in the launcher")
-    finally:
-        os._exit(status)
-
-
-def _not_started(program: str, error: OSError, complain: Warn) -> int:
-    """Say why, and return the status, as a shell does."""
-    is_missing = error.errno == errno.ENOENT
-    complain(f"{program}: {'command not found' if is_missing and '/' not in program else error.strerror}")
-    return 127 if is_missing else 126
+        return session.run(become, watcher.Watcher(connector.target, job["id"]))
+    return launcher.supervise(os.fork() or become())
 
 
 def _own_socket(address: str) -> list[str]:
