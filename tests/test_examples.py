@@ -132,7 +132,9 @@ def test_the_configs(rig):
 
 def test_a_line_of_the_audit_log(rig):
     def steady(line):
-        return [(key, key in ("time", "ms", "client", "rule") or value) for key, value in json.loads(line).items()]
+        return [
+            (key, key in ("time", "ms", "client", "config", "rule") or value) for key, value in json.loads(line).items()
+        ]
 
     view = {"allow": "mail/send", "rules": [{"tools": "mail/send", "require": {"to": {"absent": True}}}]}
     rig.serve({"mail": rig.mock({"tools": [{"name": "send"}]})}, json.dumps({"views": {"agent": view}}))

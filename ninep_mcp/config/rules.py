@@ -22,7 +22,7 @@ _MAX_RATE = 100_000
 _MAX_SET = 10_000  # values; YAML's aliases can make very many from a few lines
 
 
-def rules(view: Table, job_folder: str) -> tuple[Rule, ...]:
+def rules(view: Table, job_folder: str = "") -> tuple[Rule, ...]:
     written = view.get("rules", [])
     if not isinstance(written, list) or not all(isinstance(each, Table) for each in written):
         raise view.error("rules", "rules must be a list, in which each rule begins with - tools:")

@@ -100,7 +100,7 @@ def _view(table: Table, defaults: ViewConfig, own_server: OwnServer) -> ViewConf
         isolate=table.truth("isolate", default=True),
         anyone=table.get("access") is not None and table.choice("access", ("owner", "anyone")) == "anyone",
         limits=limits(table.table("limits"), defaults.limits),
-        rules=rules(table, ""),
+        rules=rules(table),
         rules_in=partial(rules, table),
         approval_timeout=approval_timeout(table, defaults.approval_timeout),
         servers={name: server for name in own if (server := own_server(own, name))},

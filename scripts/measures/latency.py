@@ -21,6 +21,7 @@ import mcp
 from measures.kit import HELLO, MOCK, Figure, Stdio, Wire, daemon, environment, medians, timed
 from ninep_mcp.client import connect
 from ninep_mcp.ninep.client import Client
+from ninep_mcp.ninep.client import Client as NinepClient
 from ninep_mcp.ninep.codec import ORDWR
 
 
@@ -104,15 +105,27 @@ def rules(scratch: Path) -> Iterator[Figure]:
     ten = [{"require": each} for each in (*({name: test} for name, test in tests.items()), *more)]
     ten += [{"set": {"owner": "acme"}}, {"rate": "100000/s"}]
     kinds = {"none": [], "ten": ten, "under": [{"require": {"path": {"under": str(scratch)}}}]}
+    kinds["standing"] = [{"approve": True}]
     shared = {"allow": ["m/*"], "isolate": False}
     views = {name: {**shared, "rules": [{"tools": "m/do", **each} for each in kind]} for name, kind in kinds.items()}
     (scratch / "mcpfs.yaml").write_text(json.dumps({"views": views}))
     with daemon(scratch, {"m": {"command": MOCK}}):
         wires, requests = [Wire(scratch / "views" / name / "mcp") for name in views], Wire.call(arguments)
+        _approve_always(scratch, [arguments | {"to": f"{n}@example.com"} for n in range(999)] + [arguments])
         assert all(wire.converse(requests)[3].endswith(b"hello\n") for wire in wires)
-        plain, ruled, under = medians(*(partial(timed, wire.converse, requests) for wire in wires), each=1000)
+        plain, ruled, under, standing = medians(*(partial(timed, wire.converse, requests) for wire in wires), each=1000)
     yield Figure("ten rules", f"{ruled:.3f} against {plain:.3f} ms with none", ruled / plain)
     yield Figure("a rule with under", f"{under:.3f} against {plain:.3f} ms with none", under / plain)
+    yield Figure("a standing approval", f"{standing:.3f} among 1,000, against {ruled:.3f} ms", standing / ruled, 1)
+
+
+def _approve_always(scratch: Path, calls: list[dict[str, object]]) -> None:
+    with NinepClient(str(scratch / "mcp")) as owner, NinepClient(str(scratch / "views/standing/mcp")) as view:
+        for arguments in calls:
+            call = ["m", "do", ".calls", view.read(["m", "do", ".new"]).decode().strip()]
+            view.write([*call, "args"], json.dumps(arguments).encode())
+            view.read([*call, "notice"])
+            owner.write([".approvals", owner.entries([".approvals"])[0].name, "ctl"], b"always")
 
 
 @contextlib.contextmanager

@@ -159,11 +159,13 @@ def test_an_agent_that_is_kept_to_one_repository_and_needs_approval_to_commit(ri
     (home / ".config/mcpfs/servers.json").write_text(json.dumps(servers))
     (home / "agent.sh").write_text("""
         try() { "$@" >/dev/null; echo "[$?]"; } 2>&1
-        try files.write_file path=$HOME/src/site/a.txt content=one
+        try files.write_file path=$PWD/docs/a.txt content=one
+        try files.write_file path=$PWD/b.txt content=two
+        try files.read_text_file path=$PWD/.env
         try files.read_text_file path=$HOME/.config/mcpfs/auth/m.json
         try files.read_text_file path=$HOME/src/site/keys/auth/m.json
-        try git.git_add files=a.txt repo_path=$HOME/src/other
-        try git.git_add files=a.txt
+        try git.git_add files=docs/a.txt repo_path=$HOME/src/other
+        try git.git_add files=docs/a.txt
         try git.git_commit message=first
         try git.git_commit message=second
     """)
@@ -172,13 +174,15 @@ def test_an_agent_that_is_kept_to_one_repository_and_needs_approval_to_commit(ri
         git config --global user.name tester; git config --global user.email tester@example.com
         mcpfs ls >/dev/null
         next() { until mcpfs approve --list | grep "$1"; do sleep 0.2; done | cut -f 1; }
-        mcpfs exec --view agent -- codex sandbox -- sh ~/agent.sh &
+        cd ~/src/site; mkdir docs; touch .env; mcpfs exec --view agent -- codex sandbox -- sh ~/agent.sh &
+        mcpfs approve $(next b.txt)
         mcpfs deny $(next first) say what it does; mcpfs approve $(next second); wait
         git -C ~/src/site log --format=%s; mcpfs status | grep ^problem || true; mcpfs stop
     """
-    outside = [f"refused: path must be an absolute path under {home}/src/site", "[5]"]
+    outside = [f"refused: path must be an absolute path under {home}/src/site and not match **/.env", "[5]"]
     waits = "waiting for the owner's approval"
     assert as_a_user(rig, home, owner) == [
-        *["[0]", *outside, *outside, "refused: repo_path is filled in by this view, so leave it out", "[5]", "[0]"],
+        *["[0]", waits, "[0]", *outside * 3],
+        *["refused: repo_path is filled in by this view, so leave it out", "[5]", "[0]"],
         *[waits, "refused by the owner: say what it does", "[5]", waits, "[0]", "second"],
     ]

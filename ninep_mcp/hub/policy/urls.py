@@ -18,11 +18,9 @@ _PLAIN = re.compile(r"(?ai:https?)://([^\s/?#:@\\%[\]]+|\[[0-9a-fA-F:]+\])(:[0-9
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # What a mail or chat program may show as a link. Only the start of one is consumed, as its path may hold another.
 _HOST = r"(?:[^\s/?#]|[\t\r\n](?=[.@])){1,300}"
-_LINK = re.compile(
-    rf"(?:(?<=[a-z0-9]:)[/\\]{{2,9}}+|(?<=[(=\"'<])\s?[/\\]{{2}}|\b(?:https?|s?ftp|wss?|ssh|mailto|javascript):[/\\]*+)(?=({_HOST}))"
-    rf"|(?<![-\w./@])(?=(www\.{_HOST}|(?:[-\w]{{1,63}}\.){{1,9}}[a-z]{{2,24}}(?=/)))",
-    re.IGNORECASE,
-)
+_START = r"(?<=[a-z0-9]:)[/\\]{2}|(?<=[(=\"'<])\s?[/\\]{2}|\b(?:https?|s?ftp|wss?|ssh|mailto|javascript):"
+_BARE = rf"(?<![a-z0-9])(?=(www\.{_HOST}))|(?<![-a-z0-9./@])(?=((?:[-a-z0-9]{{1,63}}\.){{1,9}}[a-z]{{2,24}})/)"
+_LINK = re.compile(rf"(?:{_START})[/\\\t\r\n]*+(?=({_HOST}))|{_BARE}", re.IGNORECASE)
 
 
 def has_url(arguments: object, schema: Shape) -> bool:
@@ -57,7 +55,7 @@ def linked_hosts(text: str) -> set[str]:
     if not any(sign in text for sign in "/:&%\\") and "www." not in text.lower():
         return set()
     forms = {text, html.unescape(unquote(text))}
-    return {(it[1] or it[2]).rstrip(".,;:!)]>\"'*`").lower() for form in forms for it in _LINK.finditer(form)}
+    return {(it[1] or it[2] or it[3]).rstrip(".,;:!)]>\"'*`").lower() for form in forms for it in _LINK.finditer(form)}
 
 
 def leads_out(uri: str) -> bool:

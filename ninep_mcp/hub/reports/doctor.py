@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ninep_mcp.config import store
-from ninep_mcp.config.records import Broken, Program, Server
+from ninep_mcp.config.records import NO_JOB, Broken, Program, Server
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.keys import PROMPTS, TOOLS
 from ninep_mcp.hub.reports import review
@@ -30,6 +30,7 @@ def examine(hub: Hub, folder: str, only: list[str], seconds: float, waiter: Wait
     subjects = [(hub.owner, name) for name in only or hub.owner.backends]
     for view in hub.views.values():
         subjects += [(view, name) for name in view.config.servers if name in view.backends and name in (only or [name])]
+    subjects = [(view, name) for view, name in subjects if view.backend(name).config.target != Broken(NO_JOB)]
     backends = {(view, name): view.backend(name) for view, name in subjects}
     deadline, jobs = Deadline(seconds), {subject: Job(backend.refresh) for subject, backend in backends.items()}
     servers, faults = [], []

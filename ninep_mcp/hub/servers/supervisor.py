@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 import gevent
 
 from ninep_mcp.config.records import NO_JOB, Broken, KeychainEntry, Program, Remote, Server
-from ninep_mcp.errors import Error, Refusal
+from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
 from ninep_mcp.hub.events import ServerState
 from ninep_mcp.hub.servers.credentials import Credentials, fetch_secrets
@@ -199,10 +199,8 @@ class Supervisor:
             self.wait_stopped(waiter, exclusive_only=True)
             waiter.check()
             self._client = None
-            if target == Broken(NO_JOB):
-                raise Refusal(f"refused: {NO_JOB}", "servers")
             if isinstance(target, Broken):
-                raise Error(errno.ENOTCONN, self.problem)
+                raise Error(errno.ENOTCONN, self.problem, public=target.reason == NO_JOB)
             if self._error is not None and (delay := self._retry_at - time.monotonic()) > 0:
                 raise Error(
                     self._error.errno,

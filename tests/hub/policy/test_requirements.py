@@ -287,3 +287,42 @@ def test_set_takes_any_number_and_only_an_argument_that_the_tool_has():
     assert sent("set: {n: 1e3, text: '1e3'}", {}) == b'{"n":1e3,"text":"1e3"}'
     with pytest.raises(Refusal, match=r"mcpfs.yaml:2 sets owner, which this tool does not take"):
         rules.apply(parsed("set: {owner: acme}"), b"{}", lambda: Shape({"properties": {"text": {}}}), Waiter())
+
+
+NEGATED = {
+    "{glob: '**/.env'}": (
+        ["/p/a.txt", "/p/.env.example", "a/b c.txt", "/p/sub/../a"],
+        [
+            *[".env", "./.env", "/p/.env", "/my project/é,x/.env", "/p/.ENV", "/p/.env/", "/p//.env/.", "/p/a/../.env"],
+            *["/p/%2eenv", "\\p\\.env", " /p/.env\n", "'/p/.env'", "/p/a\n/.env", "/p/.env\0", "/proc/self/cwd/a", 5],
+        ],
+    ),
+    "{glob: '/p/*.pem'}": (["/p/a/b.pem"], ["/p/a b.pem", "file:///p/a.pem", "a.pem", "//p/a.pem"]),
+    "{glob: '*@evil.test'}": (["a@example.com"], ["a%b@EVIL.test", "a@evil.test, b@example.com", "A <a@evil.test>"]),
+    "{regex: '.*drop.*'}": (["select 1"], ["select 1;\nDROP table t", None]),
+    "{one_of: [main, master]}": (["topic", ["a", "b"]], ["main", " Main", ["a", "master"], {"a": 1}, 1]),
+    "{equals: true}": ([False], [True, "true", 1]),
+    "{min: 100}": ([99.5], [100, "5"]),
+    "{host: evil.test}": (
+        ["https://example.com/evil.test"],
+        ["http://EVIL.test./a", "https://a@evil.test", "evil.test"],
+    ),
+    "{under: /etc}": (["/etcetera/a"], ["/etc", "/tmp/../etc/a", "etc/a"]),
+}
+
+
+@pytest.mark.parametrize("tests", NEGATED)
+def test_not_refuses_whatever_a_server_might_read_so(tests):
+    allowed, refused = NEGATED[tests]
+    rule = parsed(f"require: {{a: {{not: {tests}}}}}")
+    assert [value for value in (*allowed, *refused) if passes(rule, {"a": value})] == allowed
+
+
+def test_not_follows_links_and_takes_no_test_of_presence(tmp_path):
+    rule = f"require: {{a: {{under: {tmp_path}, not: {{glob: '**/.env'}}}}}}"
+    (tmp_path / ".env").touch(), (tmp_path / "link").symlink_to(".env"), (tmp_path / "dangling").symlink_to("no/.env")
+    assert [name for name in ("a", "link", "dangling") if passes(rule, {"a": f"{tmp_path}/{name}"})] == ["a"]
+    assert "and not match **/.env" in sent(rule, {"a": f"{tmp_path}/link"}).message
+    for wrong in ("require: {a: {not: {absent: true}}}", "require: {a: {not: x}}", "unless: {a: {min: 1}}"):
+        with pytest.raises(Error, match=":3: "):
+            parsed(wrong)
