@@ -9,6 +9,7 @@ from ninep_mcp.formats import exact_json
 from ninep_mcp.formats.terminal import escape_invisible
 
 _NOTABLE = "unknown", "refused", "approved"  # most pressing first
+_APPROVALS = "approved", "by a standing approval"
 _SHOWN = 8  # such calls, for each job
 
 
@@ -36,7 +37,7 @@ def of(lines: Iterable[Line], known: dict[str, Line], started: list[str], width:
     for line in lines:
         group = line.get("job") or f"no job, view {line.get('view')}"
         outcome = "unknown" if line.get("exit") == "4" else str(line.get("outcome"))
-        approval = "approval" in line and ("by a standing approval" if is_standing(line) else "approved")
+        approval = "approval" in line and _APPROVALS[is_standing(line)]
         tools[group][tool_of(line)].update([outcome, approval] if approval else [outcome])
         if kind := next((each for each in _NOTABLE if each in (outcome, approval)), ""):
             about = exact_json.dumps(line["arguments"]) if "arguments" in line else line.get("reason", "")
@@ -51,7 +52,9 @@ def of(lines: Iterable[Line], known: dict[str, Line], started: list[str], width:
                 f"  $ {job.get('command')}",
             ]
         for tool, counts in sorted(tools[group].items()):
-            rows.append(f"  {tool}: {', '.join(f'{count} {what}' for what, count in counts.items())}")
+            approvals = ", ".join(f"{counts.pop(what)} {what}" for what in _APPROVALS if what in counts)
+            outcomes = ", ".join(f"{count} {what}" for what, count in counts.items())
+            rows.append(f"  {tool}: {outcomes}" + f" ({approvals})" * bool(approvals))
         calls = sorted(notable[group].items(), key=lambda each: _NOTABLE.index(each[0][0]))
         rows += [f"  {kind}{f' {count} times' * (count > 1)}: {what}" for (kind, what), count in calls[:_SHOWN]]
         rows += [f"  and {len(calls) - _SHOWN} more, which mcpfs audit shows"] * (len(calls) > _SHOWN)

@@ -105,7 +105,7 @@ JOB
   in ~/work
   $ mcpfs exec --view v -- sh -c 'm.send owner=a; m.send owner=a; m.do bad=1; mcpfs exec -- m.do crash=1'
   m/do: 1 refused, 1 unknown
-  m/send: 2 done, 1 approved, 1 by a standing approval
+  m/send: 2 done (1 approved, 1 by a standing approval)
   unknown: m/do {"crash": 1}
   refused: m/do {"bad": 1}
   approved: m/send {"owner": "a"}
@@ -128,4 +128,4 @@ def test_a_line_of_the_release_before_still_opens(rig):
     line |= {"outcome": "done", "exit": 0, "errno": None, "ms": 1, "approval": {"id": "a", "by": by, "for": 600}}
     (rig.home / "old.jsonl").write_text(json.dumps(line) + "\n"), rig.configure(yaml="audit: ~/old.jsonl")
     assert audited(rig) == [line] and "\tm/do\tdone\t" in rig.run("audit").stdout
-    assert rig.run("audit", "--summary").stdout == "no job, view v\n  m/do: 1 done, 1 by a standing approval\n"
+    assert rig.run("audit", "--summary").stdout == "no job, view v\n  m/do: 1 done (1 by a standing approval)\n"
