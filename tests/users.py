@@ -30,12 +30,15 @@ class User:
         path.write_text(content if isinstance(content, str) else json.dumps(content))
         return path
 
-    def run(self, script, *, before=":", seconds=100):
-        """Return the lines of output and errors. before runs as the namespace's root, which may mount."""
-        script = f"trap 'mcpfs stop --all 2>/dev/null' EXIT; exec 2>&1\n{script}"
+    def command(self, script, before=":"):
+        """Return what runs a script as this user. before runs as the namespace's root, which may mount."""
         inner = shlex.join(["unshare", "--map-user=1000", "--map-group=1000", "sh", "-c", script])
         setup = f"{program('busybox')} ip link set lo up; {before}; exec {inner}"
-        command = [program("unshare"), "-rnm", "sh", "-ec", setup]
+        return [program("unshare"), "-rnm", "sh", "-ec", setup]
+
+    def run(self, script, *, before=":", seconds=100):
+        """Return the lines of output and errors."""
+        command = self.command(f"trap 'mcpfs stop --all 2>/dev/null' EXIT; exec 2>&1\n{script}", before)
         options = {"env": self.env, "cwd": self.home / "work", "stdin": subprocess.DEVNULL, "start_new_session": True}
         with tempfile.TemporaryFile("w+") as out, subprocess.Popen(command, stdout=out, stderr=out, **options) as shell:
             try:

@@ -17,6 +17,7 @@ from ninep_mcp.ninep.client import Client
 
 PAUSE = 1.0  # seconds without input, after which a key is taken to be meant for the question
 POLL = 0.1
+_TYPED = rb"[^\0-\7\t-\x1f]*[\r\n]?"  # text and backspaces, and at most a final Enter
 
 
 class Question:
@@ -45,21 +46,21 @@ class Question:
         return None
 
     def _take(self, data: bytes) -> str | None:
-        is_typed = re.fullmatch(rb"[^\0-\7\t-\x1f]*[\r\n]?", data)
-        if self._is_mid_line or time.monotonic() < self._ready_at or not is_typed:
-            self._is_mid_line = screen.is_mid_line(data, before=self._is_mid_line)
-            self._ready_at, self._line, self._note = time.monotonic() + PAUSE, "", "That input was dropped."
-            return None
-        for key in data.decode(errors="replace"):
-            self._line = self._line[:-1] if key in "\b\x7f" else self._line + key * key.isprintable()
-        if not data.endswith((b"\r", b"\n")):
-            return None
-        line, self._line = self._line, ""
-        if not line:
-            self._turn_page()
-        elif line.lower().partition(" ")[0] in ("n", "no"):
-            return f"deny {line.partition(' ')[2]}"
-        return self._commands.get(line.lower()) if self._shown == len(self._rows) else None
+        if not self._is_mid_line and time.monotonic() >= self._ready_at and re.fullmatch(_TYPED, data):
+            for key in data.decode(errors="replace"):
+                self._line = self._line[:-1] if key in "\b\x7f" else self._line + key * key.isprintable()
+            if not data.endswith((b"\r", b"\n")):
+                return None
+            if not self._line:
+                self._turn_page()
+                return None
+            if (words := self._line.partition(" "))[0].lower() in ("n", "no"):
+                return f"deny {words[2]}"
+            if self._shown == len(self._rows) and self._line.lower() in self._commands:
+                return self._commands[self._line.lower()]
+        self._is_mid_line = screen.is_mid_line(data, before=self._is_mid_line or bool(self._line))
+        self._ready_at, self._line, self._note = time.monotonic() + PAUSE, "", "That input was dropped."
+        return None
 
     def _turn_page(self) -> None:
         """Show the next page, or the first again. Those between the first and the last need no pause."""
@@ -67,7 +68,7 @@ class Question:
         self._shown = min(start + self._size[0] - 1, len(self._rows))
         screen.write("".join(f"\r\x1b[K{row}\r\n" for row in self._rows[start : self._shown]).encode())
         self._ready_at = time.monotonic() + PAUSE * (not start or self._shown == len(self._rows))
-        self._line = self._prompt = self._note = ""
+        self._prompt = self._note = ""
 
 
 def ask_about_each(

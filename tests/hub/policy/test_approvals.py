@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import time
 
@@ -126,8 +127,11 @@ def test_the_owner_sees_it_whole_at_a_terminal_and_the_callers_are_told(rig, exp
         owner.expect("Waiting for calls", "y\n")  # typed too early
         with Terminal(rig, [*MCPFS, "call", "--view", "v", "m/do", json.dumps({"a": text})]) as caller:
             caller.expect("waiting for the owner's approval")
-            owner.expect(r'"\u001b[2J\u202e\u200f\u200b\u007fé\n' + "x" * 5000 + 'end"')
+            owner.expect(r"| \u001b[2J\u202e\u200f\u200b\u007fé")
+            for _ in range(3):
+                owner.expect("more rows, or n and a reason] ", "\n")
             owner.expect("Run m/do in the view v?")
+            assert "x" * 5000 + "end" in re.sub(r"\[Enter.*?] |\x1b\[K|[\r\n +]", "", owner.shown)
             assert (
                 len(rig.ls(".approvals")) == 1
                 and rig.run("approve", "--list").stdout[:-1].replace("\t", "").isprintable()
