@@ -1,3 +1,3 @@
 """MCP servers as a 9P file tree."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -63,7 +63,7 @@ def test_each_extra(rig, copy, tmp_path, source, extra):
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_installed(copy, tmp_path, source):
     venv = install(copy, tmp_path, source)
-    assert run(venv / "bin/mcpfs", "--version") == "mcpfs 0.2.0\n"
+    assert run(venv / "bin/mcpfs", "--version") == "mcpfs 0.3.0\n"
     assert "6 words" in run(venv / "bin/mcpfs", "demo", cwd="/")
     assert len([*venv.glob("share/systemd/user/mcpfs.*")]) == 2
     assert "complete" in run(venv / "bin/mcpfs", "completion", "bash")
