@@ -154,11 +154,17 @@ class Methods:
             return self.calls.resume(request)
         if not isinstance(name, str):
             raise Error(errno.EINVAL, f"the name of the {kind.removesuffix('s')} is missing")
-        key = self._naming.resolve(name, kind, request)
+        try:
+            key = self._naming.resolve(name, kind, request)
+        except Error as error:
+            if error.errno == errno.ENOENT:
+                server, own = (self._naming.only, name) if self._naming.only else name.partition("__")[::2]
+                self._view.record_miss(Key(self._naming.servers.get(server, server), own, kind), request.caller)
+            raise
         if request.is_modern and self._flat and kind == TOOLS:
             request.line.check_mirrors(self._view.entry(key, request), _arguments(arguments))
         is_unasked = not self._flat and self._view.entry(key, request).needs_person  # the host sees only use_tool
-        if is_unasked and not self._view.approval_needed(key, _arguments(arguments), request):
+        if is_unasked and not self._view.decide(key, _arguments(arguments), request).place:
             cure = "it needs mcpfs bridge --flat, or a rule with approve"
             raise Error(errno.EPERM, f"not called: its server wants a person to confirm each call, so {cure}")
         return self.calls.make(request, key, _arguments(arguments))

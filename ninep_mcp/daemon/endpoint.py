@@ -171,14 +171,16 @@ class _UnixConnection(Connection):
                 raise Error(errno.EACCES, "a confined process can reach only the view of its own mcpfs exec")
             gevent.sleep(0.05)
         spare = _CONTROL_CONNECTIONS if token == CONTROL and self.view.is_owner else 0
-        return self._enter(*self.endpoint.find_token(token) if token else (), spare=spare)
+        caller = self._enter(*self.endpoint.find_token(token) if token else (), spare=spare)
+        caller.job = self.view.callers.job_of(self._mark, self._peer)
+        return caller
 
     def is_welcome(self) -> bool:
         is_user = self.view.config.anyone or self._process is None or self._process.uid in (0, os.getuid())
         return is_user and super().is_welcome()
 
     def _is_stranger(self) -> bool:
-        return self._mark is not None and self._mark not in self.view.jobs
+        return self._mark is not None and self.view.callers.job_of(self._mark, "") is None
 
 
 class TcpConnection(Connection):
