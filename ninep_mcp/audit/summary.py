@@ -46,11 +46,8 @@ def of(lines: Iterable[Line], known: dict[str, Line], started: list[str], width:
         rows = [group]
         if job := known.get(group):
             times = f"{_local(job['start'], '%b %d %H:%M')} to {_local(job['end'], '%H:%M') if job['end'] else '?'}"
-            rows = [
-                f"job {group}, view {job.get('view')}, {times}",
-                f"  in {job.get('folder')}",
-                f"  $ {job.get('command')}",
-            ]
+            heading = f"job {group}, view {job.get('view')}, {times}"
+            rows = [heading, f"  in {job.get('folder')}", f"  $ {job.get('command')}"]
         for tool, counts in sorted(tools[group].items()):
             approvals = ", ".join(f"{counts.pop(what)} {what}" for what in _APPROVALS if what in counts)
             outcomes = ", ".join(f"{count} {what}" for what, count in counts.items())

@@ -53,9 +53,8 @@ def approve_(words: list[str]) -> None:
         print(exact_json.dumps(_standing(client) if options["--standing"] else [*waiting(client)], indent="  "))
     elif options["--standing"]:
         for each in _standing(client):
-            term = (f"until {each['until']}" if each["until"] else "always") + f" in {each['folder']}" * bool(
-                each["folder"]
-            )
+            term = f"until {each['until']}" if each["until"] else "always"
+            term += f" in {each['folder']}" if each["folder"] else ""
             print(*map(escape_invisible, (each["id"], each["view"], each["path"], term, each["covers"])), sep="\t")
     elif options["--list"]:
         for each in waiting(client):

@@ -81,13 +81,8 @@ def _since(given: str | None) -> str:
 
 
 def _text(line: Line) -> str:
-    fields = [
-        line.get("time"),
-        line.get("view"),
-        summary.tool_of(line),
-        line.get("outcome"),
-        f"exit {line.get('exit')}",
-    ]
+    fields = [line.get("time"), line.get("view"), summary.tool_of(line), line.get("outcome")]
+    fields += [f"exit {line.get('exit')}"]
     fields += [f"{line['rule']}: {line.get('reason')}"] if "rule" in line else []
     for key, verb in (("approval", "approved"), ("denial", "denied")):
         fields += [f"{verb} by {line[key]['by']['peer']}"] if key in line else []

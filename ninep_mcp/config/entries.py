@@ -29,14 +29,7 @@ KEYS = (
     *("command", "args", "env", "cwd", "inherit_env", "confine"),
     *(*URL_KEYS, "headers", "proxy", *FILES),
 )
-_TRANSPORTS = {
-    "stdio": "stdio",
-    "local": "stdio",
-    "http": "http",
-    "streamablehttp": "http",
-    "remote": "http",
-    "sse": "sse",
-}
+_OTHER_NAMES = {"local": "stdio", "streamablehttp": "http", "remote": "http"}  # of transports
 _OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
 
 # What a child gets of the daemon's environment: who and where it is, and how to reach a screen, Docker and the network.
@@ -86,9 +79,7 @@ def in_any_folder(make: Callable[[Table], Server], entry: Table, own: Table | No
             filled["confine"] = copy.copy(box)
             filled["confine"].update({key: [*map(resolved, box.some(key))] for key in ("read", "write") if key in box})
         plain = tuple(path.replace("$${", "${") for path in paths)
-        return dataclasses.replace(
-            make(filled if paths else entry), job_paths=plain, in_folder=in_folder if paths else None
-        )
+        return dataclasses.replace(make(filled), job_paths=plain, in_folder=in_folder) if paths else make(entry)
 
     found = in_folder("/nowhere")
     is_ready = not found.job_paths or isinstance(found.target, Broken)
@@ -158,9 +149,9 @@ def transport(entry: Table) -> str:
     if entry.get(key) is None and has_url and entry.get("command"):
         raise entry.error("command", "the entry has both a command and a url; say which with transport")
     word = re.sub(r"[-_ ]", "", entry.text(key, "http" if has_url else "stdio").lower())
-    if word not in _TRANSPORTS:
+    if (kind := _OTHER_NAMES.get(word, word)) not in ("stdio", "http", "sse"):
         raise entry.error(key, f"{key} must be stdio, http or sse")
-    return _TRANSPORTS[word]
+    return kind
 
 
 def readings(entry: Table) -> list[list[str]]:
@@ -228,9 +219,8 @@ def _confine(entry: Table, expand: Expander) -> Sandbox | bool:
     read, write = ([expand.path(text, f"confine.{key}") for text in table.some(key)] for key in ("read", "write"))
     for path in (path for path in (*read, *write) if not (os.path.isabs(path) or JobPath.of(path, ""))):
         raise entry.error("confine", f"confine takes folders that begin with /, ~/ or ./, not {path}")
-    return Sandbox(
-        tuple(map(os.path.normpath, read)), tuple(map(os.path.normpath, write)), table.truth("network", default=True)
-    )
+    network = table.truth("network", default=True)
+    return Sandbox(tuple(map(os.path.normpath, read)), tuple(map(os.path.normpath, write)), network)
 
 
 def _remote(entry: Table, expand: Expander, common: dict[str, Any], auth: Mapping[str, str]) -> Remote:

@@ -1,18 +1,14 @@
 """The whole config folder, as one record."""
 
-import contextlib
 import dataclasses
-import errno
-import glob
 import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from ninep_mcp.config import entries, logins, places, secrets, store, views
+from ninep_mcp.config import entries, logins, places, store, views
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Broken, Config, Limits, Search, Server, Settings, ViewConfig
 from ninep_mcp.config.values import Table
-from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.errors import Error, require_known, suggestion
 from ninep_mcp.formats import names
 
 _KEYS = (
@@ -102,9 +98,8 @@ def load(
     if "tls_key" in yaml and "tls_cert" not in yaml:
         raise yaml.error("tls_key", "tls_key needs tls_cert")
     plain = ViewConfig(None, limits=limits, approval_timeout=views.approval_timeout(yaml, ViewConfig.approval_timeout))
-    servers = {name: found for name in tables if (found := server(name))}
     return Config(
-        servers,
+        {name: found for name in tables if (found := server(name))},
         limits,
         views.views(yaml.table("views") if with_views else Table(), plain, own_server),
         {view: tokens.text(view).strip() for view in tokens},
@@ -115,27 +110,17 @@ def load(
         _path(yaml, "tls_cert"),
         _path(yaml, "tls_key"),
         _search(yaml.table("search")),
-        tuple(name for name in tables if name not in servers),
+        tuple(tables),
         views.for_agents(plain),
         problems[-1] if problems else "",
     )
 
 
-def stored_secrets(folder: Folder) -> Iterator[str]:
-    """Give what the auth files hold, also for servers that are disabled or have been removed."""
-    for name in glob.glob(f"{store.AUTH}/*.json", dir_fd=folder.fd):
-        with contextlib.suppress(Error):
-            yield from secrets.stored(store.read_auth_file(folder, name))
-
-
 def one(folder: Folder, name: str) -> Server:
     """A server to log in to, even if it is disabled."""
-    table = read(folder).servers.get(name)
-    if table is None:
-        raise Error(errno.ENOENT, f"there is no server {name}")
-    return entries.server(
-        name, entries.without_authorization(table.table(name)), Settings(), store.read_auth(folder, name), None
-    )
+    require_known("server", name, tables := read(folder).servers)
+    entry = entries.without_authorization(tables[name].table(name))
+    return entries.server(name, entry, Settings(), store.read_auth(folder, name), None)
 
 
 def _search(table: Table) -> Search:

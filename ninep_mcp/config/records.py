@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -200,7 +200,8 @@ class JobPath(str):
 class Requirement:
     """The tests of one argument. Every kind of test must hold; of several values of one kind, any may."""
 
-    path: tuple[str, ...]
+    name: str
+    path: tuple[str, ...]  # the steps of that
     one_of: tuple[tuple[type, Scalar], ...]  # each with its type, because to Python true is 1
     glob: tuple[Pattern, ...]
     regex: tuple[Pattern, ...]
@@ -211,10 +212,6 @@ class Requirement:
     absent: bool
     optional: bool
     excluded: "Requirement | None"  # the tests under not
-
-    @property
-    def name(self) -> str:
-        return ".".join(self.path)
 
 
 class Rate(NamedTuple):
@@ -270,10 +267,18 @@ class ViewConfig:
     copy_of: str = ""  # the view whose name and config that one has
     rules_in: Callable[[str], tuple[Rule, ...]] = field(default=lambda folder: (), compare=False)  # given that folder
 
+    def for_job(self, folder: str) -> "ViewConfig":
+        """Return it with . as a job's folder. Only that job can reach it."""
+        return replace(self, rules=self.rules_in(folder), job_folder=folder, listen=(), anyone=False)
+
     def rules_for(self, server: str, name: str) -> tuple[Rule, ...]:
         """Return the rules of a tool or a prompt, in their order."""
         found = {at for glob in self.ruled.matching(server, name) for at in self._rules_by_glob[glob]}
         return tuple(self.rules[at] for at in sorted(found))
+
+    def write_approval(self, rules: tuple[Rule, ...]) -> str:
+        """Return the place of approve: writes, unless one of a tool's rules says itself whether its calls wait."""
+        return self.approve_writes if self.approve_writes and all(rule.approve is None for rule in rules) else ""
 
     @cached_property
     def ruled(self) -> ToolGlobs:
@@ -306,17 +311,17 @@ class Config:
     tls_cert: str = ""  # a path; empty for the daemon's own
     tls_key: str = ""
     search: Search = Search()  # noqa: RUF009
-    disabled: tuple[str, ...] = ()  # the names of the servers that are
+    names: tuple[str, ...] = ()  # of the servers, with those that are disabled
     agent: ViewConfig = ViewConfig(Grants())  # the view of that name, if views has none
     problem: str = ""  # the error of a file that did not parse; its previous content stays in force
 
-    @property
+    @cached_property
     def secrets(self) -> frozenset[str]:
         servers = self._every_server()
         logins = (each.login.secrets for each in servers if each.login)
         return frozenset(self.tokens.values()).union(*(each.secrets for each in servers), *logins)
 
-    @property
+    @cached_property
     def has_secret_argument(self) -> bool:
         return any(each.has_secret_argument for each in self._every_server())
 

@@ -100,6 +100,7 @@ def _requirement(require: Table, key: str, job_folder: str, negates: str = "") -
         raise table.error("max", "max is less than min")
     kind, values = ("equals", [table["equals"]]) if "equals" in table else ("one_of", table.get("one_of", []))
     return Requirement(
+        name,
         path,
         one_of=tuple((type(value), value) for value in (_scalar(table, kind, each) for each in values)),
         glob=_patterns(table, "glob", table.some("glob"), is_negated),

@@ -35,6 +35,7 @@ def views(table: Table, defaults: ViewConfig, own_server: OwnServer) -> dict[str
     taken: dict[address.Address, str] = {}
     for name in table:
         _check_name(table, name, name)
+        table.table(name).only(_KEYS)
         view = found[name] = _view(table.table(name), defaults, own_server)
         for each in view.listen:
             if taken.setdefault(each, name) != name:
@@ -46,30 +47,21 @@ def temporary(table: Table, defaults: Limits) -> tuple[str, ViewConfig]:
     """Return the name and the config of a job's view. It has what allow says, or is a copy_of another."""
     table.only(("name", "allow", "copy_of", "folder", "confine", "approve_writes"))
     _check_name(table, "name", name := table.text("name"))
-    return name, ViewConfig(
-        Grants(allow=tool_patterns(table, "allow")),
-        limits=defaults,
+    return name, dataclasses.replace(
+        view := _view(table, ViewConfig(None, limits=defaults)),
         approve_writes=_NO_PLACE * table.truth("approve_writes"),
-        mask_secrets=True,
-        audit_arguments=True,
-        audit_results=True,
-        is_confined=table.truth("confine", default=True) and not places.is_confinement_off(),
+        is_confined=table.truth("confine", default=True) and view.is_confined,
         is_temporary="copy_of" not in table,
         job_folder=table.text("folder"),
         copy_of=table.text("copy_of"),
     )
 
 
-def for_job(view: ViewConfig, folder: str) -> ViewConfig:
-    """Return a view's config with . as a job's folder. Only that job can reach it."""
-    return dataclasses.replace(view, rules=view.rules_in(folder), job_folder=folder, listen=(), anyone=False)
-
-
 def for_agents(defaults: ViewConfig) -> ViewConfig:
     """Return the view that mcpfs agent has if the config names none for it."""
     table = Table("mcpfs agent", 0)
     table.update(allow="*/*", resources="*", prompts="*", approve="writes")
-    return dataclasses.replace(_view(table, defaults, lambda *_: None), approve_writes=_NO_PLACE)
+    return dataclasses.replace(_view(table, defaults), approve_writes=_NO_PLACE)
 
 
 def _check_name(table: Table, key: str, name: str) -> None:
@@ -81,8 +73,7 @@ def approval_timeout(table: Table, default: float | None) -> float | None:
     return table.duration("approval_timeout") if "approval_timeout" in table else default
 
 
-def _view(table: Table, defaults: ViewConfig, own_server: OwnServer) -> ViewConfig:
-    table.only(_KEYS)
+def _view(table: Table, defaults: ViewConfig, own_server: OwnServer = lambda *_: None) -> ViewConfig:
     table.filled((*SWITCHES, "servers", "approve"))
     if (own := table.table("servers")) and not table.truth("isolate", default=True):
         raise table.error("servers", "with isolate: false a view has no servers of its own to give settings to")
@@ -117,10 +108,7 @@ def _address(table: Table, text: str) -> address.Address:
     try:
         text = Expander("", {})(text, "listen")
         found = address.parse(text)
-        return (
-            address.parse(os.path.join(places.home(), os.path.expanduser(text.removeprefix("unix!"))))
-            if found.path
-            else found
-        )
+        path = found.path and os.path.join(places.home(), os.path.expanduser(text.removeprefix("unix!")))
+        return address.parse(path) if path else found
     except Error as error:
         raise table.error("listen", error.message) from None

@@ -1,12 +1,13 @@
 """Find the secrets that lie outside the config folder: in variables, arguments and other programs' configs."""
 
 import contextlib
+import glob
 from collections.abc import Mapping
 
-from ninep_mcp.config import foreign, load, places, registry
+from ninep_mcp.config import foreign, load, places, registry, store
 from ninep_mcp.config.entries import INHERITED
 from ninep_mcp.config.folder import open_config
-from ninep_mcp.config.secrets import MARKER, Masker
+from ninep_mcp.config.secrets import MARKER, Masker, stored
 from ninep_mcp.errors import Error
 
 
@@ -16,7 +17,9 @@ def secrets(config: str | None) -> tuple[frozenset[str], bool]:
     for option in {config, places.default_config()}:
         if places.config_file(option) or places.has_config(places.config_folder(option)):
             with contextlib.suppress(Error), contextlib.closing(open_config(option)) as folder:
-                found.update(load.stored_secrets(folder))
+                for name in glob.glob(f"{store.AUTH}/*.json", dir_fd=folder.fd):  # also of servers that were removed
+                    with contextlib.suppress(Error):
+                        found.update(stored(store.read_auth_file(folder, name)))
                 try:
                     loaded = load.load(folder, with_disabled=True)
                 except Error:  # a view may use a variable that only the daemon has

@@ -26,7 +26,7 @@ def facts(hub: Hub, view: View) -> dict[str, Any]:
     """Return the part of a report that takes no longer with more servers."""
     error = (view.is_owner and hub.config_error) or None
     found = {"view": view.name, "started": STARTED, "config_error": error, "config_is_old": hub.is_config_old}
-    return found | {"has_secret_argument": hub.has_secret_argument}
+    return found | {"has_secret_argument": hub.config.has_secret_argument}
 
 
 def report(hub: Hub, view: View) -> dict[str, Any]:

@@ -43,12 +43,9 @@ class ViewsDirectory(Directory):
         found = [{"view": view.name, "problem": each} for view in every for each in review.problems(self.hub, view)]
         return Snapshot(jsontext.pretty(jsontext.dumps(found)))
 
-    def _new(self, reading: bool, writing: bool) -> Handle:
-        return _TemporaryView(self._add, self.hub)
-
     table: ClassVar[Mapping[str, Maker]] = {
         ".problems": lambda self, name: Active(self, name, READ, self._problems),
-        ".new": lambda self, name: Active(self, name, READ_WRITE, self._new),
+        ".new": lambda self, name: Active(self, name, READ_WRITE, lambda *_: _TemporaryView(self._add, self.hub)),
     }
 
 
@@ -101,10 +98,10 @@ class _ViewDirectory(Directory):
             return {"decision": refusal.message, "exit": refusal.status, "rules": [refusal.notes["rule"]]}
         except Error as error:
             return {"decision": error.message, "exit": status_if_unsent(error), "rules": []}
-        said = f"allowed by the standing approval {decision.standing.id}" if decision.standing else "allowed"
+        said = "needs approval" if decision.place else "allowed"
+        said = f"allowed by the standing approval {decision.standing.id}" if decision.standing else said
         places = list(dict.fromkeys(filter(None, [*(rule.place for rule in rules), decision.place])))
-        found = {"decision": "needs approval" if decision.waits else said, "exit": DONE, "rules": places}
-        return found | {"arguments": jsontext.Raw(decision.arguments)}
+        return {"decision": said, "exit": DONE, "rules": places, "arguments": jsontext.Raw(decision.arguments)}
 
     def _answering(self, name: str, perm: int, answer: Callable[[bytes, Waiter], object]) -> Node:
         def as_json(written: bytes, waiter: Waiter) -> bytes:
@@ -132,15 +129,13 @@ def _find(view: View, path: str, waiter: Waiter) -> Key:
     return known[path]
 
 
-class _TemporaryView(Handle):
+class _TemporaryView(Snapshot):
     """Takes a name and what to allow, or a view to copy if that depends on the folder. It lasts until the close."""
 
     def __init__(self, add: AddView, hub: Hub) -> None:
+        super().__init__(b"")
         self._add, self._hub = add, hub
         self._remove: Callable[[], None] | None = None
-
-    def read(self, offset: int, count: int, waiter: Waiter) -> bytes:
-        return b""
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         if self._remove is not None:

@@ -2,7 +2,7 @@
 
 import errno
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,28 +32,20 @@ class Caller:
         return {"number": self.number, "kind": self.kind, "peer": self.peer}
 
 
-class Callers:
+class Callers(list[Caller]):
     def __init__(self) -> None:
         self.limit = 0
         self.jobs: list[Job] = []  # one that has been announced twice is here twice
-        self._present: dict[int, Caller] = {}
-
-    def __iter__(self) -> Iterator[Caller]:
-        return iter(list(self._present.values()))
-
-    def __len__(self) -> int:
-        return len(self._present)
 
     def enter(self, peer: str, hang_up: Callable[[], None], *, spare: int = 0) -> Caller:
         """Add a client. Raises Error if there are as many as the limit, plus spare."""
-        if len(self._present) >= self.limit + spare:
+        if len(self) >= self.limit + spare:
             raise Error(errno.EAGAIN, f"past the limit on connections ({self.limit})")
-        caller = Caller(next(_numbers), peer, hang_up)
-        self._present[caller.number] = caller
+        self.append(caller := Caller(next(_numbers), peer, hang_up))
         return caller
 
     def job_of(self, mark: int | None, peer: str) -> Job | None:
         return next((job for job in self.jobs if (job.peer == peer if mark is None else job.mark == mark)), None)
 
     def leave(self, caller: Caller) -> None:
-        del self._present[caller.number]
+        self.remove(caller)

@@ -16,7 +16,7 @@ from ninep_mcp.hub.calls.store import CallStore, count_in_flight
 from ninep_mcp.hub.events import Publisher, Waiting
 from ninep_mcp.hub.keys import TOOLS
 from ninep_mcp.hub.policy.access import Access
-from ninep_mcp.hub.policy.approvals import CONFIG_CHANGED, Request
+from ninep_mcp.hub.policy.approvals import CONFIG_CHANGED, Approval, Request
 from ninep_mcp.hub.running_call import RunningCall
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, RpcError
@@ -52,10 +52,9 @@ class Dispatcher:
             running.decision = decision = access.decide(call.key, running.decision.arguments, call.waiter)
             running.count = access.rates.take(running.rules)
             # 2. Wait for approval of those very bytes.
-            if decision.waits:
-                self._await_approval(running)
-            elif decision.standing:
-                call.notes["approval"] = decision.standing.as_approval()
+            if decision.place:
+                standing = decision.standing
+                call.notes["approval"] = standing.as_approval() if standing else self._await_approval(running)
             # 3, 4. Connect, list, check and send. They repeat only if the server provably has not had the call.
             with self._turn(running):
                 reply = running.backend.supervisor.perform(call.waiter, partial(self._send, running), running)
@@ -70,7 +69,7 @@ class Dispatcher:
         self._note_arguments(call, running.decision.arguments)
         self._store.end(call, *running.with_unseen_url(*outcome))
 
-    def _await_approval(self, running: RunningCall) -> None:
+    def _await_approval(self, running: RunningCall) -> Approval:
         def on_wait() -> None:
             call.is_waiting = True
             running.publish(Waiting(request.id))
@@ -81,7 +80,7 @@ class Dispatcher:
         self._check_unchanged(running, running.decision.entry)  # as the steps before may have paused
         access.admit(call.key, 0)
         try:
-            call.notes["approval"] = access.approvals.wait(request, access.config, call.waiter, on_wait)
+            return access.approvals.wait(request, access.config, call.waiter, on_wait)
         finally:
             call.is_waiting = False
 
@@ -108,12 +107,8 @@ class Dispatcher:
         if running.count:
             running.count.mark_sent()
         call.deadline = Deadline(call.timeout or backend.config.settings.timeout, "" if call.timeout else "timeout")
-        request = (
-            "tools/call" if kind == TOOLS else "prompts/get",
-            entry.name,
-            running.decision.arguments,
-            entry.mirrors,
-        )
+        method = "tools/call" if kind == TOOLS else "prompts/get"
+        request = method, entry.name, running.decision.arguments, entry.mirrors
         try:
             return [client.invoke(*request, running, call.waiter, call.deadline, entry.task_support)]
         except RpcError as error:

@@ -12,7 +12,6 @@ import gevent
 
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import AGENT, OWNER, Broken, Config, ViewConfig
-from ninep_mcp.config.views import for_job
 from ninep_mcp.errors import RESTARTING_MESSAGE, Error
 from ninep_mcp.hub import events
 from ninep_mcp.hub.audit import Audit
@@ -52,8 +51,6 @@ class Hub:
         before, self.config, self.config_error = self.config.servers, config, config.problem
         source = self._folder().project_file or self._folder().path
         self.audit.configure(config.audit, config.audit_size, os.fsencode(source).decode(errors="replace"))
-        self._secrets, self._names = config.secrets, (*config.servers, *config.disabled)
-        self.has_secret_argument = config.has_secret_argument
         if self.has_default_agent and AGENT in config.views:  # another view: it must never turn into the default again
             self.has_default_agent = False
             self._remove_view(AGENT)
@@ -65,26 +62,26 @@ class Hub:
         for name in self.views.keys() - wanted.keys():
             self._remove_view(name)
         for name, view_config in wanted.items():
-            self._configure(self.views.get(name) or self._add_view(name, view_config), view_config, changed)
+            self._put_view(name, view_config, changed)
 
     def add_agent(self) -> None:
         """Add the default view for agents, unless there is one of that name. Until then it costs nothing."""
         if AGENT not in self.views:
             self.has_default_agent = True
-            self._configure(self._add_view(AGENT, self.config.agent), self.config.agent, ())
+            self._put_view(AGENT, self.config.agent)
 
     def add_temporary(self, name: str, config: ViewConfig) -> None:
         """Add a view that is in no file. No other is touched."""
         if name in self.views:
             raise Error(errno.EEXIST, f"there is already a view named {name}")
         self._temporary[name] = config
-        self._configure(self._add_view(name, config), config, ())
+        self._put_view(name, config)
 
     def remove_temporary(self, name: str) -> None:
         del self._temporary[name]
         self._remove_view(name)
         if written := self.config.views.get(name):
-            self._configure(self._add_view(name, written), written, ())
+            self._put_view(name, written)
 
     def standing_in_force(self) -> list[Standing]:
         """Return the standing approvals, less those that are known to be void. Those are forgotten for good."""
@@ -151,16 +148,16 @@ class Hub:
         self.settle(waiter)
 
     def _to_hide(self) -> dict[str, object]:
-        return {"secrets": [*self._secrets], "own_processes": self.has_secret_argument}
+        return {"secrets": [*self.config.secrets], "own_processes": self.config.has_secret_argument}
 
     def _every_backend(self) -> list[Backend]:
         return [each for view in self.views.values() if view.config.isolate for each in view.backends.values()]
 
-    def _configure(self, view: View, config: ViewConfig, changed: Collection[str]) -> None:
+    def _put_view(self, name: str, config: ViewConfig, changed: Collection[str] = ()) -> None:
+        view = self.views.get(name) or self._add_view(name, config)
         own = view.backends if view.config.isolate else {}
-        config = for_job(view.original.config, config.job_folder) if view.original else config
-        view.secrets, view.server_names = self._secrets, self._names
-        view.search = self.config.search, self._cache.path_of("vectors.sqlite")
+        config = view.original.config.for_job(config.job_folder) if view.original else config
+        view.whole, view.search = self.config, (self.config.search, self._cache.path_of("vectors.sqlite"))
         view.configure(config, partial(self._backend, view, own), self.config.servers, changed)
         if own is not view.backends:
             self._stop(each for name, each in own.items() if view.backends.get(name) is not each)

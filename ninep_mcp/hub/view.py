@@ -121,7 +121,7 @@ class View(Access):
 
     def close(self) -> None:
         self.configure(ViewConfig(Grants()), self.backend, (), ())
-        for caller in self.callers:
+        for caller in list(self.callers):
             caller.hang_up()
 
     # Lists.

@@ -1,26 +1,24 @@
 """Decide what a view may see, call and be told. What it is not granted does not exist for it."""
 
 import errno
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache, partial
 from itertools import chain, product
 
 from ninep_mcp.config import places
-from ninep_mcp.config.records import Grants, Limits, Rule, ViewConfig
+from ninep_mcp.config.records import Config, Grants, Limits, Rule, ViewConfig
 from ninep_mcp.config.secrets import MARKER, MASK
 from ninep_mcp.errors import RESTARTING, RESTARTING_MESSAGE, Error, Refusal
 from ninep_mcp.formats.tool_globs import Glob
 from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
+from ninep_mcp.hub.policy import definitions, near_miss, urls
 from ninep_mcp.hub.policy.approvals import Approvals, Decision
-from ninep_mcp.hub.policy.definitions import with_rules
-from ninep_mcp.hub.policy.grants import shows_entry, shows_kind, shows_name
 from ninep_mcp.hub.policy.masking import Mask, Outgoing
-from ninep_mcp.hub.policy.near_miss import is_near
 from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.policy.rates import Rates
 from ninep_mcp.hub.policy.rules import allows, apply, parse
 from ninep_mcp.hub.policy.scope import scope_of
-from ninep_mcp.hub.policy.urls import has_url
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
 from ninep_mcp.runtime.pacing import paced
@@ -39,16 +37,14 @@ class Access:
     """A view's config and the servers that it has. It allows nothing until those are set."""
 
     def __init__(self, name: str, pins: Pins, approvals: Approvals, rates: Rates) -> None:
-        self.name, self.pins = name, pins
-        self.rates, self.approvals = rates, approvals
-        self.secrets: frozenset[str] = frozenset()  # of the whole config
-        self.server_names: Sequence[str] = ()  # likewise, with those that are disabled
+        self.name, self.pins, self.approvals, self.rates = name, pins, approvals, rates
+        self.whole = Config()  # of which the view's is a part
         self._use(ViewConfig(Grants()))
         self.backends: dict[str, Backend] = {}  # replaced and never changed, so a loop over it may pause
         self.is_closing = self.is_restarting = False
 
     def shows(self, server: str, kind: str) -> bool:
-        return self.config.grants is None or shows_kind(self.config.grants, server, kind)
+        return self.config.grants is None or _shows_kind(self.config.grants, server, kind)
 
     def backend(self, server: str, kind: str | None = None) -> Backend:
         """Raises ENOENT unless the view has this server, and that kind of thing of it."""
@@ -68,7 +64,7 @@ class Access:
                 return shows_entry(grants, key.server, entry)
         if entry is not None:
             return shows_entry(grants, key.server, entry) and self._is_accepted(key.server, entry)
-        return shows_name(grants, key.server, key.kind, key.name)
+        return _shows_name(grants, key.server, key.kind, key.name)
 
     def check(self, key: Key, entry: Entry | None = None) -> None:
         if not self.has(key, entry):
@@ -105,7 +101,7 @@ class Access:
         def shape() -> Shape:
             return _shape(entry or self._last_entry(key, waiter))
 
-        rules, writes = self.rules_for(key), self.config.approve_writes
+        config, rules = self.config, self.rules_for(key)
         if near := self._near_miss(key):
             meant = f"{'/'.join(near[1])} at {near[0]} matches no tool, and may be meant for this one"
             raise Refusal(f"refused until the owner mends the config: {meant}", near[0])
@@ -114,11 +110,11 @@ class Access:
             raise Refusal(f"refused: {cause}; leave that part as it is, or the argument out", "mask_secrets")
         arguments = apply(rules, arguments, shape, waiter) if rules else arguments
         asking = (it for it in rules if it.approve and not (it.unless and allows(it.unless, arguments, shape, waiter)))
-        place = next((rule.place for rule in asking), writes * all(rule.approve is None for rule in rules))
+        place = next((rule.place for rule in asking), config.write_approval(rules))
         if not place:
             return Decision(arguments)
         entry, given = entry or self._last_entry(key, waiter), parse(arguments, place)
-        if not any(rule.approve for rule in rules) and entry.read_only and not has_url(given, shape()):
+        if not any(rule.approve for rule in rules) and entry.read_only and not urls.has_url(given, shape()):
             return Decision(arguments, entry)
         basis, scope = self.basis(key, entry), partial(scope_of, key.name, given, len(arguments), shape())
         return Decision(arguments, entry, place, basis, self.approvals.standing.find(basis, scope))
@@ -156,20 +152,21 @@ class Access:
             for entry in paced(whole.entries.values()):
                 if shows_entry(grants, server, entry) and self._is_accepted(server, entry):
                     own = rules and config.rules_for(server, entry.name)
-                    waits = config.approve_writes and not entry.read_only and all(it.approve is None for it in own)
-                    yield mask(with_rules(entry, own, waits=bool(waits)) if own or waits else entry)
+                    waits = not entry.read_only and bool(config.write_approval(own))
+                    yield mask(definitions.with_rules(entry, own, waits=waits) if own or waits else entry)
 
-        mask = self._mask_of(self.backends.get(server))
+        mask = self._mask_of(server)
         version = grants, rules, config.approve_writes, config.pin and (self.pins.changes,), mask
         return catalogue.derive(lambda whole: Catalogue(select(whole)), key=self.name, version=version)
 
     def mask(self, server: str, value: Outgoing) -> Outgoing:
         """Return something of a server's as this view may be shown it. All that leaves a view comes this way."""
-        return self._mask_of(self.backends.get(server))(value)
+        return self._mask_of(server)(value)
 
-    def log_mask(self, server: str) -> Mask:
-        """Return what masks the secrets in a trace or an audit line, in every view."""
-        return _mask(MASK, self.secrets, self.backends[server].log.mask.secrets if server in self.backends else _NONE)
+    def log_mask(self, server: str, marker: str = MASK) -> Mask:
+        """Return what masks the config's secrets, and a server's from a keychain or a login. No view turns it off."""
+        backend = self.backends.get(server)
+        return _mask(marker, self.whole.secrets, backend.log.mask.secrets if backend else _NONE)
 
     def redact(self, error: Error) -> Error:
         """Return a copy of a server's error that this view may be shown."""
@@ -190,23 +187,15 @@ class Access:
 
     def forget_lists(self) -> None:
         """Drop what was worked out from the servers' lists, as one has changed."""
-        self._unmatched: list[list[tuple[str, Glob]]] = []  # at most one
-        self._near_misses: dict[Key, tuple[str, Glob] | None] = {}
+        self._near_miss = cache(partial(self._find_near_miss, cache(self._find_unmatched)))
 
-    def _mask_of(self, backend: Backend | None) -> Mask:
-        """It has the secrets of the config, and those that a server has got from a keychain or a login."""
-        if not self.config.mask_secrets:
-            return _NO_MASK
-        return _mask(MARKER, self.secrets, backend.log.mask.secrets if backend else _NONE)
+    def _mask_of(self, server: str) -> Mask:
+        return self.log_mask(server, MARKER) if self.config.mask_secrets else _NO_MASK
 
-    def _near_miss(self, key: Key) -> tuple[str, Glob] | None:
+    def _find_near_miss(self, unmatched: Callable[[], list[tuple[str, Glob]]], key: Key) -> tuple[str, Glob] | None:
         """Return a pattern of deny or of a rule that matches nothing, but nearly this tool; with its place."""
-        unmatched, known = self._unmatched, self._near_misses  # which are replaced if a list changes meanwhile
-        if key not in known:
-            unmatched[:] = unmatched or [self._find_unmatched()]
-            near = (it for it in paced(unmatched[0]) if is_near(it[1], key.server, key.name, self.server_names))
-            known[key] = next(near, None)
-        return known[key]
+        near = (it for it in paced(unmatched()) if near_miss.is_near(it[1], key.server, key.name, self.whole.names))
+        return next(near, None)
 
     def _find_unmatched(self) -> list[tuple[str, Glob]]:
         config, grants = self.config, self.config.grants or Grants()
@@ -237,3 +226,22 @@ def _shape(entry: Entry) -> Shape:
 @lru_cache(maxsize=1024)
 def _digest(*parts: object) -> str:
     return places.digest(ascii(parts), 32)
+
+
+def _shows_kind(grants: Grants, server: str, kind: str) -> bool:
+    """Deny wins over allow, here and for a name."""
+    if grants.denied.takes_all(server):
+        return False
+    if kind == TOOLS:
+        return grants.allowed.names(server)
+    return any(fnmatchcase(server, glob) for glob in (grants.prompts if kind == PROMPTS else grants.resources))
+
+
+def _shows_name(grants: Grants, server: str, kind: str, name: str) -> bool:
+    if not _shows_kind(grants, server, kind) or (kind in (TOOLS, PROMPTS) and grants.denied.matching(server, name)):
+        return False
+    return kind != TOOLS or bool(grants.allowed.matching(server, name))
+
+
+def shows_entry(grants: Grants, server: str, entry: Entry) -> bool:
+    return _shows_name(grants, server, entry.kind, entry.name) and (entry.read_only or not grants.read_only)

@@ -32,11 +32,7 @@ class Decision(NamedTuple):
     entry: Entry | None = None  # the tool's definition, if that was looked at for approval
     place: str = ""  # of what in the config has it need approval, if anything does
     basis: str = ""  # see Access.basis
-    standing: Standing | None = None  # which gives that approval
-
-    @property
-    def waits(self) -> bool:
-        return bool(self.place) and self.standing is None
+    standing: Standing | None = None  # which gives that approval; with none, the call waits for it
 
 
 class Request:

@@ -15,7 +15,7 @@ from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.events import Event
 from ninep_mcp.hub.keys import PROMPTS, TOOLS
-from ninep_mcp.hub.policy.definitions import rewritten
+from ninep_mcp.hub.policy import definitions, rules
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.mcp.context import Question
 from ninep_mcp.runtime import span
@@ -25,6 +25,7 @@ from ninep_mcp.runtime.span import Data
 Outgoing = TypeVar("Outgoing", bound=str | Raw | Entry | Error | Event | Question)
 MAX_AUDITED = 4096  # bytes of arguments, of a result or of an error
 _BASE64 = re.compile(rb'"[A-Za-z0-9+/]{1024}')  # its start, which is longer than a key
+_AUDITED = json.JSONDecoder(parse_float=Raw, parse_constant=int, object_pairs_hook=rules.once_each)
 
 
 class Mask:
@@ -49,7 +50,7 @@ class Mask:
                 masked = type(value)(**_each_text(msgspec.structs.asdict(value), self.text))
             case Entry() if (raw := self._json(whole := Raw(value.raw))) is not whole:
                 name = {"name": jsontext.dumps(value.name)} if value.kind in (TOOLS, PROMPTS) else {}  # to call it by
-                masked = rewritten(value, jsontext.join({**jsontext.members(raw), **name}))
+                masked = definitions.rewritten(value, jsontext.join({**jsontext.members(raw), **name}))
             case Question():
                 self._question(value)
         return masked  # type: ignore[no-any-return]
@@ -131,12 +132,3 @@ def _each_text(value: Any, change: Callable[[str], str], *, by_name: bool = Fals
     if isinstance(value, list):
         return [*map(inner, value)]
     return change(value) if type(value) is str else value
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("a key is there twice")
-    return found
-
-
-_AUDITED = json.JSONDecoder(parse_float=Raw, parse_constant=int, object_pairs_hook=_once_each)

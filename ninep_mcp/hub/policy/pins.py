@@ -6,6 +6,7 @@ written, nothing that is not yet in it counts as accepted.
 
 import errno
 from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 from ninep_mcp.config import store
 from ninep_mcp.config.folder import MAX_FILE, Folder
@@ -14,6 +15,7 @@ from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.runtime.pacing import Lock, paced
 
+DAMAGED = "is damaged, or from a later release; remove it to start again"
 _VERSION = 1
 _Tools = dict[str, bytes]  # each definition in its canonical form
 
@@ -65,13 +67,11 @@ class Pins:
 
     def _load(self) -> dict[str, dict[str, _Tools]]:
         if self._views is None:
-            folder = self._folder()
-            text = folder.read(store.PINS)
+            text = self._folder().read(store.PINS)
             try:
                 self._views = {} if text is None else _parse(text.encode())
             except (ValueError, KeyError, RecursionError):
-                cause = f"{folder.where(store.PINS)} is damaged, or from a later release; remove it to start again"
-                raise Error(errno.EINVAL, cause) from None
+                raise Error(errno.EINVAL, f"{self._folder().where(store.PINS)} {DAMAGED}") from None
             self.problem = ""
             self.changes += 1
         return self._views
@@ -90,8 +90,5 @@ def _parse(text: bytes) -> dict[str, dict[str, _Tools]]:
     }
 
 
-def _joined(value: Mapping[str, object] | object) -> bytes:
-    if isinstance(value, dict):
-        return jsontext.join({name: _joined(inner) for name, inner in paced(value.items())})
-    assert isinstance(value, bytes)
-    return value
+def _joined(tree: Mapping[str, Any]) -> bytes:
+    return jsontext.join({name: it if isinstance(it, bytes) else _joined(it) for name, it in paced(tree.items())})

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -34,10 +34,9 @@ def apply(rules: Sequence[Rule], arguments: bytes, shape: Callable[[], Shape], w
 
     shape gives the tool's schema. It is asked for only where there is a list, or a rule has set.
     """
-    check, rule = _Check(shape, waiter), rules[0]
+    given = parse(arguments, rules[0].place)
+    check, added, is_empty = _Check(shape, waiter), [], not given
     try:
-        given = _parse(arguments)
-        added, is_empty = [], not given
         for rule in rules:
             for name, text in rule.set:
                 check.spelling(given, (name,))
@@ -70,20 +69,28 @@ def allows(rule: Rule, arguments: bytes, shape: Callable[[], Shape], waiter: Wai
 
 def parse(arguments: bytes, place: str) -> Json:
     """Return the arguments, if every reader would read them alike. Raises Refusal, in the name of place."""
+    if len(arguments) > MAX_VALUES:
+        marks = (each for each in paced(_VALUE_MARK.finditer(arguments)) if each.lastindex)
+        if next(islice(marks, MAX_VALUES, None), None):
+            raise Refusal(f"refused: arguments under a rule may hold at most {MAX_VALUES} values", place)
     try:
-        return _parse(arguments)
+        given = _DECODER.decode(arguments.decode())
     except _Broken as broken:
         raise Refusal(f"refused: {broken}", place) from None
+    except (ValueError, ArithmeticError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise Refusal("refused: arguments under a rule must be one object of strict JSON, in UTF-8", place)
+    return given
 
 
-class _Broken(Exception):
+class _Broken(ValueError):
     """A rule does not hold. The message has none of the caller's values, as it goes to the audit log."""
 
 
 class _Check:
     def __init__(self, shape: Callable[[], Shape], waiter: Waiter) -> None:
-        self._shape, self._waiter, self._pace = shape, waiter, Pacer()
-        self._tool: Shape | None = None
+        self._tool, self._waiter, self._pace = cache(shape), waiter, Pacer()
         self._spellings: dict[int, dict[str, list[str]]] = {}  # for each object, its keys by their folded form
 
     def requirement(self, need: Requirement, given: Json, depth: int = 1) -> None:
@@ -94,7 +101,7 @@ class _Check:
             items: Iterable[object] = ()
         elif type(value) is not list or (need.absent and depth == len(path)):
             items = (value,)
-        elif self._may_be_list(path[:depth]):
+        elif (shape := self._tool().at(path[:depth])) is None or not shape.types or "array" in shape.types:
             items = value and self._paced(value)
         else:
             raise _Broken(f"{describe(need)}, and {'.'.join(path[:depth])} is not to be a list")
@@ -124,14 +131,9 @@ class _Check:
                     raise _Broken(f"the key {key[:60]!a} could be taken for {'.'.join(path)}")
 
     def may_have(self, name: str) -> bool:
-        tool = self._tool = self._tool or self._shape()
+        tool = self._tool()
         is_open = tool.get("properties") is None or tool.get("additionalProperties") not in (None, False)
         return is_open or name in tool.properties
-
-    def _may_be_list(self, path: tuple[str, ...]) -> bool:
-        self._tool = self._tool or self._shape()
-        shape = self._tool.at(path)
-        return shape is None or not shape.types or "array" in shape.types
 
     def _paced(self, items: Iterable[T]) -> Iterator[T]:
         """As paced(), but all the loops of a check share their turns, as there may be many short ones."""
@@ -156,26 +158,13 @@ def _same(one: object, other: object) -> bool:
     return type(one) is type(other) and one == other
 
 
-def _object(pairs: list[tuple[str, Any]]) -> Json:
+def once_each(pairs: list[tuple[str, Any]]) -> Json:
+    """Make an object of a decoder's pairs. Raises ValueError if a key is there twice."""
     if len(found := dict(pairs)) < len(pairs):
         twice = next(key for key, _ in pairs if found.pop(key, pairs) is pairs)
         raise _Broken(f"the key {twice[:60]!a} is given twice")
     return found
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=Decimal, parse_float=Decimal, parse_constant=int)
+_DECODER = json.JSONDecoder(object_pairs_hook=once_each, parse_int=Decimal, parse_float=Decimal, parse_constant=int)
 _constant = lru_cache(maxsize=256)(_DECODER.decode)  # a value of set
-
-
-def _parse(arguments: bytes) -> Json:
-    if len(arguments) > MAX_VALUES:
-        marks = (each for each in paced(_VALUE_MARK.finditer(arguments)) if each.lastindex)
-        if next(islice(marks, MAX_VALUES, None), None):
-            raise _Broken(f"arguments under a rule may hold at most {MAX_VALUES} values")
-    try:
-        given = _DECODER.decode(arguments.decode())
-    except (ValueError, ArithmeticError, RecursionError):
-        given = None
-    if not isinstance(given, dict):
-        raise _Broken("arguments under a rule must be one object of strict JSON, in UTF-8")
-    return given

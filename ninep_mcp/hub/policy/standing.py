@@ -4,15 +4,16 @@ import contextlib
 import errno
 import time
 from collections.abc import Callable
+from typing import Literal
 
 import msgspec
 
 from ninep_mcp.config import store
 from ninep_mcp.config.folder import MAX_FILE, Folder
 from ninep_mcp.errors import Error
+from ninep_mcp.hub.policy.pins import DAMAGED
 from ninep_mcp.hub.policy.scope import Scope
 
-_VERSION = 1
 Freed = tuple[str, ...]  # the arguments that were given to --any
 
 
@@ -41,7 +42,7 @@ class Standing(msgspec.Struct, frozen=True):
 
 
 class _File(msgspec.Struct):
-    version: int
+    version: Literal[1]
     approvals: list[Standing]
 
 
@@ -55,14 +56,11 @@ class StandingApprovals:
     def all(self) -> list[Standing]:
         """Raises Error if the file cannot be read."""
         if self._all is None:
+            text = self._folder().read(store.APPROVALS)
             try:
-                found = msgspec.json.decode(self._folder().read(store.APPROVALS) or _encoded([]), type=_File)
+                self._use(msgspec.json.decode(text, type=_File).approvals if text else [])
             except msgspec.DecodeError:
-                found = None
-            if found is None or found.version != _VERSION:
-                where = self._folder().where(store.APPROVALS)
-                raise Error(errno.EINVAL, f"{where} is damaged, or from a later release; remove it to start again")
-            self._use(found.approvals)
+                raise Error(errno.EINVAL, f"{self._folder().where(store.APPROVALS)} {DAMAGED}") from None
         return [each for each in self._all or () if not each.has_ended]
 
     def find(self, basis: str, scope_of: Callable[[Freed], Scope]) -> Standing | None:
@@ -78,7 +76,12 @@ class StandingApprovals:
 
     def save(self, approvals: list[Standing]) -> None:
         """Raises Error, and then nothing has changed."""
-        if len(text := _encoded(approvals)) > MAX_FILE:
+        try:
+            text = msgspec.json.format(msgspec.json.encode(_File(1, approvals)), indent=1) + b"\n"
+        except UnicodeEncodeError:
+            cause = "that call has a name or a link that is not Unicode, so approve it only once"
+            raise Error(errno.EINVAL, cause) from None
+        if len(text) > MAX_FILE:
             raise Error(errno.EFBIG, f"{store.APPROVALS} would be larger than {MAX_FILE >> 20} MiB")
         self._folder().write(store.APPROVALS, text.decode())
         self._use(approvals)
@@ -89,12 +92,3 @@ class StandingApprovals:
             by_feature = self._index.setdefault(each.basis, {}).setdefault(each.freed, {})
             for feature in each.scope.features:
                 by_feature.setdefault(feature, []).append(each)
-
-
-def _encoded(approvals: list[Standing]) -> bytes:
-    try:
-        return msgspec.json.format(msgspec.json.encode(_File(_VERSION, approvals)), indent=1) + b"\n"
-    except UnicodeEncodeError:
-        raise Error(
-            errno.EINVAL, "that call has a name or a link that is not Unicode, so approve it only once"
-        ) from None

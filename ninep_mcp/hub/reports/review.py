@@ -8,17 +8,15 @@ import fnmatch
 import hashlib
 import json
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
 from ninep_mcp.config.records import SWITCHES, Grants, Rule, ViewConfig
 from ninep_mcp.errors import Error
-from ninep_mcp.formats.tool_globs import names_server
+from ninep_mcp.formats.tool_globs import Glob, names_server
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.keys import PROMPTS, TOOLS
-from ninep_mcp.hub.policy import definitions
-from ninep_mcp.hub.policy.grants import shows_entry
+from ninep_mcp.hub.policy import access, definitions
 from ninep_mcp.hub.search import index
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
 from ninep_mcp.hub.view import View
@@ -31,36 +29,30 @@ Json = dict[str, Any]
 
 
 def report(hub: Hub, view: View) -> Json:
-    config, sections, changed = view.config, list(index.sections(view)), changes(view)
+    config, sections, changed = view.config, list(index.sections(view)), _changes(view, _unaccepted(view))
+    tools = [(server, entry) for server, listed, _ in sections if listed for entry in listed.entries.values()]
     return {
         "view": view.name,
-        "tools": [f"{server}/{name}" for server, tools, _ in sections if tools for name in tools.entries],
+        "tools": [f"{server}/{entry.name}" for server, entry in tools],
         **{kind: [name for name in view.backends if view.shows(name, kind)] for kind in (PROMPTS, "resources")},
-        "rules": [
-            {
-                "rule": rule.place,
-                "tools": ["/".join(each) for each in rule.tools],
-                "says": [*(f"{name} is set to {text}" for name, text in rule.set), *definitions.sentences([rule])],
-            }
-            for rule in config.rules
-        ],
-        "unguarded": [
-            f"{server}/{entry.name}"
-            for server, tools, _ in sections
-            for entry in paced(tools.entries.values() if tools else ())
-            if not (entry.read_only or _is_guarded(config, config.rules_for(server, entry.name)))
-        ],
+        "rules": [*map(_described, config.rules)],
+        "unguarded": [f"{server}/{it.name}" for server, it in paced(tools) if _is_unguarded(config, server, it)],
         "own_servers": list(config.servers),
         **{name: bool(getattr(config, name)) for name in (*SWITCHES, "approve_writes")},
-        "problems": [*(f"{server}: {why}" for server, tools, why in sections if tools is None), *problems(hub, view)],
+        "problems": [*(f"{server}: {why}" for server, listed, why in sections if listed is None), *problems(hub, view)],
         "changes": changed,
         "digest": _digest(changed),
     }
 
 
-def _is_guarded(config: ViewConfig, rules: tuple[Rule, ...]) -> bool:
-    waits = config.approve_writes and all(rule.approve is None for rule in rules)
-    return bool(waits) or any(rule.require or rule.set or rule.approve for rule in rules)
+def _described(rule: Rule) -> Json:
+    says = [*(f"{name} is set to {text}" for name, text in rule.set), *definitions.sentences([rule])]
+    return {"rule": rule.place, "tools": ["/".join(each) for each in rule.tools], "says": says}
+
+
+def _is_unguarded(config: ViewConfig, server: str, tool: Entry) -> bool:
+    own = config.rules_for(server, tool.name)
+    return not (tool.read_only or config.write_approval(own) or any(it.require or it.set or it.approve for it in own))
 
 
 def problems(hub: Hub, view: View) -> Iterator[str]:
@@ -75,10 +67,10 @@ def problems(hub: Hub, view: View) -> Iterator[str]:
         for pattern in rule.tools:
             if (found := _matched(hub, view, pattern)) == []:
                 yield f"{rule.place}: {'/'.join(pattern)} matches no tool"
-            matched += [(server, entry) for server, entry in paced(found or ()) if shows_entry(grants, server, entry)]
+            matched += [(server, it) for server, it in paced(found or ()) if access.shows_entry(grants, server, it)]
         yield from _lacking(rule, matched)
-    if view.config.pin and (changed := changes(view)):
-        yield f"{_some([each['tool'] for each in changed])}: new or changed, and hidden; see mcpfs view {view.name}"
+    if hidden := [f"{server}/{entry.name}" for server, tools in _unaccepted(view).items() for entry in tools]:
+        yield f"{_some(hidden)}: new or changed, and hidden; see mcpfs view {view.name}"
     if view.config.pin and view.pins.problem:
         yield f"tools that are not yet pinned are hidden: {view.pins.problem}"
 
@@ -90,38 +82,34 @@ def unmatched_denies(hub: Hub, view: View) -> Iterator[str]:
             yield f"deny {'/'.join(pattern)} matches no tool"
 
 
-def changes(view: View) -> list[Json]:
-    """Return each granted tool that its pin keeps out of the view, with the difference from what was accepted."""
-    return _changes(view, _pinned_lists(view))
-
-
 def accept(view: View, digest: str) -> None:
-    """Accept what changes() gives. A digest from report() makes sure that it is what the owner was shown."""
+    """Accept the new and changed tools. A digest from report() makes sure that they are what the owner was shown."""
     if not view.config.pin:
         raise Error(errno.EINVAL, f"the view {view.name} does not have pin: true")
-    lists = _pinned_lists(view)
-    if digest not in ("", _digest(_changes(view, lists))):
+    unaccepted = _unaccepted(view)
+    if digest not in ("", _digest(_changes(view, unaccepted))):
         raise Error(errno.EAGAIN, "a definition has changed again; nothing was accepted")
-    view.accept({server: _unaccepted(view, server, tools) for server, tools in lists.items()})
+    view.accept(unaccepted)
 
 
-def _pinned_lists(view: View) -> dict[str, Catalogue]:
-    shown = [name for name in view.backends if view.config.pin and view.shows(name, TOOLS)]
-    return {name: tools for name in shown if (tools := view.backends[name].last_list())}
+def _unaccepted(view: View) -> dict[str, list[Entry]]:
+    """Return, by server, the granted tools that their pins keep out of the view."""
+    grants, found = view.config.grants or Grants(), {}
+    for server, backend in view.backends.items():
+        if view.config.pin and view.shows(server, TOOLS) and (tools := backend.last_list()):
+            view.pin_on_first_use(server, TOOLS, tools)
+            granted = (it for it in paced(tools.entries.values()) if access.shows_entry(grants, server, it))
+            found[server] = [it for it in granted if not view.pins.allows(view.name, server, it)]
+    return found
 
 
-def _unaccepted(view: View, server: str, tools: Catalogue) -> list[Entry]:
-    view.pin_on_first_use(server, TOOLS, tools)
-    grants, every = view.config.grants or Grants(), paced(tools.entries.values())
-    return [it for it in every if not view.pins.allows(view.name, server, it) and shows_entry(grants, server, it)]
-
-
-def _changes(view: View, lists: dict[str, Catalogue]) -> list[Json]:
+def _changes(view: View, unaccepted: dict[str, list[Entry]]) -> list[Json]:
+    """Return how each of those tools differs from what was accepted."""
     import difflib  # here, so that a daemon with no pin does not load it
 
     found = []
-    for server, tools in lists.items():
-        for entry in paced(_unaccepted(view, server, tools)):
+    for server, tools in unaccepted.items():
+        for entry in paced(tools):
             before = (view.pins.accepted(view.name, server) or {}).get(entry.name)
             diff = [*difflib.unified_diff(_lines(before), _lines(entry.canonical), n=2, lineterm="")][2:]
             found.append({"tool": f"{server}/{entry.name}", "change": "changed" if before else "new", "diff": diff})
@@ -136,13 +124,11 @@ def _digest(changed: list[Json]) -> str:
     return hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:32]
 
 
-def _matched(
-    hub: Hub, view: View, pattern: tuple[str, str], *, as_allow: bool = False
-) -> list[tuple[str, Entry]] | None:
+def _matched(hub: Hub, view: View, pattern: Glob, *, as_allow: bool = False) -> list[tuple[str, Entry]] | None:
     """Return what a pattern matches. It is None if that is nothing so far, but some list is unknown."""
     found, is_sure = [], True
     for server, owners in paced(hub.owner.backends.items()):
-        if not (fnmatchcase(server, pattern[0]) if as_allow else names_server(pattern[0], server)):
+        if not (fnmatch.fnmatchcase(server, pattern[0]) if as_allow else names_server(pattern[0], server)):
             continue
         for kind in (TOOLS, PROMPTS) if not as_allow and view.shows(server, PROMPTS) else (TOOLS,):
             listed = view.backends.get(server, owners).last_list(kind)
