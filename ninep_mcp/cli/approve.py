@@ -20,7 +20,7 @@ Options:
   --list            show the calls that wait; the first field is the ID
   --always          also approve that view's later calls of that tool that have nothing new but prose and dates
   --for TIME        the same for so long, such as 10m
-  --any ARGUMENT    with one of those two, let this argument differ too; '*' is all of them
+  --any ARGUMENT    with one of those two, or for the answer a, let this argument differ too; '*' is all of them
   --standing        show the approvals that those have made; the first field is the ID
   --revoke ID       end one of them, or all
   --json            with --list or --standing, as a JSON array
@@ -35,14 +35,14 @@ def approve_(words: list[str]) -> None:
     options = parse("approve", _APPROVE, words)
     name, lasts = options["ID"], [each for each in ("--always", "--for") if options[each] not in (None, False)]
     chosen = [each for each in ("ID", "--list", "--standing", "--revoke") if options[each] not in (None, False)]
-    if chosen[1:] or lasts[1:] or (lasts and not name) or (options["--any"] and not lasts):
-        raise UsageError("give one of ID, --list, --standing and --revoke; --any needs ID, and --always or --for")
+    if chosen[1:] or lasts[1:] or (lasts and not name) or (options["--any"] and chosen and not lasts):
+        raise UsageError("give one of ID, --list, --standing and --revoke; with an ID, --any needs --always or --for")
     if not (chosen or options["--json"] or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError("this is no terminal; use mcpfs approve --list, and then mcpfs approve ID")
-    client = connect_as_owner(options)
+    client, freed = connect_as_owner(options), " ".join(quote(each, errors="replace") for each in options["--any"])
     if lasts:
         command = "always" if options["--always"] else f"approve {''.join(options['--for'].split()) or 0}"
-        decide(client, name, " ".join([command, *(quote(each, errors="replace") for each in options["--any"])]))
+        decide(client, name, f"{command} {freed}")
         for each in (each for each in _standing(client) if each["id"] == name):
             output.complain(escape_invisible(f"approved, and so are calls of {each['path']} with {each['covers']}"))
     elif name:
@@ -61,7 +61,8 @@ def approve_(words: list[str]) -> None:
             fields = each["id"], each["view"], each["path"], exact_json.dumps(each["arguments"])
             print(*map(escape_invisible, fields), sep="\t")
     else:
-        ask_about_each(client)
+        but = "".join(f"; but any {'arguments' if it == '*' else it}" for it in options["--any"])
+        ask_about_each(client, f"always {freed}", lambda request: request["always"] + but)
 
 
 def _standing(client: Client) -> list[dict[str, str]]:

@@ -27,7 +27,7 @@ _NOT_THE_SECRET = re.compile(
 )
 # No words.
 _MIXED = re.compile(r"(?<![^\W_])(?=[^\W_]{8})(?:[A-Za-z]*+[0-9]++[A-Za-z]|[^\W_]{16})|\A[^\s:/]+:[^\s/]+\Z")
-_ISSUED = r"(?:gh[pousr]_|github_pat_|glpat-|sk[-_]|xox[a-z]-|ntn_|eyJ|AIza)[-\w.]{12,}"
+_ISSUED = r"(?:gh[pousr]_|github_pat_|glpat-|[sr]k[-_]|xox[a-z]-|ntn_|eyJ|AIza)[-\w.]{12,}"
 _RANDOM = re.compile(r"(?=\w{24})(?:\w*_)?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[^\W_]{20}\w*")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 # As in a query, a connection string or JSON. A name is tried only from its start, so that the time is linear.
@@ -91,6 +91,7 @@ def in_text(text: str) -> Iterator[str]:
 
 def scrub(text: str) -> str:
     """Mask what looks like a secret, in text of which nothing is known."""
+    text = re.sub(r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY).*?(?=-----END|\Z)", rf"\1-----{MASK}", text)
     for secret in sorted(in_text(text), key=len, reverse=True):
         text = re.sub(rf"(?<=[=:\s\"'{{]){re.escape(secret)}(?!\w)", MASK, text)
     text = re.sub(

@@ -1,5 +1,6 @@
 """Match a whole text against a glob or a regular expression. RE2 does it, so the time is linear in the text."""
 
+import os
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -25,10 +26,14 @@ class Pattern:
     def __post_init__(self) -> None:
         import re2  # here, so that a daemon with no pattern does not load it
 
-        parts = re.split(r"(\*\*|\*|\?)", unicodedata.normalize("NFC", self.text))
+        text = unicodedata.normalize("NFC", self.text)
+        if self.is_wide and not (text := os.path.expanduser(text)).startswith("/"):  # it may be in any folder
+            text = f"**/{text.removeprefix('./')}"
+        parts = re.split(r"(\*\*|\*|\?)", text)
         wildcards, options = _WIDE if self.is_wide else _WILDCARDS, re2.Options()
         source = "".join(wildcards.get(part) or re2.escape(part) for part in parts) if self.is_glob else self.text
-        source = source.replace(r".*\/", r"(.*\/)?") if self.is_glob and self.is_wide else source  # or no folder
+        if self.is_glob and self.is_wide:  # ** may be no folder at all
+            source = re.sub(r"\\/\.\*$", "(/.*)?", source.replace(r".*\/", "(.*/)?"))
         options.case_sensitive, options.dot_nl = not self.is_wide, self.is_wide
         options.log_errors, options.never_capture = False, True
         try:

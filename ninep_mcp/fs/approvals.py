@@ -40,7 +40,7 @@ class ApprovalsDirectory(Directory):
         rows = [
             {"id": it.id, "view": it.view, "path": Key(it.server, it.name, it.kind).path, "folder": it.folder or None}
             | {"since": clock(int(it.since * 1e9)), "until": it.until and clock(int(it.until * 1e9))}
-            | {"covers": it.scope.describe(it.freed)}
+            | {"covers": it.covers}
             for it in paced(self.hub.standing_in_force())
         ]
         return jsontext.pretty(jsontext.dumps(rows))

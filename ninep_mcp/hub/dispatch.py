@@ -75,8 +75,8 @@ class Dispatcher:
             running.publish(Waiting(request.id))
 
         call, access = running.call, self._access
-        folder = access.config.job_folder * access.uses_job_folder(call.key)
-        request = Request(access.name, call.ref, running.decision, running.rules, folder)
+        folder, mask = access.job_folder_of(call.key), access.log_mask(call.key.server)
+        request = Request(access.name, call.ref, running.decision, running.rules, folder, mask)
         self._check_unchanged(running, running.decision.entry)  # as the steps before may have paused
         access.admit(call.key, 0)
         try:

@@ -1,5 +1,6 @@
 """Keep the servers and the views in step with the config."""
 
+import contextlib
 import dataclasses
 import errno
 import math
@@ -17,7 +18,7 @@ from ninep_mcp.hub import events
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.calls.call import Call, State
 from ninep_mcp.hub.events import CallRef, ListChanged, ListLearnt, ServerState, StateChanged
-from ninep_mcp.hub.keys import Key
+from ninep_mcp.hub.keys import TOOLS, Key
 from ninep_mcp.hub.policy import on_approval
 from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.policy.standing import Standing, StandingApprovals
@@ -25,7 +26,6 @@ from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime.heap import trim_soon
-from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _BETWEEN_FILES = 1.0  # seconds in which a caller who has read one file of a call may open another
@@ -63,6 +63,9 @@ class Hub:
             self._remove_view(name)
         for name, view_config in wanted.items():
             self._put_view(name, view_config, changed)
+        self.standing.read_again()
+        with contextlib.suppress(Error):  # so that undoing a change brings none back
+            self.standing_in_force()
 
     def add_agent(self) -> None:
         """Add the default view for agents, unless there is one of that name. Until then it costs nothing."""
@@ -90,11 +93,10 @@ class Hub:
             view, key = self.views.get(each.view), Key(each.server, each.name, each.kind)
             if view is None or key.server not in view.backends:
                 return view is not None or each.view != AGENT  # the default one is made on demand
-            listed = None if each.folder else view.backends[key.server].last_list(key.kind)
-            entry = listed.entries.get(key.name) if listed else None
-            return entry is not None and key.server in view.backends and view.basis(key, entry) != each.basis
+            entry = None if each.folder or key.kind != TOOLS else view.backends[key.server].last_tool(key.name)
+            return not each.basis.startswith(view.basis(key, entry))
 
-        if void := {each.id for each in paced(self.standing.all()) if is_void(each)}:
+        if void := {each.id for each in self.standing.all() if is_void(each)}:
             self.standing.save([each for each in self.standing.all() if each.id not in void])
         return self.standing.all()
 

@@ -53,7 +53,6 @@ class View(Access):
         self.epoch = 0  # moves when anything may have been withdrawn
         self.search = Search(), ""  # the settings, and the file for its vectors
         self.callers = Callers()
-        self.original: View | None = None  # if this is a job's copy of that
         self.has_callers_by_socket = False  # whether anything but a mount has made a call
         self.events = Publisher()
         self.fids = Quota("fids", 0, errno.EAGAIN)
@@ -292,7 +291,7 @@ class View(Access):
 
     def _record(self, event: events.CallEnded, call: Call) -> None:
         mask = self.log_mask(call.key.server)
-        if call.error is not None:
+        if call.error is not None and (call.result is None or self.config.audit_results or self.is_owner):
             call.notes["error"] = mask.excerpt(call.error.message.encode(errors="replace"))
         if call.result is not None and self.config.audit_results:
             call.notes |= {"result_size": len(call.result.text), "result": mask.excerpt(call.result.text)}

@@ -66,6 +66,9 @@ def test_results_and_errors_are_kept_masked_and_cut(rig):
     short, long, owners, failed = audited(rig)
     assert (short["result"], short["result_size"], short["config"]) == ("a *** password=***\n", 27, str(rig.config))
     assert (long["result"], long["result_size"]) == ("x" * 4096, 5001)
+    key = "-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaC1rZXk\n-----END OPENSSH PRIVATE KEY-----"
+    view.call("m/do", {"text": key}), view.call("m/do", {"text": '{"credentials": {"value": "b3BlbnNz"}}'})
+    assert ["b3BlbnNz" in line["result"] for line in audited(rig)[4:]] == [False, False]
     assert "result" not in owners and failed["error"] == "no *** (JSON-RPC error 1)"
 
 

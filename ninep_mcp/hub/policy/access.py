@@ -18,7 +18,7 @@ from ninep_mcp.hub.policy.masking import Mask, Outgoing
 from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.policy.rates import Rates
 from ninep_mcp.hub.policy.rules import allows, apply, parse
-from ninep_mcp.hub.policy.scope import scope_of
+from ninep_mcp.hub.policy.scope import Arguments
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
 from ninep_mcp.runtime.pacing import paced
@@ -38,6 +38,7 @@ class Access:
 
     def __init__(self, name: str, pins: Pins, approvals: Approvals, rates: Rates) -> None:
         self.name, self.pins, self.approvals, self.rates = name, pins, approvals, rates
+        self.original: Access | None = None  # if this is a job's copy of that
         self.whole = Config()  # of which the view's is a part
         self._use(ViewConfig(Grants()))
         self.backends: dict[str, Backend] = {}  # replaced and never changed, so a loop over it may pause
@@ -116,13 +117,18 @@ class Access:
         entry, given = entry or self._last_entry(key, waiter), parse(arguments, place)
         if not any(rule.approve for rule in rules) and entry.read_only and not urls.has_url(given, shape()):
             return Decision(arguments, entry)
-        basis, scope = self.basis(key, entry), partial(scope_of, key.name, given, len(arguments), shape())
-        return Decision(arguments, entry, place, basis, self.approvals.standing.find(basis, scope))
+        basis, judged = self.basis(key, entry), Arguments(key.name, arguments, given, shape(), waiter)
+        return Decision(arguments, entry, place, basis, judged, self.approvals.standing.find(basis, judged))
 
-    def basis(self, key: Key, entry: Entry) -> str:
-        """Return a digest of what an approval rests on: the view, the tool's definition, its server and its rules."""
-        server = self.backend(key.server).config.identity
-        return _digest(self.name, key, entry.canonical, server, *(rule.text for rule in self.rules_for(key)))
+    def basis(self, key: Key, entry: Entry | None = None) -> str:
+        """Return digests of what an approval rests on: the config; and given the tool, that and any job's folder."""
+        written = self.original or self
+        server = written.backend(key.server).config.identity
+        basis = _digest(self.name, key, server, *(rule.text for rule in written.rules_for(key)))
+        return basis + _digest(entry.canonical, self.job_folder_of(key)) if entry else basis
+
+    def job_folder_of(self, key: Key) -> str:
+        return self.config.job_folder and self.config.job_folder * self.uses_job_folder(key)
 
     def uses_job_folder(self, key: Key | None = None) -> bool:
         """Return whether the rules or the server of a tool have a path with a dot; with no key, whether any have."""

@@ -12,13 +12,12 @@ from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.events import CallRef, clock
 from ninep_mcp.hub.keys import Key
-from ninep_mcp.hub.policy.rules import parse
-from ninep_mcp.hub.policy.scope import Scope, scope_of
+from ninep_mcp.hub.policy.masking import Mask
+from ninep_mcp.hub.policy.scope import Arguments
 from ninep_mcp.hub.policy.standing import Freed, Standing, StandingApprovals
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Flag, Waiter
-from ninep_mcp.schema.shape import Shape
 
 CONFIG_CHANGED = "the config changed before the call was sent; try again"
 
@@ -32,24 +31,23 @@ class Decision(NamedTuple):
     entry: Entry | None = None  # the tool's definition, if that was looked at for approval
     place: str = ""  # of what in the config has it need approval, if anything does
     basis: str = ""  # see Access.basis
+    judged: Arguments | None = None  # if it does
     standing: Standing | None = None  # which gives that approval; with none, the call waits for it
 
 
 class Request:
     """A waiting call. It holds the very bytes that will be sent, and its id is never used again."""
 
-    def __init__(self, view: str, call: CallRef, decision: Decision, rules: Sequence[Rule], job_folder: str) -> None:
+    def __init__(
+        self, view: str, call: CallRef, decision: Decision, rules: Sequence[Rule], job_folder: str, mask: Mask
+    ) -> None:
+        assert decision.judged is not None
         self.id, self.since = os.urandom(5).hex(), time.time_ns()
-        self.view, self.call, self.rules, self.job_folder = view, call, rules, job_folder
-        self.arguments, entry, self.place, self.basis, _ = decision
-        self.schema = Shape(entry and entry.fields().get("inputSchema"))
+        self.view, self.call, self.rules, self.job_folder, self.mask = view, call, rules, job_folder, mask
+        self.arguments, self.place, self.basis = decision.arguments, decision.place, decision.basis
+        self.judged, self.always = decision.judged, decision.judged.describe((), mask)
         self.decided = Flag()
         self.decision: Approval | Error = Error(errno.ECANCELED)
-        self.always = self.scope(()).describe(())
-
-    def scope(self, freed: Freed) -> Scope:
-        """Return what a standing approval of it would cover."""
-        return scope_of(self.call.key.name, parse(self.arguments, self.place), len(self.arguments), self.schema, freed)
 
     def put_off(self, cause: str) -> Refusal:
         """Return a refusal after which the caller may try again."""
@@ -89,17 +87,18 @@ class Approvals:
 
     def approve_standing(self, request: Request, owner: Caller, seconds: float | None, freed: Freed) -> None:
         """Approve a call, and those with nothing new, for so long or for good. Raises Error if that cannot be saved."""
-        now, scope, known = time.time(), request.scope(freed), request.scope(())
+        now, judged = time.time(), request.judged
+        scope, text = judged.scope(freed), judged.describe(freed, request.mask)
         for name in freed:
-            if name != "*" and request.schema.at(name.split(".")) is None and request.scope((name,)) == known:
-                near = suggestion(name, request.schema.properties)
+            if name != "*" and judged.schema.at(name.split(".")) is None and judged.scope([name]) == judged.scope([""]):
+                near = suggestion(name, judged.schema.properties)
                 raise Error(errno.EINVAL, f"{request.call.key.path} has no argument {name[:100]}{near}")
         about = request.id, request.view, *request.call.key, request.basis, owner.as_json()
         others = [it for it in self.waiting.values() if it.basis == request.basis]
-        covered = [it for it in paced(others) if scope.covers(it.scope(freed))]
+        covered = [it for it in paced(others) if scope.covers(it.judged.scope(freed))]
         if request.id not in self.waiting:  # that may have paused
             raise Error(errno.ENOENT)
-        standing = Standing(*about, now, seconds and now + seconds, scope, freed, request.job_folder)
+        standing = Standing(*about, now, seconds and now + seconds, scope, freed, text, request.job_folder)
         self.standing.save([*self.standing.all(), standing])
         self.approve(request, owner)
         for other in [it for it in covered if it.id in self.waiting]:

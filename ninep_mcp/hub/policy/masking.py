@@ -1,5 +1,6 @@
 """Put a marker in place of each secret in whatever leaves a view. What has no secret keeps its bytes."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -69,6 +70,12 @@ class Mask:
     def excerpt(self, data: Data) -> str:
         """Return the start of a text for the audit log, masked as arguments are."""
         text = str(span.load(data[:MAX_AUDITED]), errors="replace")
+        with contextlib.suppress(ValueError, RecursionError):
+            if (
+                text.startswith(("{", "["))
+                and (masked := _each_text(given := json.loads(text), str, by_name=True)) != given
+            ):
+                text = json.dumps(masked)
         return secrets.scrub(self.text(text) if len(data) <= MAX_AUDITED else self.text.unfinished(text))
 
     def _question(self, question: Question) -> None:

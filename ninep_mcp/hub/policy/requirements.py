@@ -50,6 +50,19 @@ def holds(need: Requirement, value: object, waiter: Waiter) -> bool:
     return not need.under or threads.run(partial(_is_under, value, need.under), waiter, _PATIENCE)
 
 
+def link_targets(paths: list[str], waiter: Waiter) -> frozenset[str]:
+    """Return where those of some absolute paths lead that go through a link. In doubt, that is somewhere new."""
+
+    def follow() -> frozenset[str]:
+        named = [native(it) for it in paths if _is_text(it) and len(it) <= _MAX_PATH and "\0" not in it]
+        return frozenset(real for it in named if (real := os.path.realpath(it)) != os.path.normpath(it))
+
+    try:
+        return threads.run(follow, waiter, _PATIENCE) if paths else frozenset()
+    except TimeoutError:
+        return frozenset([os.urandom(8).hex()])
+
+
 def past_limit(need: Requirement, value: object) -> str:
     """Return what to add to a refusal if the value was too long to be tested, as it may look right to the caller."""
     limit = _MAX_PATH if need.under else MAX_TEXT
@@ -113,7 +126,7 @@ def _may_name(tests: Requirement, text: str) -> bool:
     try:
         forms |= {_real(it) for it in paths | tidied if it.startswith("/")}
         folders = [each for it in map(native, tests.under) for each in (it, _real(it))]
-    except (OSError, RecursionError):
+    except (OSError, ValueError, RecursionError):
         return True
     if any(is_within(form.casefold(), folder.casefold()) for form in forms for folder in folders):
         return True

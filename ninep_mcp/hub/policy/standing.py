@@ -12,7 +12,7 @@ from ninep_mcp.config import store
 from ninep_mcp.config.folder import MAX_FILE, Folder
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.policy.pins import DAMAGED
-from ninep_mcp.hub.policy.scope import Scope
+from ninep_mcp.hub.policy.scope import Arguments, Scope
 
 Freed = tuple[str, ...]  # the arguments that were given to --any
 
@@ -27,8 +27,9 @@ class Standing(msgspec.Struct, frozen=True):
     by: dict[str, object]
     since: float  # by the wall clock, which goes on during a suspend and outlasts the daemon
     until: float | None
-    scope: Scope = Scope(None)
+    scope: Scope = Scope("#")
     freed: Freed = ()
+    covers: str = ""  # those two in words
     folder: str = ""  # of the job, if the basis depends on that
 
     @property
@@ -63,12 +64,16 @@ class StandingApprovals:
                 raise Error(errno.EINVAL, f"{self._folder().where(store.APPROVALS)} {DAMAGED}") from None
         return [each for each in self._all or () if not each.has_ended]
 
-    def find(self, basis: str, scope_of: Callable[[Freed], Scope]) -> Standing | None:
+    def read_again(self) -> None:
+        self._use([])
+        self._all = None
+
+    def find(self, basis: str, arguments: Arguments) -> Standing | None:
         """Return one that covers a call. While the file cannot be read there is none."""
         with contextlib.suppress(Error):
             self._all is None and self.all()
         for freed, by_feature in self._index.get(basis, {}).items():
-            scope = scope_of(freed)
+            scope = arguments.scope(freed)
             fewest = min((by_feature.get(each, []) for each in scope.features), key=len)
             if found := next((it for it in fewest if it.scope.covers(scope) and not it.has_ended), None):
                 return found

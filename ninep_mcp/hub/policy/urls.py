@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Iterator
 from urllib.parse import unquote
 
 from ninep_mcp.formats.address import ascii_host
@@ -19,7 +20,9 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # What a mail or chat program may show as a link. Only the start of one is consumed, as its path may hold another.
 _HOST = r"(?:[^\s/?#]|[\t\r\n](?=[.@])){1,300}"
 _START = r"(?<=[a-z0-9]:)[/\\]{2}|(?<=[(=\"'<])\s?[/\\]{2}|\b(?:https?|s?ftp|wss?|ssh|mailto|javascript):"
-_BARE = rf"(?<![a-z0-9])(?=(www\.{_HOST}))|(?<![-a-z0-9./@])(?=((?:[-a-z0-9]{{1,63}}\.){{1,9}}[a-z]{{2,24}})/)"
+_DOMAIN = r"(?:(?:[-\w]{1,63}+\.){1,9}[^\W\d_]{2,24}|[0-9]{1,3}(?:\.[0-9]{1,3}){3})(?::[0-9]{1,5})?"
+_BARE = rf"(?<![a-z0-9])(?=(www\.{_HOST}))|(?<![-\w./@])(?=({_DOMAIN})(?:/|[?#]\w))"
+_MAY_LINK = re.compile(r"[/:&%?#\\]|(?i:www\.)")
 _LINK = re.compile(rf"(?:{_START})[/\\\t\r\n]*+(?=({_HOST}))|{_BARE}", re.IGNORECASE)
 
 
@@ -50,12 +53,10 @@ def plain_host(url: str) -> tuple[str, str] | None:
     return name, found[2] or (":443" if url[4] in "sS" else ":80")
 
 
-def linked_hosts(text: str) -> set[str]:
-    """Return the host of each link in a text. An odd one is given as it is written, so it passes for no other."""
-    if not any(sign in text for sign in "/:&%\\") and "www." not in text.lower():
-        return set()
-    forms = {text, html.unescape(unquote(text))}
-    return {(it[1] or it[2] or it[3]).rstrip(".,;:!)]>\"'*`").lower() for form in forms for it in _LINK.finditer(form)}
+def linked_hosts(text: str) -> Iterator[str]:
+    """Give the host of each link in a text. An odd one is given as it is written, so it passes for no other."""
+    for form in {text, html.unescape(unquote(text))} if _MAY_LINK.search(text) else ():
+        yield from ((it[1] or it[2] or it[3]).rstrip(".,;:!)]>\"'*`").lower() for it in _LINK.finditer(form))
 
 
 def leads_out(uri: str) -> bool:

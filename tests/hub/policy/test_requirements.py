@@ -297,6 +297,10 @@ NEGATED = {
             *["/p/%2eenv", "\\p\\.env", " /p/.env\n", "'/p/.env'", "/p/a\n/.env", "/p/.env\0", "/proc/self/cwd/a", 5],
         ],
     ),
+    "{glob: [./.env, '*.pem', 'keys/**']}": (
+        ["/p/a.env", "/p/monkeys/a"],
+        ["/p/.env", "/p/a.pem", "/p/keys", "/a%00/"],
+    ),
     "{glob: '/p/*.pem'}": (["/p/a/b.pem"], ["/p/a b.pem", "file:///p/a.pem", "a.pem", "//p/a.pem"]),
     "{glob: '*@evil.test'}": (["a@example.com"], ["a%b@EVIL.test", "a@evil.test, b@example.com", "A <a@evil.test>"]),
     "{regex: '.*drop.*'}": (["select 1"], ["select 1;\nDROP table t", None]),

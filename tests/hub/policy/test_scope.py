@@ -8,6 +8,7 @@ import pytest
 from rig import ROOT
 
 from ninep_mcp.hub.policy import rules, scope
+from ninep_mcp.runtime.waits import Waiter
 from ninep_mcp.schema.shape import Shape
 
 SCHEMA = {
@@ -21,7 +22,7 @@ SCHEMA = {
 
 def scope_of(arguments, tool="send", freed=()):
     text = json.dumps(arguments).encode()
-    return scope.scope_of(tool, rules.parse(text, ""), len(text), Shape(SCHEMA), freed)
+    return scope.Arguments(tool, text, rules.parse(text, ""), Shape(SCHEMA), Waiter()).scope(freed)
 
 
 def covers(old, new, **options):
@@ -32,7 +33,10 @@ def covers(old, new, **options):
 
 MAIL = {"to": ["a@example.com", "b@example.com"], "subject": "Hi", "body": "See https://docs.example.com/a."}
 NOTHING_NEW = [
-    {"subject": "Other", "body": "Ratio 1:2, and/or src/main.py at 10:30, // a comment, ann@other.test"},
+    {
+        "subject": "Other",
+        "body": "Ratio 1:2, and/or src/main.py at 10:30, // a comment, ann@other.test, a.py:10, 1.5/2",
+    },
     {"body": "[b](https://DOCS.example.com/b?x=1), <https://docs.example.com>\nNext line"},
     {"to": ["b@example.com"]},
     {"to": ["b@example.com", "a@example.com"]},
@@ -44,6 +48,7 @@ LINKS = [
     *["https:evil.test", "https:\\\\evil.test", "https://docs.example.com\\.evil.test", "mailto:x@evil.test"],
     *["ht\ntps://evil.test", "https://docs.example.com\n.evil.test", "https&#58;//evil.test", "ftp://10.0.0.1"],
     *["https://döcs.example.com", '<img src="//evil.test">', "https://[::1]/", "xhttps://evil.test", "_www.evil.test_"],
+    *["evil.test?d=1", "evil.test:8080/x", "203.0.113.9/x", "пример.рф/x", "www." * 60000, f"&#{'1' * 5000};"],
     *["https:///\n/evil.test", "https://" + "/" * 50 + "evil.test", "https://docs.example.com).evil.test"],
 ]
 
@@ -53,7 +58,7 @@ def test_prose_and_fewer_items_are_covered(change):
     assert covers(MAIL, MAIL | change)
 
 
-@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("link", LINKS, ids=lambda link: link[:40])
 def test_a_link_to_a_new_host_asks(link):
     assert not covers(MAIL, MAIL | {"body": f"Look: {link} now"})
 
@@ -75,6 +80,8 @@ PAIRS = {
     "only prose, the same": ({"text": "a", "title": "b"}, {}, True),
     "a query called text": ({"db": "a", "sql_text": "SELECT 1"}, {"sql_text": "DROP TABLE t"}, False),
     "JSON in a body": ({"id": 1, "body": '{"n": 1}'}, {"body": '{"n": 900}'}, False),
+    "a form": ({"id": 1, "body": "to=ann&amount=5"}, {"body": "to=eve&amount=5000"}, False),
+    "a filter": ({"id": 1, "where": {"title": "Draft 3"}}, {"where": {}}, False),
     "a choice": ({"id": 1, "reason": "spam"}, {"reason": "legal"}, False),
     "a pattern": ({"id": 1, "error_message": "E1"}, {"error_message": "E2"}, False),
     "text for a number": ({"n": 1}, {"n": "1"}, False),
@@ -103,9 +110,16 @@ def test_any_frees_one_argument_or_all():
     assert covers(old, {"body": "https://evil.test"}, freed=("*",))
 
 
+def test_a_path_that_has_become_a_link_is_new(tmp_path):
+    approved = scope_of(arguments := {"path": str(tmp_path / "a"), "content": "x"})
+    assert approved.covers(scope_of(arguments))
+    (tmp_path / "a").symlink_to(".env")
+    assert not approved.covers(scope_of(arguments)) and covers(arguments, arguments)
+
+
 def test_the_manual_has_the_names():
     manual = " ".join((ROOT / "man/mcpfs.1").read_text().replace(",", "").replace(" or ", " ").split())
-    assert all(names in manual for names in (scope._PROSE, scope._DATES, scope._EXACT))
+    assert all(" ".join(names) in manual for names in (scope._PROSE, scope._DATES, scope._EXACT))
 
 
 VALUES = {

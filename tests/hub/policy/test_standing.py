@@ -51,7 +51,7 @@ def test_it_covers_waiting_and_later_calls_outlasts_the_daemon_and_is_revoked(ri
     view = serve(rig, APPROVE)
     assert view.call("m/do", MAIL | {"text": "Again"}) == "Again\n" and len(rig.called()) == 3
     assert audited(rig)[-1]["approval"]["id"] == name and f"\tstanding {name}\t" in rig.run("audit").stdout
-    listed = f'{name}\tv\tm/do\talways\tto = "a@example.com"; any text that has no link\n'
+    listed = f'{name}\tv\tm/do\talways\tany text that has no link; to = "a@example.com"\n'
     assert rig.run("approve", "--standing").stdout == listed
     with fails(errno.ENOENT):
         view.write(".approvals/.ctl", "revoke all")
@@ -88,6 +88,17 @@ def test_it_is_void_after_a_change_and_while_its_file_is_damaged(rig):
     serve(rig, APPROVE)
     assert decision(rig, MAIL) == "needs approval"
     assert "from a later release" in rig.run("approve", "--standing", status=1).stderr
+
+
+def test_undoing_a_change_brings_none_back_and_no_secret_is_stored(rig):
+    view = rig.serve({"m": rig.mock({"tools": TOOLS}, env={"API_TOKEN": "hunter2"})}, config(APPROVE)).view("v")
+    arguments = {"password": "tiger", "a": "hunter2", "b": "postgres://me:lion99@db"}
+    approve(rig, view, arguments, "--always")
+    assert not re.search("tiger|hunter2|lion99", (rig.config / "approvals.json").read_text())
+    reload(rig, APPROVE)
+    assert decision(rig, arguments) == "allowed"
+    reload(rig, {**APPROVE, "rate": "9/s"}), reload(rig, APPROVE)
+    assert decision(rig, arguments) == "needs approval"
 
 
 def test_a_queued_call_is_not_sent_once_its_approval_is_revoked(rig):
