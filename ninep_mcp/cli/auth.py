@@ -5,13 +5,20 @@ import re
 import sys
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import Options, parse
+from ninep_mcp.cli.usage import Options, with_usage
 from ninep_mcp.clientlib import editing
 from ninep_mcp.config import keychain, store
 from ninep_mcp.config.folder import Folder, decode, open_config
 from ninep_mcp.errors import Error, UsageError
 
-_AUTH = """Usage: mcpfs auth [options] NAME [--] TOKEN
+_FOR_LOGINS = (
+    *("--no-browser", "--scope", "--redirect-uri"),
+    *("--client-id", "--client-secret", "--client-key", "--client-credentials", "--client-metadata"),
+)
+_MAX_SECRET = 1 << 20
+
+
+@with_usage("""Usage: mcpfs auth [options] NAME [--] TOKEN
        mcpfs auth [options] [--scope SCOPE]... NAME
 
 With a TOKEN, store a server's secret, which its entry uses as ${auth.token}; - reads it from standard input.
@@ -29,16 +36,8 @@ Options:
   --client-credentials     log in as that client itself, with no person or browser
   --client-metadata URL    a client metadata document that you host
   --redirect-uri URI       the loopback address that the client was registered with
-"""
-_FOR_LOGINS = (
-    *("--no-browser", "--scope", "--redirect-uri"),
-    *("--client-id", "--client-secret", "--client-key", "--client-credentials", "--client-metadata"),
-)
-_MAX_SECRET = 1 << 20
-
-
-def auth_(words: list[str]) -> None:
-    options = parse("auth", _AUTH, words)
+""")
+def auth_(options: Options) -> None:
     name, key, folder = options["NAME"], options["--key"], open_config(options["--config"])
     _check(options)
     if options["--logout"]:

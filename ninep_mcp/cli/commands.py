@@ -1,26 +1,14 @@
 """Map each command to its module. A command is the function of its name, with a trailing underscore."""
 
-_MODULES = {
-    "agent": ("agent",),
+_ALONE = ("agent", "audit", "auth", "bridge", "call", "demo", "doctor", "relay", "serve", "sql", "token", "view")
+_SHARED = {
     "approve": ("approve", "deny"),
-    "audit": ("audit",),
-    "auth": ("auth",),
-    "bridge": ("bridge",),
-    "call": ("call",),
-    "control": ("restart", "status", "stop"),
-    "demo": ("demo",),
-    "doctor": ("doctor",),
+    "control": ("calls", "cancel", "logs", "restart", "status", "stop"),
     "edit": ("add", "list", "remove"),
     "export": ("exec", "export"),
     "files": ("ls", "read", "write"),
     "importing": ("import",),
     "mount": ("mount", "umount"),
-    "relay": ("relay",),
-    "running": ("calls", "cancel", "logs"),
-    "serve": ("serve",),
-    "sql": ("sql",),
-    "token": ("token",),
     "tools": ("complete", "completion", "search", "tools"),
-    "view": ("view",),
 }
-COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
+COMMANDS = {name: name for name in _ALONE} | {name: module for module, names in _SHARED.items() for name in names}

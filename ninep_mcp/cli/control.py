@@ -1,50 +1,39 @@
-"""mcpfs status, stop and restart. Only the last starts a daemon."""
+"""See and control a running daemon: mcpfs status, stop, restart, calls, cancel and logs."""
 
+import contextlib
 import errno
 import json
 import select
 import time
+from collections.abc import Iterator
+from typing import Any
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import REACH, owner_of_server, parse, target_of
+from ninep_mcp.cli.usage import REACH, Options, connect, target_of, with_usage
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.connector import has_died, has_note
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config.records import OWNER
-from ninep_mcp.errors import Error, UsageError
+from ninep_mcp.errors import Error, UsageError, require_known
 from ninep_mcp.formats import names
 from ninep_mcp.mount import table
 from ninep_mcp.ninep.client import Client, Lost, NoSuchName
 
-_STATUS = """Usage: mcpfs status [options]
+
+@with_usage(f"""Usage: mcpfs status [options]
 
 Show the daemon, its mounts, its servers and its clients. The exit status is 1 if no daemon is running.
 
 Options:
   --json            as one JSON object
   --all             a line for each daemon of this user; with --json, an array
-"""
-_STOP = """Usage: mcpfs stop [options]
-
-End the daemon and every server that it started. Running calls get a few seconds to finish.
-
-Options:
-  --all             every daemon of this user
-"""
-_RESTART = """Usage: mcpfs restart [options] [SERVER]
-
-Replace the daemon with the installed version. Running calls finish first, and new ones wait for the new daemon.
-With SERVER, restart only that server, which fails the calls that it is running.
-
-Options:
-  --view NAME       restart this view's own process of SERVER
-"""
-
-
-def status_(words: list[str]) -> int:
-    options = parse("status", _STATUS + REACH, words)
+{REACH}""")
+def status_(options: Options) -> int:
     if options["--all"]:
-        return _status_of_all(as_json=options["--json"])
+        reports = [{"running": True, **daemon.report(client)} for client in daemon.all_running()]
+        rows = [(f"pid {it['pid']}", it["version"], it.get("source") or it["config"], it["socket"]) for it in reports]
+        output.json_or_table(options["--json"], reports, rows or [("no daemon is running", "", "", "")])
+        return int(not reports)
     target, owners = target_of(options), None
     if target.address is not None:
         client = target.remote(control=True)
@@ -53,75 +42,65 @@ def status_(words: list[str]) -> int:
         client = target.to_view(owner)
     else:
         conditions = table.conditions(())
-        if options["--json"]:
-            health = {"mount_health": [each._asdict() for each in conditions]} if conditions else {}
-            output.as_json({"running": False, **health})
-        else:
+        health = {"mount_health": [each._asdict() for each in conditions]} if conditions else {}
+        if not options["--json"]:
             print("no daemon is running")
-            output.table(_mount_rows(conditions))
+        output.json_or_table(options["--json"], {"running": False, **health}, map(_mount_row, conditions))
         return 1
     report = daemon.report(client)
     conditions = table.conditions(daemon.sockets(report)) if "views" in report else []
-    report = {"running": True, **report, "problems": _problems(client)}
+    report = {"running": True, **report, "problems": []}
+    with contextlib.suppress(NoSuchName):  # as in a view
+        report["problems"] = json.loads(client.read([".views", ".problems"]))
     report["mount_health"] = [each._asdict() for each in conditions]
     report["mounts"] = [each.folder for each in conditions if each.address in daemon.sockets(report)]
     report["dead_mounts"] = [each.folder for each in conditions if each.health == table.DEAD]
-    if problem := daemon.config_problem(owners or report):
+    for problem in filter(None, [daemon.config_problem(owners or report), report.get("audit_error")]):
         output.complain(problem)
-    if report.get("audit_error"):
-        output.complain(report["audit_error"])
-    if options["--json"]:
-        output.as_json(report)
-        return 0
-    rows = [("daemon", f"pid {report['pid']}", f"mcpfs {report['version']}")] if "pid" in report else []
-    rows += [("config", "", report[key]) for key in ("source", "config") if report.get(key)]
-    rows += [("view", name, " ".join(where)) for name, where in report.get("views", {report["view"]: []}).items()]
-    rows += _mount_rows(conditions)
+    output.json_or_table(options["--json"], report, _rows(report, conditions))
+    return 0
+
+
+def _rows(report: dict[str, Any], conditions: list[table.Condition]) -> Iterator[tuple[str, str, str]]:
+    if "pid" in report:
+        yield "daemon", f"pid {report['pid']}", f"mcpfs {report['version']}"
+    yield from (("config", "", report[key]) for key in ("source", "config") if report.get(key))
+    yield from (("view", name, " ".join(where)) for name, where in report.get("views", {report["view"]: []}).items())
+    yield from map(_mount_row, conditions)
     for server in report["servers"]:
         details = [server["status"], server["error"], server["tools"] is not None and f"{server['tools']} tools"]
         details += [server.get("login") and f"login {server['login']}"]
         details += [server.get("run") and server["run"] not in (server["error"] or "") and f"run: {server['run']}"]
-        rows.append(("server", server["path"], ", ".join(str(detail) for detail in details if detail)))
+        yield "server", server["path"], ", ".join(str(detail) for detail in details if detail)
     for each in report["isolated"]:
-        rows.append(("server", each["name"], f"in the view {each['view']}: {each['error'] or each['status']}"))
-    rows += [("client", each["view"], f"{each['kind']}, {each['peer']}") for each in report["clients"]]
-    rows += [("problem", each["view"], each["problem"]) for each in report["problems"]]
-    output.table(rows)
-    return 0
+        yield "server", each["name"], f"in the view {each['view']}: {each['error'] or each['status']}"
+    yield from (("client", each["view"], f"{each['kind']}, {each['peer']}") for each in report["clients"])
+    yield from (("problem", each["view"], each["problem"]) for each in report["problems"])
 
 
-def _status_of_all(*, as_json: bool) -> int:
-    reports = [{"running": True, **daemon.report(client)} for client in daemon.all_running()]
-    if as_json:
-        output.as_json(reports)
-    else:
-        rows = [(f"pid {it['pid']}", it["version"], it.get("source") or it["config"], it["socket"]) for it in reports]
-        output.table(rows or [("no daemon is running", "", "", "")])
-    return int(not reports)
+def _mount_row(mount: table.Condition) -> tuple[str, str, str]:
+    way = f"the view {mount.view} at {mount.address}, relay pid {mount.relay}" if mount.relay else mount.address
+    return "mount", mount.health, f"{mount.folder} ({way}){f': {mount.error}' if mount.error else ''}"
 
 
-def _problems(client: Client) -> list[dict[str, str]]:
-    try:
-        return list(json.loads(client.read([".views", ".problems"])))
-    except NoSuchName:  # as in a view
-        return []
+@with_usage("""Usage: mcpfs stop [options]
 
+End the daemon and every server that it started. Running calls get a few seconds to finish.
 
-def _mount_rows(conditions: list[table.Condition]) -> list[tuple[str, str, str]]:
-    rows = []
-    for each in conditions:
-        way = f"the view {each.view} at {each.address}, relay pid {each.relay}" if each.relay else each.address
-        rows.append(("mount", each.health, f"{each.folder} ({way}){f': {each.error}' if each.error else ''}"))
-    return rows
-
-
-def stop_(words: list[str]) -> None:
-    options = parse("stop", _STOP, words)
+Options:
+  --all             every daemon of this user
+""")
+def stop_(options: Options) -> None:
     clients = daemon.all_running() if options["--all"] else [_to_stop(target_of(options))]
     if not any(clients):
         output.complain("no daemon is running")
     for client in filter(None, clients):
-        _stop(client)
+        sockets = daemon.sockets(daemon.report(client))
+        mounted = [each for each in table.conditions(sockets) if each.address in sockets]
+        daemon.ask_to_end(client, "stop")
+        for each in mounted:
+            fate = "fails until a daemon is back" if each.relay else "is now dead"
+            output.complain(f"the mount on {each.folder} {fate}; mcpfs mount revives it, and mcpfs umount removes it")
 
 
 def _to_stop(target: Target) -> Client | None:
@@ -131,23 +110,27 @@ def _to_stop(target: Target) -> Client | None:
     return client or target.running(control=True)
 
 
-def _stop(client: Client) -> None:
-    sockets = daemon.sockets(daemon.report(client))
-    mounted = [each for each in table.conditions(sockets) if each.address in sockets]
-    daemon.ask_to_end(client, "stop")
-    for each in mounted:
-        fate = "fails until a daemon is back" if each.relay else "is now dead"
-        output.complain(f"the mount on {each.folder} {fate}; mcpfs mount revives it, and mcpfs umount removes it")
+@with_usage("""Usage: mcpfs restart [options] [SERVER]
+
+Replace the daemon with the installed version. Running calls finish first, and new ones wait for the new daemon.
+With SERVER, restart only that server, which fails the calls that it is running.
+
+Options:
+  --view NAME       restart this view's own process of SERVER
+""")
+def restart_(options: Options) -> None:
+    target, server = target_of(options), options["SERVER"]
+    if server is None:
+        if options["--view"] is not None:
+            raise UsageError("--view goes with a SERVER")
+        _restart_daemon(target)
+    elif target.view in (None, OWNER):
+        _owner_of_server(target, server).write([*names.server_path(server), ".ctl"], b"restart")
+    else:
+        _owner_of_server(target, server).write([".views", str(target.view), "ctl"], f"restart {server}".encode())
 
 
-def restart_(words: list[str]) -> None:
-    options = parse("restart", _RESTART, words)
-    target = target_of(options)
-    if options["SERVER"] is not None:
-        _restart_server(target, options["SERVER"])
-        return
-    if options["--view"] is not None:
-        raise UsageError("--view goes with a SERVER")
+def _restart_daemon(target: Target) -> None:
     target.refuse_address()
     if client := target.running(control=True):
         _replace(client)
@@ -171,9 +154,54 @@ def _replace(client: Client) -> None:
         select.select([client], [], [])
 
 
-def _restart_server(target: Target, server: str) -> None:
-    owner, view = owner_of_server(target, server), target.view
-    if view in (None, OWNER):
-        owner.write([*names.server_path(server), ".ctl"], b"restart")
-    else:
-        owner.write([".views", str(view), "ctl"], f"restart {server}".encode())
+@with_usage(f"""Usage: mcpfs calls [options]
+
+Show the calls that are running or waiting, in every view. The first field is the NUMBER. This starts no daemon.
+
+Options:
+  --json            as a JSON array
+{REACH}""")
+def calls_(options: Options) -> None:
+    target = target_of(options)
+    is_there = target.address is not None or target.running()
+    calls = json.loads(target.connect(output.complain).read([".running", "calls"])) if is_there else []
+    cells = ((it["number"], it["view"], it["path"], it["status"], f"{it['seconds']}s", it["message"]) for it in calls)
+    output.json_or_table(options["--json"], calls, (["" if it is None else str(it) for it in row] for row in cells))
+
+
+@with_usage(f"""Usage: mcpfs cancel [options] NUMBER
+
+Cancel a call that mcpfs calls shows. Where two views have that number, give VIEW/NUMBER.
+{REACH}""")
+def cancel_(options: Options) -> None:
+    connect(options).write([".running", "ctl"], f"cancel {options['NUMBER']}".encode(errors="replace"))
+
+
+@with_usage("""Usage: mcpfs logs [options] SERVER
+
+Show what a server has printed and logged, with secrets masked.
+
+Options:
+  -f                follow it, and have it log down to debug meanwhile
+  --view NAME       of this view's own process of it
+""")
+def logs_(options: Options) -> None:
+    target, server, kind = target_of(options), options["SERVER"], "follow" if options["-f"] else "log"
+    owner, view = _owner_of_server(target, server), target.view
+    path = [*names.server_path(server), f".{kind}"]
+    if view not in (None, OWNER):
+        path = [".views", str(view), f"{names.escape(names.short_name(server))}.{kind}"]
+    try:
+        owner.across_restart(lambda: output.emit(owner.open(path).chunks()))
+    except NoSuchName:
+        raise Error(errno.ENOENT, f"the view {view or OWNER} has no server {server}") from None
+
+
+def _owner_of_server(target: Target, server: str) -> Client:
+    """Connect as the owner, and raise unless the daemon has this server, and the target's view."""
+    if "views" not in (report := daemon.report(owner := target.owner(output.complain))):
+        raise Error(errno.EACCES, "only the owner can do that")
+    require_known("server", server, [each["name"] for each in report["servers"]])
+    if target.view is not None:
+        require_known("view named", target.view, report["views"])
+    return owner

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 
-from ninep_mcp.cli.usage import parse
+from ninep_mcp.cli.usage import Options, with_usage
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config import places
 from ninep_mcp.confine import launcher
@@ -19,10 +19,6 @@ from ninep_mcp.mount.mounting import mount_command
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.runtime.processes import on_endings, python_command
 
-_DEMO = """Usage: mcpfs demo [options]
-
-Serve a bundled example server, and make some calls. Your config is not touched. At a terminal it keeps serving.
-"""
 # The remark to print, the standard input, the command, and the exit status that it must have.
 _STEPS = (
     ("A server is a directory, and so is each of its tools.", "", "ls demo", 0),
@@ -42,8 +38,11 @@ _STEPS = (
 )
 
 
-def demo_(words: list[str]) -> None:
-    parse("demo", _DEMO, words)
+@with_usage("""Usage: mcpfs demo [options]
+
+Serve a bundled example server, and make some calls. Your config is not touched. At a terminal it keeps serving.
+""")
+def demo_(options: Options) -> None:
     on_endings()
     with tempfile.TemporaryDirectory(prefix="mcpfs-demo.", dir=places.temporary_base()) as folder:
         for name in ("MCPFS_VIEW", "MCPFS_ADDRESS"):

@@ -4,10 +4,11 @@ from typing import Any
 
 from ninep_mcp import diagnosis
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import parse, target_of
+from ninep_mcp.cli.usage import Options, target_of, with_usage
 from ninep_mcp.config.records import OWNER
 
-_DOCTOR = """Usage: mcpfs doctor [options] [SERVER...]
+
+@with_usage("""Usage: mcpfs doctor [options] [SERVER...]
 
 Connect to every server, or to those named, and check the config, logins, views and mounts. Each fault comes with its
 cure. No tool is called. The exit status is 1 if there is a fault.
@@ -15,22 +16,16 @@ cure. No tool is called. The exit status is 1 if there is a fault.
 Options:
   --timeout TIME    how long the servers have, together [default: 20s]
   --json            as one JSON object
-"""
-
-
-def doctor_(words: list[str]) -> int:
-    options = parse("doctor", _DOCTOR, words)
+""")
+def doctor_(options: Options) -> int:
     found = diagnosis.examine(target_of(options), options["SERVER"], options["--timeout"])
-    if options["--json"]:
-        output.as_json(found)
-        return int(bool(found["faults"]))
     lines = [("ok", _subject(each), diagnosis.tool_count(each)) for each in found["servers"]]
     if not (lines or found["faults"]):
         lines.append(("ok", "mcpfs", "there are no servers; mcpfs add or import adds some"))
     lines += [("note", _subject(each), each["note"]) for each in found["notes"]]
     for each in found["faults"]:
         lines += [("FAULT", _subject(each), each["fault"]), ("", "", f"cure: {each['cure']}")]
-    output.table(lines)
+    output.json_or_table(options["--json"], found, lines)
     return int(bool(found["faults"]))
 
 

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import Options, parse, target_of
+from ninep_mcp.cli.usage import Options, target_of, with_usage
 from ninep_mcp.clientlib import editing
 from ninep_mcp.config import entries, load, places, store
 from ninep_mcp.config.folder import open_config
@@ -18,7 +18,8 @@ from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.formats import names
 from ninep_mcp.runtime import mount_table
 
-_ADD = """Usage: mcpfs add [options] [-e KEY=VALUE]... NAME -- COMMAND...
+
+@with_usage("""Usage: mcpfs add [options] [-e KEY=VALUE]... NAME -- COMMAND...
        mcpfs add [options] [-H HEADER]... NAME --url URL [--sse]
 
 Add a server to servers.json. NAME is a word, or @scope/word. A command will run in the current folder.
@@ -29,22 +30,8 @@ Options:
   --url URL         a remote server; mcpfs auth logs in to it, or stores its Bearer token
   -H HEADER         send it a header, as 'Name: value'
   --sse             it has the older HTTP+SSE transport, so do not try the newer first
-"""
-_REMOVE = """Usage: mcpfs remove [options] NAME
-
-Take a server out of servers.json, and stop it. Its secrets are kept.
-"""
-_LIST = """Usage: mcpfs list [options]
-
-Show the servers in the config, with secrets masked. This starts nothing.
-
-Options:
-  --json            as a JSON array
-"""
-
-
-def add_(words: list[str]) -> None:
-    options = parse("add", _ADD, words)
+""")
+def add_(options: Options) -> None:
     name, entry = options["NAME"], _program(options) if options["COMMAND"] else _remote(options)
     folder = editing.folder_to_edit(options["--config"])
     with folder.editing():
@@ -102,8 +89,11 @@ def _remote(options: Options) -> dict[str, Any]:
     return entry
 
 
-def remove_(words: list[str]) -> None:
-    options = parse("remove", _REMOVE, words)
+@with_usage("""Usage: mcpfs remove [options] NAME
+
+Take a server out of servers.json, and stop it. Its secrets are kept.
+""")
+def remove_(options: Options) -> None:
     name, folder = options["NAME"], editing.folder_to_edit(options["--config"])
     with folder.editing():
         # Not the whole config: removing a server is how a clash between two is fixed.
@@ -114,13 +104,16 @@ def remove_(words: list[str]) -> None:
     editing.apply(folder)
 
 
-def list_(words: list[str]) -> None:
-    options = parse("list", _LIST, words)
+@with_usage("""Usage: mcpfs list [options]
+
+Show the servers in the config, with secrets masked. This starts nothing.
+
+Options:
+  --json            as a JSON array
+""")
+def list_(options: Options) -> None:
     servers = [_listed(server) for _, server in sorted(load.load(open_config(options["--config"])).servers.items())]
-    if options["--json"]:
-        output.as_json(servers)
-    else:
-        output.table([(each["name"], _summary(each)) for each in servers])
+    output.json_or_table(options["--json"], servers, ((each["name"], _summary(each)) for each in servers))
 
 
 def _variable(pair: str) -> tuple[str, str]:

@@ -3,17 +3,9 @@
 import os
 
 from ninep_mcp.cli import job, output
-from ninep_mcp.cli.usage import REACH, parse, target_of
+from ninep_mcp.cli.usage import REACH, Options, parse, target_of, with_usage
 from ninep_mcp.clientlib.connector import ViewConnector
 
-_EXPORT = """Usage: mcpfs export [options] DIR
-
-Keep a plain folder in step with a view, for a sandbox that has no socket or mount. It needs no root. DIR must be new,
-empty or an earlier export. This returns when it is ready, and mcpfs umount DIR ends it.
-
-Options:
-  -f                stay in the foreground, and end on Ctrl-C
-"""
 _EXEC = """Usage: mcpfs exec [options] [--allow GLOB]... [--keep-env NAME]... -- COMMAND...
 
 Run COMMAND with a view exported to $MCPFS_DIR, and its tools on PATH as SERVER.TOOL. One of --view and --allow is
@@ -23,10 +15,17 @@ Options:
 """
 
 
-def export_(words: list[str]) -> int:
+@with_usage(f"""Usage: mcpfs export [options] DIR
+
+Keep a plain folder in step with a view, for a sandbox that has no socket or mount. It needs no root. DIR must be new,
+empty or an earlier export. This returns when it is ready, and mcpfs umount DIR ends it.
+
+Options:
+  -f                stay in the foreground, and end on Ctrl-C
+{REACH}""")
+def export_(options: Options) -> int:
     from ninep_mcp.export import launch
 
-    options = parse("export", _EXPORT + REACH, words)
     connector, folder = ViewConnector(target_of(options), output.complain), os.path.abspath(options["DIR"])
     if options["-f"]:
         launch.serve(connector, folder, os.pipe(), lambda: output.complain(f"exported to {folder}; Ctrl-C ends it"))

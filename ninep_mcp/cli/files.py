@@ -8,35 +8,27 @@ import sys
 from collections.abc import Iterator
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import REACH, connect, parse
+from ninep_mcp.cli.usage import REACH, Options, connect, with_usage
 from ninep_mcp.clientlib import paths
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
+from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.ninep.client import Client, File, NoSuchName
 from ninep_mcp.ninep.codec import OWRITE
 
-_LS = """Usage: mcpfs ls [options] [PATH]
+_LINES_SHOWN = 10  # of a server's instructions
+_TAKE_JSON = (".call", ".call.json", "args", "ask")
+
+
+@with_usage(f"""Usage: mcpfs ls [options] [PATH]
 
 List a directory of the tree. At a terminal, a server's list ends with what the server says of itself.
 
 Options:
   -a                also the names that begin with a dot
   -l                with modes and sizes
-"""
-_READ = """Usage: mcpfs read [options] PATH
-
-Copy a file of the tree to standard output. A PATH of mcp://SERVER/URI is a resource.
-"""
-_WRITE = """Usage: mcpfs write [options] PATH
-
-Copy standard input to a file of the tree. For a .call, this waits for the call and fails if it does.
-"""
-_LINES_SHOWN = 10  # of a server's instructions
-_TAKE_JSON = (".call", ".call.json", "args", "ask")
-
-
-def ls_(words: list[str]) -> None:
-    options = parse("ls", _LS + REACH, words)
+{REACH}""")
+def ls_(options: Options) -> None:
     client, path = connect(options), paths.split(options["PATH"] or "")
     with _about(client, path):
         entries, is_instructed = [client.stat(path)], False
@@ -55,8 +47,11 @@ def ls_(words: list[str]) -> None:
         output.table([(line[:500],) for line in ("", "The server says:", *lines[:_LINES_SHOWN], *more)])
 
 
-def read_(words: list[str]) -> None:
-    options = parse("read", _READ + REACH, words)
+@with_usage(f"""Usage: mcpfs read [options] PATH
+
+Copy a file of the tree to standard output. A PATH of mcp://SERVER/URI is a resource.
+{REACH}""")
+def read_(options: Options) -> None:
     is_url = options["PATH"].startswith("mcp://")
     path = names.resource_path(*names.split_url(options["PATH"])) if is_url else paths.split(options["PATH"])
     client = connect(options)
@@ -71,10 +66,11 @@ def read_(words: list[str]) -> None:
         output.emit(client.across_restart(begin, may_call=True))
 
 
-def write_(words: list[str]) -> None:
-    from ninep_mcp.formats.json_reader import ObjectReader
+@with_usage(f"""Usage: mcpfs write [options] PATH
 
-    options = parse("write", _WRITE + REACH, words)
+Copy standard input to a file of the tree. For a .call, this waits for the call and fails if it does.
+{REACH}""")
+def write_(options: Options) -> None:
     client, path = connect(options), paths.split(options["PATH"])
     # 9P has no way to fail a close, so the client must detect an incomplete object itself.
     check = ObjectReader() if path and path[-1] in _TAKE_JSON else None

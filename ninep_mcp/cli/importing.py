@@ -8,25 +8,24 @@ import re
 from typing import Any
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import parse
+from ninep_mcp.cli.usage import Options, with_usage
 from ninep_mcp.clientlib import editing
 from ninep_mcp.config import extract_secrets, foreign, foreign_entry, load, registry, store
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
 
-_IMPORT = """Usage: mcpfs import [options] [FILE...]
-
-Add the servers in another program's config: Claude Desktop or Code, Cursor, Windsurf, VS Code, Gemini CLI, Codex,
-Zed, opencode, Continue, mcporter, mcpd or one like them. With no FILE, look in their usual places. An entry that
-exists is never changed.
-"""
 _STILL = "where only a command under mcpfs exec cannot read it"
 _DIFFERS = "this entry differs, and calls go to the other; to use this one, give its file to --config"
 
 
-def import_(words: list[str]) -> int:
-    options = parse("import", _IMPORT, words)
+@with_usage("""Usage: mcpfs import [options] [FILE...]
+
+Add the servers in another program's config: Claude Desktop or Code, Cursor, Windsurf, VS Code, Gemini CLI, Codex,
+Zed, opencode, Continue, mcporter, mcpd or one like them. With no FILE, look in their usual places. An entry that
+exists is never changed.
+""")
+def import_(options: Options) -> int:
     files = options["FILE"] or list(filter(os.path.exists, foreign.usual_places()))
     if not files:
         output.complain("found no other program's config in the home folder; name a FILE")

@@ -6,7 +6,7 @@ import shlex
 import sys
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import REACH, Options, parse, target_of
+from ninep_mcp.cli.usage import REACH, Options, target_of, with_usage
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config import places
 from ninep_mcp.config.records import OWNER
@@ -15,7 +15,8 @@ from ninep_mcp.export import launch
 from ninep_mcp.mount import mounting, notify, table
 from ninep_mcp.relay.upstream import CONNECTED
 
-_MOUNT = """Usage: mcpfs mount [options] DIR
+
+@with_usage(f"""Usage: mcpfs mount [options] DIR
 
 Mount the tree on DIR, starting the daemon if need be. Only mount(8) runs as root, through sudo. The mount goes
 through a relay, so it outlives the daemon.
@@ -24,15 +25,8 @@ Options:
   -f                stay in the foreground, and unmount on Ctrl-C
   --direct          with no relay; the mount then dies with the daemon
   --notify          make inotify fire on a .result when a call finishes; this starts each server once
-"""
-_UMOUNT = """Usage: mcpfs umount [options] DIR
-
-Unmount, or end an export. The last unmount also ends a daemon that a command started, unless it has other clients.
-"""
-
-
-def mount_(words: list[str]) -> int:
-    options = parse("mount", _MOUNT + REACH, words)
+{REACH}""")
+def mount_(options: Options) -> int:
     target, folder = target_of(options), os.path.realpath(options["DIR"])
     if not table.kernel_has_v9fs():
         return _no_v9fs(options, target)
@@ -60,8 +54,11 @@ def mount_(words: list[str]) -> int:
     return 0
 
 
-def umount_(words: list[str]) -> None:
-    options = parse("umount", _UMOUNT, words)
+@with_usage("""Usage: mcpfs umount [options] DIR
+
+Unmount, or end an export. The last unmount also ends a daemon that a command started, unless it has other clients.
+""")
+def umount_(options: Options) -> None:
     folder = os.path.realpath(options["DIR"])
     mount = table.at(folder)
     if mount is None and launch.end(folder):

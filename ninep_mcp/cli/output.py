@@ -22,7 +22,7 @@ def emit(chunks: Iterable[bytes]) -> None:
         sys.stdout.buffer.flush()
 
 
-def table(rows: Sequence[Sequence[str]]) -> None:
+def table(rows: Iterable[Sequence[str]]) -> None:
     rows = [[escape_controls(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -33,3 +33,7 @@ def as_json(value: object) -> None:
     import json
 
     print(json.dumps(value, indent=2))
+
+
+def json_or_table(is_json: bool, value: object, rows: Iterable[Sequence[str]]) -> None:
+    return as_json(value) if is_json else table(rows)

@@ -6,7 +6,7 @@ import os
 import sys
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import REACH, parse, target_of
+from ninep_mcp.cli.usage import REACH, Options, target_of, with_usage
 from ninep_mcp.clientlib.connector import ViewConnector
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error
@@ -15,18 +15,16 @@ from ninep_mcp.relay.server import Relay
 from ninep_mcp.relay.upstream import Upstream
 from ninep_mcp.runtime.processes import on_endings
 
-_RELAY = """Usage: mcpfs relay [options] SOCKET
+
+@with_usage(f"""Usage: mcpfs relay [options] SOCKET
 
 Serve one view on a Unix socket, and hide from its 9P clients that the daemon has gone away and come back. It stays in
 the foreground. mcpfs mount runs one for you.
 
 Options:
   --for-mount       end once standard input has ended and the last client has gone
-"""
-
-
-def relay_(words: list[str]) -> None:
-    options = parse("relay", _RELAY + REACH, words)
+{REACH}""")
+def relay_(options: Options) -> None:
     if not (path := address.parse(options["SOCKET"]).path):
         raise Error(errno.EINVAL, f"a relay listens on a Unix socket, not on {options['SOCKET']}")
     on_endings()

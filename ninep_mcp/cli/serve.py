@@ -5,13 +5,14 @@ import os
 import sys
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import parse
+from ninep_mcp.cli.usage import Options, with_usage
 from ninep_mcp.clientlib.daemon import BUSY
 from ninep_mcp.config import places
 from ninep_mcp.config.records import OWNER
 from ninep_mcp.errors import Error
 
-_SERVE = """Usage: mcpfs serve [options] [--listen ADDR]...
+
+@with_usage("""Usage: mcpfs serve [options] [--listen ADDR]...
 
 Run the daemon in the foreground. SIGTERM ends it, and SIGHUP reloads the config.
 
@@ -21,11 +22,8 @@ Options:
   --private DIR     for one client: keep everything in DIR, and end when standard input does
   --auto            end at the last umount, as a daemon started by another command does
   --transient       end with the last client, as a daemon started by mcpfs exec does
-"""
-
-
-def serve_(words: list[str]) -> int:
-    options = parse("serve", _SERVE, words)
+""")
+def serve_(options: Options) -> int:
     _use_system_allocator()
     import logging  # only now, so that these are not loaded twice
 

@@ -11,11 +11,14 @@ from decimal import Decimal
 from typing import Any
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import REACH, Options, parse
+from ninep_mcp.cli.usage import REACH, Options, with_usage
 from ninep_mcp.config import folder
 from ninep_mcp.errors import Error
 
-_SQL = """Usage: mcpfs sql [options] [--json | --csv] [-f FILE | [--] QUERY]
+_QUERIES = ("select", "from", "with", "(")  # whose result is shown even if it looks like that of a change
+
+
+@with_usage(f"""Usage: mcpfs sql [options] [--json | --csv] [-f FILE | [--] QUERY]
 
 Run SQL in DuckDB, with mcp:// paths, the mcp_ functions and ATTACH ... (TYPE mcp), and print each result. With no
 QUERY or FILE it is read from standard input. It needs the extra named duckdb.
@@ -24,12 +27,8 @@ Options:
   -f FILE           run the statements in FILE
   --json            each result as a JSON array of objects
   --csv             as CSV, with a header
-"""
-_QUERIES = ("select", "from", "with", "(")  # whose result is shown even if it looks like that of a change
-
-
-def sql_(words: list[str]) -> None:
-    options = parse("sql", _SQL + REACH, words)
+{REACH}""")
+def sql_(options: Options) -> None:
     try:
         import duckdb
 

@@ -10,7 +10,15 @@ from operator import itemgetter
 
 from ninep_mcp.cli import output
 from ninep_mcp.cli.commands import COMMANDS
-from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, REACH, connect, has_own_server, parse, target_of
+from ninep_mcp.cli.usage import (
+    GLOBAL_OPTIONS,
+    ONE_OFF,
+    REACH,
+    Options,
+    connect,
+    has_own_server,
+    target_of,
+)
 from ninep_mcp.clientlib import paths
 from ninep_mcp.clientlib import search as ranked
 from ninep_mcp.clientlib.target import Target
@@ -20,32 +28,19 @@ from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema import argv
 from ninep_mcp.schema.search import rank, words_of
 
-_TOOLS = """Usage: mcpfs tools [options] [QUERY...]
+_VALUED: tuple[str, ...] = (*GLOBAL_OPTIONS, "--save", "--key", "--timeout", "--retry", "-P", "-n", "--stdio", "--url")
+_VALUED += ("--scope", "--redirect-uri", "--client-id", "--client-secret", "--client-key", "--client-metadata")
 
-List the tools that have every word of QUERY in their path, arguments or description. It starts only servers that
-have never been seen. The exit status is 1 if there is none.
 
-Options:
-  --json            as a JSON array
-"""
-_SEARCH = """Usage: mcpfs search [options] [--] WORD...
+@with_usage(f"""Usage: mcpfs search [options] [--] WORD...
 
 Find the best tools for a request in plain words, best first. The exit status is 1 if there is none.
 
 Options:
   -n N              how many [default: 10]
   --json            as a JSON array
-"""
-_COMPLETION = """Usage: mcpfs completion [options] SHELL
-
-Print the completion script for bash or zsh. In ~/.bashrc: source <(mcpfs completion bash)
-"""
-_VALUED: tuple[str, ...] = (*GLOBAL_OPTIONS, "--save", "--key", "--timeout", "--retry", "-P", "-n", "--stdio", "--url")
-_VALUED += ("--scope", "--redirect-uri", "--client-id", "--client-secret", "--client-key", "--client-metadata")
-
-
-def search_(words: list[str]) -> int:
-    options = parse("search", _SEARCH + REACH, words)
+{REACH}""")
+def search_(options: Options) -> int:
     words = ["-n", options["-n"], *["--json"] * options["--json"], "--", *options["WORD"]]
     client = connect(options)
     status, note, found = ranked.search(client, argv.pack([os.fsencode(word) for word in words], {}))
@@ -55,8 +50,15 @@ def search_(words: list[str]) -> int:
     return status
 
 
-def tools_(words: list[str]) -> int:
-    options = parse("tools", _TOOLS + ONE_OFF + REACH, words)
+@with_usage(f"""Usage: mcpfs tools [options] [QUERY...]
+
+List the tools that have every word of QUERY in their path, arguments or description. It starts only servers that
+have never been seen. The exit status is 1 if there is none.
+
+Options:
+  --json            as a JSON array
+{ONE_OFF}{REACH}""")
+def tools_(options: Options) -> int:
     target = target_of(options)
     if has_own_server(options):
         from ninep_mcp.cli import one_off
@@ -78,9 +80,12 @@ def tools_(words: list[str]) -> int:
     return int(not found and bool(options["QUERY"]))
 
 
-def completion_(words: list[str]) -> None:
-    shell = parse("completion", _COMPLETION, words)["SHELL"]
-    if shell not in ("bash", "zsh"):
+@with_usage("""Usage: mcpfs completion [options] SHELL
+
+Print the completion script for bash or zsh. In ~/.bashrc: source <(mcpfs completion bash)
+""")
+def completion_(options: Options) -> None:
+    if (shell := options["SHELL"]) not in ("bash", "zsh"):
         raise UsageError(f"there is completion for bash and zsh, not {shell}")
     output.emit([package_files("ninep_mcp.cli").joinpath(f"completion.{shell}").read_bytes()])
 

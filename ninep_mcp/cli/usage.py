@@ -5,12 +5,13 @@ from __future__ import annotations
 import errno
 import re
 import sys
+from collections.abc import Callable
 
 from ninep_mcp.cli import output
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config import places
-from ninep_mcp.errors import Error, UsageError, require_known, suggestion
+from ninep_mcp.errors import Error, UsageError, suggestion
 from ninep_mcp.ninep.client import Client
 
 TYPE_CHECKING = False
@@ -49,16 +50,6 @@ def connect_as_owner(options: Options) -> Client:
     return client
 
 
-def owner_of_server(target: Target, server: str) -> Client:
-    """Connect as the owner, and raise unless the daemon has this server, and the target's view."""
-    if "views" not in (report := daemon.report(owner := target.owner(output.complain))):
-        raise Error(errno.EACCES, "only the owner can do that")
-    require_known("server", server, [each["name"] for each in report["servers"]])
-    if target.view is not None:
-        require_known("view named", target.view, report["views"])
-    return owner
-
-
 def has_own_server(options: Options) -> bool:
     return options.get("--stdio") is not None or options.get("--url") is not None
 
@@ -69,6 +60,11 @@ def count(options: Options, name: str, least: int, most: int) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 10 and least <= int(text) <= most):
         raise UsageError(f"{name} takes a number from {least} to {most}")
     return int(text)
+
+
+def with_usage(usage: str) -> Callable[[Callable[[Options], int | None]], Callable[[list[str]], int | None]]:
+    """Decorate a command's function, so that it is given the options that its words have by this usage."""
+    return lambda run: lambda words: run(parse(run.__name__.removesuffix("_"), usage, words))
 
 
 def parse(command: str, usage: str, words: list[str]) -> Options:
