@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from ninep_mcp.clientlib import daemon
-from ninep_mcp.clientlib.outcome import Canceller, OnProgress, Outcome, make_call
-from ninep_mcp.clientlib.pool import Pool
+from ninep_mcp.clientlib.call import Reply
+from ninep_mcp.clientlib.daemon import Json, report
+from ninep_mcp.clientlib.pool import Canceller, OnProgress, Pool
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.errors import BAD_ARGUMENTS, Error
 from ninep_mcp.formats import names, plain_json
@@ -19,7 +19,6 @@ from ninep_mcp.ninep import client as ninep
 __all__ = ["AsyncClient", "CallError", "Client", "Error", "Result", "connect", "connect_async"]
 
 T = TypeVar("T")
-Json = dict[str, Any]
 Arguments = Mapping[str, Any] | str | None  # a str is JSON text
 
 _ENCODER = json.JSONEncoder(allow_nan=False)
@@ -39,20 +38,10 @@ class CallError(Error):
         self.status = status
 
 
-class Client:
-    def __init__(
-        self,
-        *,
-        config: str | None = None,
-        view: str | None = None,
-        address: str | None = None,
-        token: str | None = None,
-    ) -> None:
-        """Make a client. It connects when it is first used."""
-        self._pool = Pool(Target.of(config, view, address, token).connect)
-
-    def __enter__(self) -> "Client":
-        return self
+class Client(contextlib.AbstractContextManager["Client"]):
+    def __init__(self, **where: str | None) -> None:
+        """Make a client, with the keywords of connect(). It connects when it is first used."""
+        self._pool = Pool(Target.of(**where).connect)
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -62,7 +51,7 @@ class Client:
 
     def servers(self) -> list[str]:
         with self.connection() as link:
-            return [server["name"] for server in daemon.report(link)["servers"]]
+            return [server["name"] for server in report(link)["servers"]]
 
     def tools(self, server: str) -> list[Json]:
         return list(self._json(server, ".schema"))
@@ -84,30 +73,25 @@ class Client:
         on_progress: OnProgress | None = None,
     ) -> Result:
         """Call a tool once, or raise CallError. The call is cancelled if an exception interrupts the wait."""
-        return _result(f"{server}/{tool}", self.attempt(server, tool, arguments, timeout, on_progress))
+        return _result(f"{server}/{tool}", self.attempt(server, tool, arguments, timeout, on_progress=on_progress))
 
     def prompt(self, server: str, name: str, arguments: Arguments = None) -> Result:
         return _result(f"{server}/{name}", self.attempt(server, name, arguments, is_prompt=True))
 
     def attempt(
-        self,
-        server: str,
-        name: str,
-        arguments: Arguments,
-        timeout: float | str | None = None,
-        on_progress: OnProgress | None = None,
-        canceller: Canceller | None = None,
-        *,
-        is_prompt: bool = False,
-    ) -> Outcome:
-        """Make a call whose failure is returned and not raised. This is for the other modules of this package."""
+        self, server: str, name: str, arguments: Arguments, timeout: float | str | None = None, **options: Any
+    ) -> Reply:
+        """Call, and return even a failure. It is for this package; the options are is_prompt and those of Pool.call."""
         try:
-            data = _encoded(arguments)
-        except Error as error:
-            return Outcome(BAD_ARGUMENTS, error)
-        path = names.callable_path(server, name, is_prompt=is_prompt)
+            text = arguments if isinstance(arguments, str) else _ENCODER.encode(dict(arguments or {}))
+            if not text.strip():
+                raise ValueError("the text is empty")
+            data = text.encode()
+        except (TypeError, ValueError) as error:
+            return Reply(BAD_ARGUMENTS, Error(errno.EINVAL, f"the arguments are not a JSON object: {error}"))
+        path = names.callable_path(server, name, is_prompt=options.pop("is_prompt", False))
         duration = timeout if timeout is None or isinstance(timeout, str) else f"{timeout:f}"
-        return make_call(self._pool, path, data, duration, on_progress, canceller)
+        return self._pool.call(path, data, duration, **options)
 
     def connection(self) -> contextlib.AbstractContextManager[ninep.Client]:
         """Give a 9P connection that is the caller's alone until the block ends."""
@@ -118,10 +102,10 @@ class Client:
             return plain_json.loads(link.read([*names.server_path(server), *path]))
 
 
-def _result(label: str, outcome: Outcome) -> Result:
-    if outcome.error is not None:
-        raise CallError(outcome.error.errno, f"{label}: {outcome.error}", int(outcome.status))
-    return Result(outcome.text.decode(errors="replace"), plain_json.loads(outcome.json))
+def _result(label: str, reply: Reply) -> Result:
+    if reply.error is not None:
+        raise CallError(reply.error.errno, f"{label}: {reply.error}", int(reply.status))
+    return Result(reply.text(), plain_json.loads(b"".join(reply.json)))
 
 
 class AsyncClient:
@@ -168,16 +152,17 @@ class AsyncClient:
         import asyncio
 
         schedule: Callable[..., object] = asyncio.get_running_loop().call_soon_threadsafe
-        report = on_progress and partial(schedule, on_progress)
-        return await self._call(server, tool, partial(self._client.attempt, server, tool, arguments, timeout, report))
+        scheduled = on_progress and partial(schedule, on_progress)
+        return await self._call(server, tool, arguments, timeout=timeout, on_progress=scheduled)
 
     async def prompt(self, server: str, name: str, arguments: Arguments = None) -> Result:
-        return await self._call(server, name, partial(self._client.attempt, server, name, arguments, is_prompt=True))
+        return await self._call(server, name, arguments, is_prompt=True)
 
-    async def _call(self, server: str, name: str, attempt: Callable[..., Outcome]) -> Result:
+    async def _call(self, server: str, name: str, arguments: Arguments, **options: Any) -> Result:
         def work() -> Result:
             with contextlib.closing(canceller):
-                return _result(f"{server}/{name}", attempt(canceller=canceller))
+                reply = self._client.attempt(server, name, arguments, canceller=canceller, **options)
+                return _result(f"{server}/{name}", reply)
 
         canceller = Canceller()
         try:
@@ -198,11 +183,9 @@ async def _in_thread(work: Callable[[], T]) -> T:
         executor.shutdown(wait=False)
 
 
-def connect_async(
-    *, config: str | None = None, view: str | None = None, address: str | None = None, token: str | None = None
-) -> AsyncClient:
-    """Connect as connect() does. Await what this returns, or use it in async with."""
-    return AsyncClient(Client(config=config, view=view, address=address, token=token))
+def connect_async(**where: str | None) -> AsyncClient:
+    """Connect as connect() does, with its keywords. Await what this returns, or use it in async with."""
+    return AsyncClient(Client(**where))
 
 
 def connect(
@@ -223,13 +206,3 @@ def about(what: str) -> Iterator[None]:
         raise Error(errno.ENOENT, f"{what}: there is no such server, tool or prompt") from None
     except Error as error:
         raise Error(error.errno, f"{what}: {error}") from None
-
-
-def _encoded(arguments: Arguments) -> bytes:
-    try:
-        text = arguments if isinstance(arguments, str) else _ENCODER.encode(dict(arguments or {}))
-        if not text.strip():
-            raise ValueError("the text is empty")
-        return text.encode()
-    except (TypeError, ValueError) as error:
-        raise Error(errno.EINVAL, f"the arguments are not a JSON object: {error}") from None

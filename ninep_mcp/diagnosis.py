@@ -5,9 +5,9 @@ import json
 import os
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from ninep_mcp.clientlib import daemon
+from ninep_mcp.clientlib.daemon import Json
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config import in_place, load, places
 from ninep_mcp.config.folder import open_config, read_text
@@ -17,8 +17,6 @@ from ninep_mcp.confine.hidden import with_backups
 from ninep_mcp.errors import Error
 from ninep_mcp.mount import table
 from ninep_mcp.relay.upstream import CONNECTED, RECONNECTING
-
-Json = dict[str, Any]
 
 
 def examine(target: Target, only: list[str], timeout: str) -> Json:

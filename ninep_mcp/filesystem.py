@@ -33,32 +33,22 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
     protocol = "mcp"
     cachable = False  # which daemon is meant may depend on the environment
 
-    def __init__(
-        self,
-        config: str | None = None,
-        view: str | None = None,
-        address: str | None = None,
-        token: str | None = None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.client = Client(config=config, view=view, address=address, token=token)
+        self.client = Client(**{name: options.get(name) for name in ("config", "view", "address", "token")})
 
     def client_for(self, server: str, uri: str | None = None) -> Client:
         return self.client
 
     @contextlib.contextmanager
-    def hold(self, path: str) -> Iterator["Held"]:
+    def hold(self, path: str) -> Iterator[tuple[File, Info]]:
         """Open a snapshot of the resource, on a connection of its own."""
+        server, uri = names.split_url(path)
         with _as_os_error(path):
-            server, uri = names.split_url(path)
-            client = self.client_for(server, uri)
-            with (
-                about(f"{server}: {uri}"),
-                client.connection() as link,
-                link.open(names.resource_path(server, uri)) as file,
-            ):
-                yield Held(path, file)
+            client, what = self.client_for(server, uri), f"{server}: {uri}"
+            with about(what), client.connection() as link, link.open(names.resource_path(server, uri)) as file:
+                entry = file.stat()
+                yield file, {"name": path, "size": entry.size, "type": "file", "mtime": entry.mtime}
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -100,7 +90,8 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
             except OSError as error:  # a server may give any error for a folder
                 if error.errno not in (errno.ENOENT, errno.EIO) or not _children(self._uris(server), uri):
                     raise
-            if server and not uri and not any(f"{each}/".startswith(f"{server}/") for each in self._servers(server)):
+            servers = self.client_for(server).servers
+            if server and not uri and not any(f"{each}/".startswith(f"{server}/") for each in servers()):
                 raise Error(errno.ENOENT, "there is no such server")
         return _folder(path)
 
@@ -129,19 +120,19 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return super().expand_path(path, recursive, maxdepth, **{**options, "with_folders": True})
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
-        with self.hold(self._strip_protocol(path)) as held:
-            first, last, _ = slice(start, end).indices(held.size)
-            return held.read(first, max(0, last - first))
+        with self.hold(self._strip_protocol(path)) as (file, info):
+            first, last, _ = slice(start, end).indices(info["size"])
+            return file.read(first, last - first)
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> BinaryIO:
         if mode != "rb":
             raise OSError(errno.EROFS, "resources can only be read", _SCHEME + path)
         stack = contextlib.ExitStack()
-        return _File(self, stack.enter_context(self.hold(path)), stack.close)
+        return _File(self, *stack.enter_context(self.hold(path)), stack.close)
 
     def _file(self, path: str) -> Info:
-        with self.hold(path) as held:
-            return held.info
+        with self.hold(path) as (_, info):
+            return info
 
     def _is_there(self, path: str) -> bool:
         """Return whether a path is a resource. Unlike exists(), this raises every error but "not found"."""
@@ -150,35 +141,21 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
         except FileNotFoundError:
             return False
 
-    def _servers(self, server: str) -> list[str]:
-        return self.client_for(server).servers()
-
     def _uris(self, server: str) -> list[str]:
         return [each["uri"] for each in self.client_for(server).resources(server)]
-
-
-class Held:
-    def __init__(self, path: str, file: File) -> None:
-        entry = file.stat()
-        self.size = entry.size
-        self.info: Info = {"name": path, "size": entry.size, "type": "file", "mtime": entry.mtime}
-        self._file = file
-
-    def read(self, offset: int, count: int) -> bytes:
-        return self._file.read(offset, min(count, self.size - offset))
 
 
 class _File(AbstractBufferedFile):  # type: ignore[misc]
     """A resource that stays the same for as long as it is open."""
 
-    def __init__(self, system: MCPFileSystem, held: Held, release: Callable[[], None]) -> None:
-        self._held, self._release, self._details = held, release, held.info
-        super().__init__(system, held.info["name"], block_size=256 * 1024, size=held.size)
+    def __init__(self, system: MCPFileSystem, file: File, info: Info, release: Callable[[], None]) -> None:
+        self._file, self._release, self._details = file, release, info
+        super().__init__(system, info["name"], block_size=256 * 1024, size=info["size"])
         _unclosed.add(id(self))
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         with _as_os_error(self.path):
-            return self._held.read(start, end - start)
+            return self._file.read(start, min(end, self.size) - start)
 
     def close(self) -> None:
         super().close()

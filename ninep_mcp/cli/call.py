@@ -60,7 +60,7 @@ def call_(words: list[str]) -> int:
     on_endings(_cancel, unless_ignored=True)
     if options.get("--batch"):
         return _batch(options, retries)
-    return retry.repeating(_Attempts(options, rest).make, retries, _pause).status
+    return _single(options, rest, retries)
 
 
 def _cancel(*about: object) -> None:
@@ -99,7 +99,7 @@ def _target(options: Options) -> Target:
 
 
 def _batch(options: Options, retries: int) -> int:
-    from ninep_mcp.clientlib import batch, outcome, pool
+    from ninep_mcp.clientlib import batch, pool
 
     parallel, target = count(options, "-P", 1, _MAX_PARALLEL), _target(options)
     with target.connect(output.complain) as client:
@@ -109,35 +109,33 @@ def _batch(options: Options, retries: int) -> int:
             raise
         except Error:  # its server is down, and each line will say so
             tool = paths.split(options["SERVER/TOOL"])
-    attempt = partial(outcome.make_call, pool.Pool(target.connect), tool, timeout=options["--timeout"])
+    attempt = partial(pool.Pool(target.connect).call, tool, timeout=options["--timeout"])
     return batch.run(attempt, parallel, retries, output.emit, output.complain)
 
 
-class _Attempts:
-    """Makes the call, and reports on it. Files that its words name are read only for the first attempt."""
+def _single(options: Options, words: list[str], retries: int) -> int:
+    """Make the call, and report on each attempt. Files that its words name are read only for the first."""
+    target: Target | None = None
+    save: str | None = None
+    framed = b""
 
-    def __init__(self, options: Options, words: list[str]) -> None:
-        self._options, self._words = options, words
-        self._framed = b""
-        self._target: Target | None = None
-        self._save: str | None = None
-
-    def make(self) -> Reply:
-        options, call = self._options, None
+    def attempt() -> Reply:
+        nonlocal target, save, framed
+        call = None
         try:
-            self._target = self._target or _target(options)
-            client = self._target.connect(output.complain)
+            target = target or _target(options)
+            client = target.connect(output.complain)
             call = paths.unsent_call(client, options["SERVER/TOOL"], in_background=bool(options.get("--background")))
-            if not self._framed:
-                self._save = _prepare(options.get("--save") or _take_save(client, call.tool, self._words))
+            if not framed:
+                save = _prepare(options.get("--save") or _take_save(client, call.tool, words))
                 ours = ["--json"] * 2 if options.get("--json") else []  # twice, it cannot be taken for the tool's own
-                self._framed = frame([*ours, *self._words])
+                framed = frame([*ours, *words])
             with call:
                 if options.get("--timeout") is not None:
                     call.set_timeout(options["--timeout"])
                 with _tracing(call) if options.get("--trace") else contextlib.nullcontext():
-                    reply = (_start if options.get("--background") else _run)(call, self._framed)
-                return _report(reply, self._save, is_raw=bool(options.get("--raw")))
+                    reply = _run(call, framed, in_background=bool(options.get("--background")))
+                return _report(reply, save, is_raw=bool(options.get("--raw")))
         except (Error, Cancelled) as fault:
             if isinstance(fault, Cancelled) and call is not None and call.may_have_run:
                 raise
@@ -145,6 +143,8 @@ class _Attempts:
             output.complain(str(reply.error))
             is_unreached = call is None and isinstance(fault, Error) and fault.errno != errno.EINVAL
             return reply._replace(status=NEVER_SENT) if is_unreached else reply
+
+    return retry.repeating(attempt, retries, _pause).status
 
 
 def _plain(words: list[str]) -> Options | None:
@@ -182,11 +182,6 @@ def _prepare(folder: str | None) -> str | None:
     return folder
 
 
-def _start(call: Call, words: bytes) -> Reply:
-    """Send it, and give its directory as the output. One that has been refused at once is reported as any other."""
-    return call.start(words) or Reply(DONE, None, [os.fsencode("/".join(call.path)) + b"\n"])
-
-
 @contextlib.contextmanager
 def _tracing(call: Call) -> Iterator[None]:
     import threading
@@ -203,7 +198,9 @@ def _tracing(call: Call) -> Iterator[None]:
     thread.join()
 
 
-def _run(call: Call, words: bytes) -> Reply:
+def _run(call: Call, words: bytes, *, in_background: bool) -> Reply:
+    if in_background:  # its directory is the output, unless it has been refused at once
+        return call.start(words) or Reply(DONE, None, [os.fsencode("/".join(call.path)) + b"\n"])
     if not (sys.stderr.isatty() and sys.stdout.isatty()):
         return call.run("argv", words, partial(call.tell_if_waiting, output.complain))
     from ninep_mcp.cli import interactive

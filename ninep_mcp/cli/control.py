@@ -6,7 +6,6 @@ import json
 import select
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import REACH, Options, connect, target_of, with_usage
@@ -61,7 +60,7 @@ def status_(options: Options) -> int:
     return 0
 
 
-def _rows(report: dict[str, Any], conditions: list[table.Condition]) -> Iterator[tuple[str, str, str]]:
+def _rows(report: daemon.Json, conditions: list[table.Condition]) -> Iterator[tuple[str, str, str]]:
     if "pid" in report:
         yield "daemon", f"pid {report['pid']}", f"mcpfs {report['version']}"
     yield from (("config", "", report[key]) for key in ("source", "config") if report.get(key))

@@ -1,7 +1,5 @@
 """mcpfs doctor."""
 
-from typing import Any
-
 from ninep_mcp import diagnosis
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import Options, target_of, with_usage
@@ -29,6 +27,6 @@ def doctor_(options: Options) -> int:
     return int(bool(found["faults"]))
 
 
-def _subject(fields: dict[str, Any]) -> str:
+def _subject(fields: dict[str, str]) -> str:
     view = f"view {fields['view']}" if fields.get("view", OWNER) != OWNER else ""
     return " in ".join(filter(None, [fields.get("server") or fields.get("mount"), view])) or "mcpfs"

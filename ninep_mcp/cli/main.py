@@ -21,8 +21,6 @@ project's file such as .mcp.json. mcpfs COMMAND --help says more; so does
 mcpfs(1).
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import signal
@@ -35,22 +33,15 @@ from ninep_mcp.cli.usage import GLOBAL_OPTIONS
 from ninep_mcp.errors import Error, UsageError, suggestion
 from ninep_mcp.mount import privilege
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
 
-
-def main() -> NoReturn:
+def main() -> None:
     _mend_streams()
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
-    except UsageError as error:
-        output.complain(error.message)
-        status = 2
     except Error as error:
         output.complain(error.message)
-        status = 1
+        status = 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
         _die_by(signal.SIGPIPE)
     except KeyboardInterrupt:
@@ -91,7 +82,7 @@ def _mend_streams() -> None:
         getattr(sys, name).reconfigure(errors="backslashreplace")
 
 
-def _die_by(number: int) -> NoReturn:
+def _die_by(number: int) -> None:
     signal.signal(number, signal.SIG_DFL)
     os.kill(os.getpid(), number)
     os._exit(128 + number)

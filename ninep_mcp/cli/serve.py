@@ -26,12 +26,19 @@ Options:
 def serve_(options: Options) -> int:
     _use_system_allocator()
     import logging  # only now, so that these are not loaded twice
+    import shutil
 
     from ninep_mcp.daemon.main import Daemon
 
     logging.basicConfig(format="mcpfs: %(asctime)s %(message)s")
-    if options["--private"]:
-        return _serve_privately(options["--private"])
+    if folder := options["--private"]:
+        os.environ.update(MCPFS_SOCKET=f"{folder}/mcp", NAMESPACE=folder)
+        daemon = Daemon(folder, [], automatic=False, no_auth=False, cache=folder)
+        daemon.stop_at_end_of(sys.stdin.fileno())
+        daemon.run(lambda views: print("ready", flush=True))
+        if os.path.basename(folder).startswith(places.PRIVATE_PREFIX):  # the parent may have been killed
+            shutil.rmtree(folder, ignore_errors=True)
+        return 0
     if places.config_file(options["--config"]) and not places.named_socket():
         socket = places.automatic_socket(options["--config"])
         places.make_socket_folder(places.owner_socket())
@@ -62,20 +69,6 @@ def _use_system_allocator() -> None:
     elif "PYTHONMALLOC" not in os.environ and "CS_GNU_LIBC_VERSION" in os.confstr_names and is_our_command:
         env = {**os.environ, "PYTHONMALLOC": "malloc", "MCPFS_SET_ALLOCATOR": "1"}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], env)
-
-
-def _serve_privately(folder: str) -> int:
-    import shutil
-
-    from ninep_mcp.daemon.main import Daemon
-
-    os.environ.update(MCPFS_SOCKET=f"{folder}/mcp", NAMESPACE=folder)
-    daemon = Daemon(folder, [], automatic=False, no_auth=False, cache=folder)
-    daemon.stop_at_end_of(sys.stdin.fileno())
-    daemon.run(lambda views: print("ready", flush=True))
-    if os.path.basename(folder).startswith(places.PRIVATE_PREFIX):  # the parent may have been killed
-        shutil.rmtree(folder, ignore_errors=True)
-    return 0
 
 
 def _say_where(views: dict[str, list[str]]) -> None:

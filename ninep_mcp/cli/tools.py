@@ -8,19 +8,10 @@ from importlib.resources import files as package_files
 from itertools import pairwise
 from operator import itemgetter
 
-from ninep_mcp.cli import output
+from ninep_mcp.cli import output, usage
 from ninep_mcp.cli.commands import COMMANDS
-from ninep_mcp.cli.usage import (
-    GLOBAL_OPTIONS,
-    ONE_OFF,
-    REACH,
-    Options,
-    connect,
-    has_own_server,
-    target_of,
-)
+from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, REACH, Options, target_of, with_usage
 from ninep_mcp.clientlib import paths
-from ninep_mcp.clientlib import search as ranked
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.formats.terminal import escape_controls
@@ -42,8 +33,7 @@ Options:
 {REACH}""")
 def search_(options: Options) -> int:
     words = ["-n", options["-n"], *["--json"] * options["--json"], "--", *options["WORD"]]
-    client = connect(options)
-    status, note, found = ranked.search(client, argv.pack([os.fsencode(word) for word in words], {}))
+    status, note, found = paths.search(usage.connect(options), argv.pack([os.fsencode(word) for word in words], {}))
     output.emit(found)
     if note:
         output.complain(note)
@@ -60,7 +50,7 @@ Options:
 {ONE_OFF}{REACH}""")
 def tools_(options: Options) -> int:
     target = target_of(options)
-    if has_own_server(options):
+    if usage.has_own_server(options):
         from ninep_mcp.cli import one_off
 
         target = one_off.start(options)

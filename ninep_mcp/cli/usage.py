@@ -1,7 +1,5 @@
 """Parse a command's words against its usage text."""
 
-from __future__ import annotations
-
 import errno
 import re
 import sys
@@ -13,10 +11,6 @@ from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, UsageError, suggestion
 from ninep_mcp.ninep.client import Client
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _CONFIG = "  --config PATH     the config folder, or a project's file such as .mcp.json\n"
 # For the commands that are clients of the tree.
@@ -32,7 +26,7 @@ ONE_OFF = """\
 """
 GLOBAL_OPTIONS = ("--config", "--view", "--address", "--token")
 
-Options = dict[str, "Any"]
+Options = daemon.Json
 
 
 def target_of(options: Options) -> Target:

@@ -10,7 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from ninep_mcp.clientlib import retry
-from ninep_mcp.clientlib.outcome import Canceller, Outcome
+from ninep_mcp.clientlib.call import Reply
+from ninep_mcp.clientlib.pool import Canceller
 from ninep_mcp.clientlib.target import Warn
 from ninep_mcp.errors import DONE, TOOL_FAILED
 from ninep_mcp.runtime.processes import on_endings
@@ -20,14 +21,14 @@ _MAX_LINE = 1 << 30
 
 
 def run(
-    attempt: Callable[..., Outcome], parallel: int, retries: int, emit: Callable[[list[bytes]], None], warn: Warn
+    attempt: Callable[..., Reply], parallel: int, retries: int, emit: Callable[[list[bytes]], None], warn: Warn
 ) -> int:
     """Return 1 if any line has failed. Never 3, which would say that the whole batch is safe to repeat.
 
-    attempt is make_call, given all but the arguments, a canceller and on_waiting.
+    attempt is Pool.call, given all but the arguments, a canceller and on_waiting.
     """
 
-    def call(number: int, line: bytes) -> Outcome:
+    def call(number: int, line: bytes) -> Reply:
         once = partial(attempt, line, canceller=canceller, on_waiting=lambda notice: warn(f"line {number}: {notice}"))
         return retry.repeating(once, retries, canceller.sleep)
 
@@ -54,7 +55,7 @@ def run(
         begun.put(None)
 
     canceller, status = Canceller(), DONE
-    begun: queue.SimpleQueue[tuple[int, Future[Outcome]] | None] = queue.SimpleQueue()
+    begun: queue.SimpleQueue[tuple[int, Future[Reply]] | None] = queue.SimpleQueue()
     room, submitting, is_all_read = threading.Semaphore(_AHEAD * parallel), threading.RLock(), threading.Event()
     on_endings(interrupt, unless_ignored=True)
     with ThreadPoolExecutor(parallel) as workers:
@@ -62,13 +63,13 @@ def run(
         try:
             for line, future in iter(begun.get, None):
                 try:
-                    emit([_as_line(line, outcome := future.result())])
+                    emit([_as_line(line, reply := future.result())])
                 except OSError:
                     interrupt()
                     last = max([line, *(each[0] for each in [begun.get() for _ in range(begun.qsize())] if each)])
                     warn(f"lines {line} to {last} may have been called, but their output is lost")
                     raise
-                status = TOOL_FAILED if outcome.status else status
+                status = TOOL_FAILED if reply.status else status
                 room.release()
         finally:
             is_whole = is_all_read.is_set() and not canceller.is_set
@@ -86,8 +87,8 @@ def _lines() -> Iterator[bytes]:
                 line = text.readline(_MAX_LINE)
 
 
-def _as_line(number: int, outcome: Outcome) -> bytes:
+def _as_line(number: int, reply: Reply) -> bytes:
     """The server's result is put in as it came, so that no number in it is rounded."""
-    text, error = outcome.text.decode(errors="replace").removesuffix("\n"), outcome.error
-    fields = {"line": number, "status": outcome.status, "text": None if error else text, "error": error and str(error)}
-    return b'%b, "result": %b}\n' % (json.dumps(fields)[:-1].encode(), outcome.json.strip() or b"null")
+    text, error = reply.text().removesuffix("\n"), reply.error
+    fields = {"line": number, "status": reply.status, "text": None if error else text, "error": error and str(error)}
+    return b'%b, "result": %b}\n' % (json.dumps(fields)[:-1].encode(), b"".join(reply.json).strip() or b"null")

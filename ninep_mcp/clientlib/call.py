@@ -32,8 +32,12 @@ class Reply(namedtuple("Reply", "status error output json attachments", defaults
     json: Iterable[bytes]
     attachments: Mapping[str, Iterator[bytes]]  # by a name such as 1.png
 
+    def text(self) -> str:
+        """Take the output as text."""
+        return b"".join(self.output).decode(errors="replace")
 
-class Call:
+
+class Call(contextlib.AbstractContextManager["Call"]):
     """If anything here raises Error or Cancelled, failure() says what became of the call."""
 
     def __init__(self, client: Client, tool: list[str], *, in_background: bool = False, reuses: bool = False) -> None:
@@ -50,9 +54,6 @@ class Call:
         self._file = (reuses and self._take_kept()) or client.across_restart(lambda: client.walk([*tool, ".new"]))
         self._has_own_client = self._has_asked = False
         self._unread = b""  # of the reply
-
-    def __enter__(self) -> "Call":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.client.before_reply = None

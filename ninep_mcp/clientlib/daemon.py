@@ -4,12 +4,9 @@ Where a function takes control, that asks for a connection for status or stop. I
 gives up within seconds on a daemon that does not answer.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
-from collections.abc import Mapping
 
 from ninep_mcp import __version__
 from ninep_mcp.config import places
@@ -21,6 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+Json = dict[str, "Any"]  # an object. It is here for the modules that must not import typing
 BUSY = 75  # the exit status of mcpfs serve --auto when another daemon has the config folder
 PATIENCE = 60.0  # for a daemon to start or to end
 CONTROL_PATIENCE = 5.0
@@ -68,7 +66,7 @@ def at(socket: str, *, control: bool = False) -> Client | None:
         raise from_os(error, f"cannot reach the daemon at {socket}") from None
 
 
-def facts(client: Client) -> dict[str, Any]:
+def facts(client: Client) -> Json:
     """Return the first few fields of a report, which cost less."""
     return _parsed(read_facts(client))
 
@@ -80,11 +78,11 @@ def read_facts(client: Client) -> bytes:
         raise TooOld from None
 
 
-def report(client: Client) -> dict[str, Any]:
+def report(client: Client) -> Json:
     return _parsed(client.read([".status.json"]))
 
 
-def _parsed(text: bytes) -> dict[str, Any]:
+def _parsed(text: bytes) -> Json:
     import json
 
     return dict(json.loads(text))
@@ -97,12 +95,12 @@ def is_same_version(client: Client) -> bool:
         return False
 
 
-def sockets(facts: Mapping[str, Any]) -> list[str]:
+def sockets(facts: Json) -> list[str]:
     """Return the addresses of every view. Only the owner is told of any."""
     return [each for listeners in facts.get("views", {}).values() for each in listeners]
 
 
-def config_problem(facts: Mapping[str, Any]) -> str:
+def config_problem(facts: Json) -> str:
     """Return what to say about the config. A view is told that it is old, but not why."""
     if facts.get("config_is_old"):
         return f"the last good config is still in force: {facts['config_error'] or 'its owner can see why'}"

@@ -1,4 +1,4 @@
-"""Find what a typed path names in the tree, and say what is wrong with one."""
+"""Find what a typed path or a search names in the tree, and say what is wrong with a path."""
 
 import contextlib
 import errno
@@ -51,3 +51,10 @@ def argument_names(client: Client, tool: list[str]) -> list[str]:
     if not isinstance(fields, dict):  # the path is a server's
         return []
     return list(Shape(prompt_schema(fields) if tool[-2:-1] == [".prompts"] else fields.get("inputSchema")).properties)
+
+
+def search(client: Client, words: bytes) -> tuple[int, str, list[bytes]]:
+    """Search the tools, and return the exit status, any note, and the output. words are framed as for argv."""
+    head, _, output = client.query([".query"], words).partition(b"\n")
+    status, _, note = head.decode().partition(" ")
+    return int(status), note, [output]

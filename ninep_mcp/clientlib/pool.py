@@ -1,13 +1,43 @@
-"""Keep connections to the daemon for reuse. It is safe across threads and forks."""
+"""Keep connections to the daemon for reuse, and make calls on them. It is safe across threads and forks."""
 
 import contextlib
+import errno
+import json
 import os
 import select
+import socket
 from collections.abc import Callable, Iterator
+from functools import partial
 
-from ninep_mcp.ninep.client import Client
+from ninep_mcp.clientlib.call import Call, Cancelled, Reply, failure
+from ninep_mcp.errors import Error
+from ninep_mcp.ninep.client import Client, Lost, NoSuchName
 
+OnProgress = Callable[[float | None, float | None, str | None], object]  # is given the progress, total and message
 _KEPT = 8
+
+
+class Canceller:
+    """Lets one thread cancel the calls that others are making."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._signal, self._cancelled = socket.socketpair()
+
+    def cancel(self) -> None:
+        self.is_set = True
+        self._signal.close()
+
+    def close(self) -> None:
+        self.cancel()
+        self._cancelled.close()
+
+    def sleep(self, seconds: float) -> None:
+        _readable([self._cancelled.fileno()], seconds)
+
+    def await_reply(self, client: Client) -> None:
+        if client.fileno() not in _readable([client.fileno(), self._cancelled.fileno()], None):
+            raise Cancelled
 
 
 class Pool:
@@ -28,6 +58,53 @@ class Pool:
             else:
                 client.close()
 
+    def call(
+        self,
+        tool: list[str],
+        arguments: bytes,
+        timeout: str | None = None,
+        on_progress: OnProgress | None = None,
+        canceller: Canceller | None = None,
+        on_waiting: Callable[[str], object] | None = None,
+    ) -> Reply:
+        """Call a tool once, and read the whole reply. A failure is a reply too; Ctrl-C and the like cancel the call."""
+
+        def begin() -> Call:
+            if canceller is not None and canceller.is_set:
+                raise Cancelled
+            client = stack.enter_context(self.connection())
+            client.before_reply = partial(canceller.await_reply, client) if canceller else None
+            # A canceller may miss the reply, and then needs the call to have been kept.
+            return stack.enter_context(Call(client, tool, reuses=canceller is None))
+
+        def follow() -> None:
+            if on_progress is not None:
+                for fields in map(json.loads, progress.lines()):
+                    on_progress(fields["progress"], fields["total"], fields["message"])
+            elif on_waiting is not None and call is not None:
+                call.tell_if_waiting(on_waiting)
+
+        call = None
+        try:
+            with contextlib.ExitStack() as stack:
+                try:
+                    call = begin()
+                except Lost:  # a kept connection to a daemon that was just ending; nothing has been sent
+                    self.close()
+                    call = begin()
+                if timeout is not None:
+                    call.set_timeout(timeout)
+                if on_progress is not None:
+                    progress = stack.enter_context(call.client.open([*call.reserve(), "progress"]))
+                if canceller is not None and canceller.is_set:
+                    raise Cancelled
+                reply = call.run("args", arguments, follow)
+                return Reply(reply.status, reply.error, list(reply.output), list(reply.json))
+        except (Error, Cancelled) as fault:
+            if isinstance(fault, NoSuchName) and not (call and call.may_have_run):
+                fault = Error(errno.ENOENT, "there is no such server, tool or prompt")
+            return failure(fault, call)
+
     def close(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
@@ -37,9 +114,16 @@ class Pool:
         with contextlib.suppress(IndexError):
             while True:
                 pid, client = self._idle.pop()
-                poll = select.poll()
-                poll.register(client, select.POLLIN)
-                if pid == os.getpid() and not poll.poll(0):  # readable means that the daemon has gone
+                if pid == os.getpid() and not _readable(
+                    [client.fileno()], 0
+                ):  # readable means that the daemon has gone
                     return client
                 client.close()
         return self._connect()
+
+
+def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
+    poll = select.poll()
+    for fd in descriptors:
+        poll.register(fd, select.POLLIN)
+    return [fd for fd, _ in poll.poll(None if seconds is None else 1000 * seconds)]

@@ -4,22 +4,14 @@ import errno
 import re
 from collections.abc import Callable
 
+from ninep_mcp.clientlib.call import Reply
 from ninep_mcp.errors import NEVER_SENT, RESTARTING, Error
 
 _MAY_PASS = errno.ENOTCONN, errno.EAGAIN, errno.ECONNRESET, errno.ETIMEDOUT, RESTARTING
 _FIRST_PAUSE, _MAX_PAUSE, _MAX_ASKED = 0.5, 30.0, 3600.0
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import TypeVar
 
-    from ninep_mcp.clientlib.call import Reply
-    from ninep_mcp.clientlib.outcome import Outcome
-
-    T = TypeVar("T", Reply, Outcome)
-
-
-def repeating(attempt: "Callable[[], T]", retries: int, sleep: Callable[[float], object]) -> "T":
+def repeating(attempt: Callable[[], Reply], retries: int, sleep: Callable[[float], object]) -> Reply:
     """Return what the last attempt gave."""
     last = attempt()
     for repeats in range(retries):

@@ -21,7 +21,6 @@ from ninep_mcp.ninep.codec import CONTROL
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import subprocess
-    from typing import Any
 
 Warn = Callable[[str], None]
 
@@ -112,7 +111,7 @@ class Target(namedtuple("Target", "config view address token given")):
             raise Error(errno.EACCES, f"{self.address} shows the view {shown}, not {self.view}")
         return client
 
-    def facts(self, owner: Client) -> dict[str, Any]:
+    def facts(self, owner: Client) -> daemon.Json:
         """Return the daemon's facts. The default view for agents is among them only once it has been asked for."""
         if self.view == "agent":
             with contextlib.suppress(NoSuchName):

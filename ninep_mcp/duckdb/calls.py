@@ -20,11 +20,12 @@ import duckdb
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from ninep_mcp.client import Arguments, CallError
-from ninep_mcp.clientlib.outcome import Canceller, Outcome
+from ninep_mcp.clientlib.call import Reply
+from ninep_mcp.clientlib.pool import Canceller
 from ninep_mcp.duckdb import values
-from ninep_mcp.duckdb.frames import call_in
 from ninep_mcp.duckdb.registration import check_timeout, raw, servers_for
 from ninep_mcp.duckdb.values import quoted
+from ninep_mcp.duckdb.wrapper import call_in
 from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, suggestion
 from ninep_mcp.schema.shape import Shape
 
@@ -75,14 +76,15 @@ def call_each(
 def call_table(connection: Any, server: str, tool: str, arguments: Arguments = None) -> DuckDBPyRelation:
     """Call once, and return the result's JSON as a relation: a row for each item of a list, or one for an object."""
     servers = servers_for(database := raw(connection))
-    outcome = servers.client_for(server).attempt(server, tool, arguments)  # call() would round the numbers
+    reply = servers.client_for(server).attempt(server, tool, arguments)  # call() would round the numbers
     servers.forget_open_files()
-    if outcome.error is not None:
-        raise CallError(outcome.error.errno, f"{server}/{tool}: {outcome.error}", int(outcome.status))
+    if reply.error is not None:
+        raise CallError(reply.error.errno, f"{server}/{tool}: {reply.error}", int(reply.status))
+    text = reply.text().removesuffix("\n")
     try:
-        items = _items(values.parse(outcome.json.decode(errors="replace")), _text(outcome.text))
+        items = _items(values.parse(b"".join(reply.json).decode(errors="replace")), text)
     except (KeyError, TypeError, ValueError, ArithmeticError, RecursionError):
-        raise Error(errno.EIO, f"{server}/{tool} has run, but gave no JSON: {_text(outcome.text)[:200]!r}") from None
+        raise Error(errno.EIO, f"{server}/{tool} has run, but gave no JSON: {text[:200]!r}") from None
     try:
         return values.relation(database, [each if isinstance(each, dict) else {"value": each} for each in items])
     except (duckdb.Error, UnicodeError, RecursionError) as error:
@@ -143,17 +145,18 @@ def _rows(database: DuckDBPyConnection, table: str, arguments: str) -> Iterator[
 
 
 def _call_rows(
-    database: DuckDBPyConnection, table: str, rows: Iterator[_Row], call: Callable[..., Outcome], parallel: int
+    database: DuckDBPyConnection, table: str, rows: Iterator[_Row], call: Callable[..., Reply], parallel: int
 ) -> None:
     """Only this thread uses the connection. Each write has the calls that have ended, and those about to begin."""
 
-    def take_ended(future: Future[Outcome]) -> None:
-        status, error, text, _ = future.result()
-        changes[running.pop(future)] = (status, None, error.message) if error else (status, _text(text), None)
-        counts[bool(status)] += 1
+    def take_ended(future: Future[Reply]) -> None:
+        reply = future.result()
+        text = None if reply.error else reply.text().removesuffix("\n")
+        changes[running.pop(future)] = reply.status, text, reply.error.message if reply.error else None
+        counts.update(called=1, failed=bool(reply.status))
 
-    ended, running, changes = queue.SimpleQueue[Future[Outcome]](), dict[Future[Outcome], int](), dict[int, _State]()
-    counts, show = [0, 0], _progress(database.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0])
+    ended, running, changes = queue.SimpleQueue[Future[Reply]](), dict[Future[Reply], int](), dict[int, _State]()
+    total, counts, shown_at = database.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0], Counter[str](), 0.0
     with contextlib.closing(Canceller()) as canceller, _interruptible(canceller), ThreadPoolExecutor(parallel) as pool:
         try:
             while True:
@@ -163,7 +166,10 @@ def _call_rows(
                 for rowid, arguments in due:
                     running[future := pool.submit(call, arguments, canceller=canceller)] = rowid
                     future.add_done_callback(ended.put)
-                show(*counts, is_last=not running)
+                if sys.stderr.isatty() and (not running or time.monotonic() > shown_at + 0.1):
+                    shown_at = time.monotonic()
+                    progress = f"\r{counts['called']}/{total} called, {counts['failed']:d} failed"
+                    print(progress, end="" if running else "\n", file=sys.stderr, flush=True)
                 if not running:
                     break
                 take_ended(ended.get())
@@ -201,19 +207,3 @@ def _interruptible(canceller: Canceller) -> Iterator[None]:
             signal.signal(signal.SIGINT, signal.default_int_handler)
     if canceller.is_set:
         raise KeyboardInterrupt
-
-
-def _progress(total: int) -> Callable[..., None]:
-    shown_at = 0.0
-
-    def show(done: int, failed: int, *, is_last: bool) -> None:
-        nonlocal shown_at
-        if sys.stderr.isatty() and (is_last or time.monotonic() > shown_at + 0.1):
-            print(f"\r{done + failed}/{total} called, {failed} failed", end="\n" * is_last, file=sys.stderr, flush=True)
-            shown_at = time.monotonic()
-
-    return show
-
-
-def _text(data: bytes) -> str:
-    return data.decode(errors="replace").removesuffix("\n")

@@ -50,26 +50,16 @@ def servers_of(connection: DuckDBPyConnection) -> Servers | None:
     return _registered[key]
 
 
-def register(
-    connection: DuckDBPyConnection,
-    *,
-    config: str | None = None,
-    view: str | None = None,
-    address: str | None = None,
-    token: str | None = None,
-    guard: bool | None = None,
-) -> None:
-    """Add mcp:// paths and the mcp_ functions. The options are those of ninep_mcp.client.connect.
+def register(connection: DuckDBPyConnection, *, guard: bool | None = None, **where: str | None) -> None:
+    """Add mcp:// paths and the mcp_ functions. The keywords are those of ninep_mcp.client.connect.
 
     With guard=False, any tool may be called anywhere in a query. Left out, it is as it last was for this database.
     """
-    connection = raw(connection)
-    if servers := servers_of(connection):
-        if any(option is not None for option in (config, view, address, token)):
-            servers.client = Client(config=config, view=view, address=address, token=token)
-    else:
-        servers = Servers(config=config, view=view, address=address, token=token)
-        _add_to_database(connection, servers)
+    connection, client = raw(connection), Client(**where)  # which refuses an unknown keyword, as fsspec would not
+    if (servers := servers_of(connection)) is None:
+        _add_to_database(connection, servers := Servers(**where))
+    elif any(option is not None for option in where.values()):
+        servers.client = client
     servers.is_guarded = servers.is_guarded if guard is None else guard
     connection.execute(_MACROS.format(guard=ARGUMENTS if servers.is_guarded else _NO_GUARD, no_guard=_NO_GUARD))
 
@@ -138,14 +128,13 @@ def attach(
         if servers.daemon is None:
             servers.daemon = PrivateDaemon()
             servers.attached = Client(address=servers.daemon.socket, view="owner")
-        daemon = servers.daemon
         entries = {**servers.entries, name: {**entry, "timeout": timeout, "idle_timeout": "never"}}
         try:
-            daemon.configure(entries)
+            servers.daemon.configure(entries)
             with servers.attached.connection() as link, about(name):
                 link.write([*names.server_path(name), ".ctl"], b"connect")
         except BaseException:
-            daemon.configure(servers.entries)
+            servers.daemon.configure(servers.entries)
             raise
         schemes = allowed_resource_schemes
         servers.schemes[name] = None if schemes is None else frozenset(each.lower() for each in schemes)

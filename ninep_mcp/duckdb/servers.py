@@ -63,9 +63,9 @@ class Servers(MCPFileSystem):
         if (other := self._open_file(path)) is not None:
             file = _Whole(other.data, other.info, other.client, other.until)
         else:
-            with self.hold(path) as held:
+            with self.hold(path) as (held, info):
                 until = time.monotonic() + _SHARED_SECONDS
-                file = _Whole(held.read(0, held.size), held.info, self._client_of(path), until)
+                file = _Whole(held.read(0, info["size"]), info, self._client_of(path), until)
         with self.lock:
             self._open_now.add(file)
         return file

@@ -1,33 +1,32 @@
 """A connection that also takes ATTACH ... (TYPE mcp) and DETACH as SQL. DuckDB's own cannot be subclassed."""
 
+import contextlib
 import errno
 import re
 import sys
 from collections.abc import Callable
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import duckdb
 
 from ninep_mcp.duckdb import registration, statements
-from ninep_mcp.duckdb.frames import call_in
 from ninep_mcp.errors import Error
 
 _TAKE_SQL = ("execute", "sql", "query", "from_query")
 _NO_ROWS = "SELECT NULL::BOOLEAN AS Success WHERE false"  # as after any ATTACH
+_CALL = compile("_mcpfs_call()", "<DuckDB>", "eval")
 
 
 class AttachError(Error, duckdb.Error):
     """It is caught as either kind."""
 
 
-class Connection:
+class Connection(contextlib.AbstractContextManager["Connection"]):
     def __init__(self, raw: duckdb.DuckDBPyConnection, options: dict[str, Any]) -> None:
         self.raw = raw
         registration.register(raw, **options)
-
-    def __enter__(self) -> "Connection":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.raw.close()
@@ -37,7 +36,10 @@ class Connection:
             script, call = arguments[0] if arguments else keywords.get("query"), partial(call_in, sys._getframe(1))
             if name in _TAKE_SQL and isinstance(script, str) and re.search("(?i)(at|de)tach", script):
                 keywords.pop("query", None)
-                result = _run(self.raw, call, attribute, script, arguments[1:], keywords)
+                try:
+                    result = _run(self.raw, call, attribute, script, arguments[1:], keywords)
+                except Error as error:
+                    raise AttachError(error.errno, error.message) from None
             else:
                 result = call(attribute, *arguments, **keywords)
             return self if result is self.raw else result
@@ -56,14 +58,16 @@ def wrap(connection: duckdb.DuckDBPyConnection, **options: Any) -> Connection:
     return Connection(registration.raw(connection), options)
 
 
+def call_in(frame: FrameType, method: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a method of DuckDB's with that frame's variables in scope. It looks for data frames in the innermost one."""
+    return eval(_CALL, frame.f_globals, {**frame.f_locals, "_mcpfs_call": partial(method, *arguments, **keywords)})
+
+
 def _run(
     raw: Any, call: Callable[..., Any], method: Any, script: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
     """Run a script. One with no statement of ours goes to DuckDB whole. As there, parameters are for the last."""
-    try:
-        every = [(each, statements.attachment(each)) for each in statements.split(script)]
-    except Error as error:
-        raise AttachError(error.errno, error.message) from None
+    every = [(each, statements.attachment(each)) for each in statements.split(script)]
     if not any(attach or _server_to_detach(raw, each) for each, attach in every):
         return call(method, script, *arguments, **keywords)
     for each, attach in every[:-1]:
@@ -77,15 +81,12 @@ def _run(
 
 def _perform(raw: Any, statement: statements.Statement, attach: statements.Attach | None, parameters: Any) -> bool:
     """Run a statement if it is ours, and return whether it was."""
-    try:
-        if attach is not None:
-            _attach_server(raw, attach, parameters)
-        elif name := _server_to_detach(raw, statement):
-            registration.detach(raw, name)
-        else:
-            return False
-    except Error as error:
-        raise AttachError(error.errno, error.message) from None
+    if attach is not None:
+        _attach_server(raw, attach, parameters)
+    elif name := _server_to_detach(raw, statement):
+        registration.detach(raw, name)
+    else:
+        return False
     return True
 
 

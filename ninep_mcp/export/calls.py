@@ -9,8 +9,8 @@ from functools import partial
 
 from ninep_mcp.clientlib.call import Call, Cancelled, failure
 from ninep_mcp.clientlib.connector import ViewConnector
+from ninep_mcp.clientlib.paths import search
 from ninep_mcp.clientlib.pool import Pool
-from ninep_mcp.clientlib.search import search
 from ninep_mcp.errors import BAD_ARGUMENTS, DONE, NEVER_SENT, TOOL_FAILED, UNKNOWN, Error, from_os, status_if_unsent
 from ninep_mcp.export.folder import CALLS, ExportFolder, File
 from ninep_mcp.export.slots import Slot

@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 
 import ninep_mcp
 from ninep_mcp.clientlib import daemon
@@ -42,17 +41,10 @@ def mount_command(source: str, folder: str, token: str = "") -> list[str]:
 
 def mount(folder: str, client: Client, target: Target, *, is_direct: bool) -> str | None:
     """Mount what the client is connected to, and return any complaint."""
-    if not is_direct:
-        with _relay(target) as socket:
-            return privilege.run_as_root(mount_command(socket, folder))
-    if client.address.startswith("tls!"):
-        return "the kernel has no TLS for 9P, so leave out --direct"
-    return privilege.run_as_root(mount_command(client.numeric_address, folder, client.token))
-
-
-@contextlib.contextmanager
-def _relay(target: Target) -> Iterator[str]:
-    """Start a relay, and give its socket. It ends after the block, unless something has connected and stays."""
+    if is_direct:
+        if client.address.startswith("tls!"):
+            return "the kernel has no TLS for 9P, so leave out --direct"
+        return privilege.run_as_root(mount_command(client.numeric_address, folder, client.token))
     places.make_socket_folder(places.owner_socket())
     path = places.unix_path(f"{os.path.dirname(places.owner_socket())}/relays/{os.urandom(4).hex()}")
     places.make_socket_folder(path)
@@ -63,12 +55,12 @@ def _relay(target: Target) -> Iterator[str]:
         command, env=env, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe, start_new_session=True
     )
     assert child.stdin is not None and child.stderr is not None
-    with child.stdin:
+    with child.stdin:  # the relay ends after this block, unless something has connected and stays
         with child.stderr:
             said = child.stderr.read().decode(errors="replace").strip().removeprefix("mcpfs: ")
         if not os.path.exists(path):
             raise Error(errno.ENOTCONN, f"the relay did not start: {said}")
-        yield path
+        return privilege.run_as_root(mount_command(path, folder))
 
 
 def is_ours(mount: mount_table.Mount) -> bool:
@@ -114,16 +106,15 @@ def make_way(folder: str, config: str | None, client: Client | None, warn: Warn)
 def _copy_config(old: str, new: str) -> None:
     """Copy the config folder atomically, because commands use the copy as soon as it exists."""
     os.makedirs(os.path.dirname(new), exist_ok=True)
-    draft = tempfile.mkdtemp(dir=os.path.dirname(new))
-    try:
-        if os.path.isdir(old):
-            shutil.copytree(old, draft, ignore=shutil.ignore_patterns(places.DAEMON_FILE), dirs_exist_ok=True)
-        if not places.has_config(draft):  # an empty folder would not be taken for the config
-            Folder(draft).write(store.SERVERS, "{}\n")
-        os.rename(draft, new)
-    except OSError as error:
-        shutil.rmtree(draft, ignore_errors=True)
-        raise from_os(error, f"cannot copy {old} to {new}") from None
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(new), ignore_cleanup_errors=True) as draft:
+        try:
+            if os.path.isdir(old):
+                shutil.copytree(old, draft, ignore=shutil.ignore_patterns(places.DAEMON_FILE), dirs_exist_ok=True)
+            if not places.has_config(draft):  # an empty folder would not be taken for the config
+                Folder(draft).write(store.SERVERS, "{}\n")
+            os.rename(draft, new)
+        except OSError as error:
+            raise from_os(error, f"cannot copy {old} to {new}") from None
 
 
 def unmount(mount: mount_table.Mount, *, lazily: bool) -> None:

@@ -55,38 +55,26 @@ def start(folder: str, address: str, token: str) -> None:
         raise Error(errno.EIO, "mounted, but the process that notifies did not start")
 
 
-class _Holder:
-    def __init__(self, root: int) -> None:
-        self._root = root
-        self._held: dict[str, int] = {}
+def _folders(root: int, path: str) -> list[str]:
+    try:
+        with opened(path, os.O_RDONLY | os.O_DIRECTORY, root) as fd, os.scandir(fd) as entries:
+            return [each.name for each in entries if each.name[0] != "." and each.is_dir(follow_symlinks=False)]
+    except OSError:
+        return []
 
-    def servers(self) -> Iterator[str]:
-        for name in self._folders("."):
-            yield from (f"{name}/{each}" for each in self._folders(name)) if name.startswith("@") else [name]
 
-    def hold(self, server: str) -> None:
-        """Hold a server's result files open, as they must be before anyone watches. The first time, this starts it."""
-        for folder in (server, f"{server}/.prompts"):
-            for path in (f"{folder}/{tool}/{file}" for tool in self._folders(folder) for file in _RESULTS):
-                if path not in self._held:
-                    with contextlib.suppress(OSError):
-                        self._held[path] = os.open(path, os.O_PATH, dir_fd=self._root)
+def _servers(root: int) -> Iterator[str]:
+    for name in _folders(root, "."):
+        yield from (f"{name}/{each}" for each in _folders(root, name)) if name.startswith("@") else [name]
 
-    def release_all_but(self, servers: set[str]) -> None:
-        for path in list(self._held):
-            if "/".join(path.split("/")[: 2 if path.startswith("@") else 1]) not in servers:
-                os.close(self._held.pop(path))
 
-    def touch(self, tool: str) -> None:
-        for file in _RESULTS:
-            _set_mtime(self._root, f"{tool}/{file}")
-
-    def _folders(self, path: str) -> list[str]:
-        try:
-            with opened(path, os.O_RDONLY | os.O_DIRECTORY, self._root) as fd, os.scandir(fd) as entries:
-                return [each.name for each in entries if each.name[0] != "." and each.is_dir(follow_symlinks=False)]
-        except OSError:
-            return []
+def _hold(root: int, server: str, held: dict[str, int]) -> None:
+    """Hold a server's result files open, as they must be before anyone watches. The first time, this starts it."""
+    for folder in (server, f"{server}/.prompts"):
+        for path in (f"{folder}/{tool}/{file}" for tool in _folders(root, folder) for file in _RESULTS):
+            if path not in held:
+                with contextlib.suppress(OSError):
+                    held[path] = os.open(path, os.O_PATH, dir_fd=root)
 
 
 def _set_mtime(folder: int, path: str) -> None:
@@ -111,21 +99,24 @@ def _end_with_mount(folder: str) -> None:
 def _main(folder: str, root: int, address: str) -> None:
     allow_descriptors(1 << 20)
     _in_background(_end_with_mount, folder)
-    holder, client = _Holder(root), Client(address, sys.stdin.read())
-    changes, known = client.open([".changes"]), set(holder.servers())
+    changes = Client(address, sys.stdin.read()).open([".changes"])
+    held, known = dict[str, int](), set(_servers(root))
     deadline = time.monotonic() + _PATIENCE
-    for thread in [_in_background(holder.hold, server) for server in known]:
+    for thread in [_in_background(_hold, root, server, held) for server in known]:
         thread.join(max(0, deadline - time.monotonic()))
     print("ready", flush=True)
     for line in changes.lines():
         kind, _, path = os.fsdecode(line).partition(" ")
         if kind == "result":
-            holder.touch(path)
+            for file in _RESULTS:
+                _set_mtime(root, f"{path}/{file}")
             continue
-        before, known = known, set(holder.servers())
-        holder.release_all_but(known)
+        before, known = known, set(_servers(root))
+        for file in list(held):
+            if "/".join(file.split("/")[: 2 if file.startswith("@") else 1]) not in known:
+                os.close(held.pop(file))
         for server in known - before | {path} & known:
-            _in_background(holder.hold, server)
+            _in_background(_hold, root, server, held)
 
 
 if __name__ == "__main__":

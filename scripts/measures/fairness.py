@@ -11,7 +11,7 @@ from pathlib import Path
 
 from measures.kit import MOCK, Figure, Wire, daemon, medians, timed
 from measures.search import QUERY, many_tools
-from ninep_mcp.clientlib.search import search
+from ninep_mcp.clientlib.paths import search
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.client import Client
 

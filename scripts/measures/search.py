@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 from measures.kit import MOCK, ROOT, Figure, Wire, daemon, medians, timed
-from ninep_mcp.clientlib.search import search as ask
+from ninep_mcp.clientlib.paths import search as ask
 from ninep_mcp.ninep.client import Client
 
 
