@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from ninep_mcp.cli import output
+from ninep_mcp.cli import output, usage
 from ninep_mcp.cli.arguments import frame
-from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, REACH, Options, count, has_own_server, parse, target_of
+from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, OWN_SERVER, REACH, Options, count, parse, target_of
 from ninep_mcp.clientlib import paths, retry
 from ninep_mcp.clientlib.call import Call, Cancelled, Reply, failure
 from ninep_mcp.clientlib.target import Target
@@ -86,11 +86,9 @@ def _check(options: Options, rest: list[str]) -> None:
 
 def _target(options: Options) -> Target:
     """First start any server that is this command's own, and put its name in the tool's path."""
-    if has_own_server(options):
-        from ninep_mcp.cli import one_off
-
-        options["SERVER/TOOL"] = f"{one_off.SERVER}/{options['SERVER/TOOL'].removeprefix(f'{one_off.SERVER}/')}"
-        return one_off.start(options)
+    if usage.has_own_server(options):
+        options["SERVER/TOOL"] = f"{OWN_SERVER}/{options['SERVER/TOOL'].removeprefix(f'{OWN_SERVER}/')}"
+        return usage.start_own_server(options)
     try:
         (target := target_of(options)).require_config()
     except Error as error:

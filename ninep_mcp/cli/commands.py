@@ -4,10 +4,9 @@ _ALONE = ("agent", "audit", "auth", "bridge", "call", "demo", "doctor", "relay",
 _SHARED = {
     "approve": ("approve", "deny"),
     "control": ("calls", "cancel", "logs", "restart", "status", "stop"),
-    "edit": ("add", "list", "remove"),
+    "edit": ("add", "import", "list", "remove"),
     "export": ("exec", "export"),
     "files": ("ls", "read", "write"),
-    "importing": ("import",),
     "mount": ("mount", "umount"),
     "tools": ("complete", "completion", "search", "tools"),
 }

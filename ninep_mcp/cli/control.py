@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import glob
 import json
+import os
 import select
 import time
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from ninep_mcp.cli.usage import REACH, Options, connect, target_of, with_usage
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.connector import has_died, has_note
 from ninep_mcp.clientlib.target import Target
+from ninep_mcp.config import places
 from ninep_mcp.config.records import OWNER
 from ninep_mcp.errors import Error, UsageError, require_known
 from ninep_mcp.formats import names
@@ -29,7 +32,7 @@ Options:
 {REACH}""")
 def status_(options: Options) -> int:
     if options["--all"]:
-        reports = [{"running": True, **daemon.report(client)} for client in daemon.all_running()]
+        reports = [{"running": True, **daemon.report(client)} for client in _all_running()]
         rows = [(f"pid {it['pid']}", it["version"], it.get("source") or it["config"], it["socket"]) for it in reports]
         output.json_or_table(options["--json"], reports, rows or [("no daemon is running", "", "", "")])
         return int(not reports)
@@ -90,7 +93,7 @@ Options:
   --all             every daemon of this user
 """)
 def stop_(options: Options) -> None:
-    clients = daemon.all_running() if options["--all"] else [_to_stop(target_of(options))]
+    clients = _all_running() if options["--all"] else [_to_stop(target_of(options))]
     if not any(clients):
         output.complain("no daemon is running")
     for client in filter(None, clients):
@@ -100,6 +103,18 @@ def stop_(options: Options) -> None:
         for each in mounted:
             fate = "fails until a daemon is back" if each.relay else "is now dead"
             output.complain(f"the mount on {each.folder} {fate}; mcpfs mount revives it, and mcpfs umount removes it")
+
+
+def _all_running() -> list[Client]:
+    """Connect to every daemon of this user, by the notes that they leave."""
+    found = {}
+    for note in glob.glob(f"{glob.escape(places.daemons_folder())}/[0-9]*"):
+        with contextlib.suppress(OSError), open(note, errors="surrogateescape") as file:
+            if client := daemon.at(file.read(4096), control=True):
+                found[client.address] = client
+            else:  # its daemon was killed
+                os.unlink(note)
+    return [found[socket] for socket in sorted(found)]
 
 
 def _to_stop(target: Target) -> Client | None:

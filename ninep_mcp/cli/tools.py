@@ -51,10 +51,8 @@ Options:
 def tools_(options: Options) -> int:
     target = target_of(options)
     if usage.has_own_server(options):
-        from ninep_mcp.cli import one_off
-
-        target = one_off.start(options)
-        target.connect().read([one_off.SERVER, ".schema"])  # however long it takes, or why it fails
+        target = usage.start_own_server(options)
+        target.connect().read([usage.OWN_SERVER, ".schema"])  # however long it takes, or why it fails
     index = json.loads(target.connect(output.complain).read([".index.json"]))
     wanted = words_of(" ".join(options["QUERY"]))
     places = [(rank(wanted, it["path"], f"{it['signature']} {it['description']}"), it) for it in index["tools"]]

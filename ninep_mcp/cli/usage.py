@@ -24,6 +24,7 @@ ONE_OFF = """\
   --stdio COMMAND   use this server, for this command alone; it is named server
   --url URL         the same, for a remote one
 """
+OWN_SERVER = "server"  # its name in the tree
 GLOBAL_OPTIONS = ("--config", "--view", "--address", "--token")
 
 Options = daemon.Json
@@ -46,6 +47,15 @@ def connect_as_owner(options: Options) -> Client:
 
 def has_own_server(options: Options) -> bool:
     return options.get("--stdio") is not None or options.get("--url") is not None
+
+
+def start_own_server(options: Options) -> Target:
+    from ninep_mcp.clientlib import private
+
+    command, url, target = options.get("--stdio"), options.get("--url"), target_of(options)
+    if None not in (command, url) or (target.view, target.address) != (None, None):
+        raise UsageError("give one of --stdio and --url, with no view or address")
+    return Target.of(address=private.serve_one(OWN_SERVER, command, url))
 
 
 def count(options: Options, name: str, least: int, most: int) -> int:

@@ -43,20 +43,6 @@ def of_folder(folder: str, *, control: bool = False) -> Client | None:
     return client
 
 
-def all_running() -> list[Client]:
-    """Connect to every daemon of this user, by the notes that they leave."""
-    import glob
-
-    found = {}
-    for note in glob.glob(f"{glob.escape(places.daemons_folder())}/[0-9]*"):
-        with contextlib.suppress(OSError), open(note, errors="surrogateescape") as file:
-            if client := at(file.read(4096), control=True):
-                found[client.address] = client
-            else:  # its daemon was killed
-                os.unlink(note)
-    return [found[socket] for socket in sorted(found)]
-
-
 def at(socket: str, *, control: bool = False) -> Client | None:
     try:
         return Client(socket, CONTROL, CONTROL_PATIENCE) if control else Client(socket)

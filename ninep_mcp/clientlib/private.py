@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,9 +12,11 @@ from collections.abc import Mapping
 
 from ninep_mcp.config import places, store
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.runtime.processes import python_command
+
+_kept: list["PrivateDaemon"] = []  # until this process exits
 
 
 class PrivateDaemon:
@@ -32,14 +35,23 @@ class PrivateDaemon:
             raise Error(errno.ENOTCONN, "the private daemon did not start")
 
     def configure(self, servers: Mapping[str, object]) -> None:
-        self._folder.write(store.SERVERS, json.dumps({store.WRAPPER: servers}), durable=False)
+        """Serve these entries, in which nothing is expanded."""
+        self._folder.write(store.SERVERS, json.dumps({store.WRAPPER: servers}).replace("${", "$${"), durable=False)
         with Client(self.socket) as link:
             link.write([".ctl"], b"reload")
 
 
-def literal(text: object) -> str:
-    """Return text for an entry, in which nothing will be expanded."""
-    return str(text).replace("${", "$${")
+def serve_one(name: str, command: str | None, url: str | None) -> str:
+    """Serve the command of --stdio, or else the URL, until this process exits. Return the socket."""
+    entry: dict[str, object] = {"url": url}
+    if command is not None:
+        try:
+            entry = {"command": shlex.split(command), "cwd": os.getcwd(), "inherit_env": True}
+        except ValueError as error:
+            raise UsageError(f"--stdio cannot be split into words: {str(error).lower()}") from None
+    _kept.append(daemon := PrivateDaemon())
+    daemon.configure({name: entry})
+    return daemon.socket
 
 
 def _end(process: "subprocess.Popen[bytes]", folder: Folder, owner: int) -> None:

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from duckdb import DuckDBPyConnection
 
 from ninep_mcp.client import Client, about
-from ninep_mcp.clientlib.private import PrivateDaemon, literal
+from ninep_mcp.clientlib.private import PrivateDaemon
 from ninep_mcp.config.values import seconds
 from ninep_mcp.duckdb.guard import ARGUMENTS
 from ninep_mcp.duckdb.servers import UNGUARDED, Servers
@@ -113,10 +113,9 @@ def attach(
     check_timeout(None if timeout == "never" else timeout)
     entry: dict[str, object]
     if url.startswith("stdio://"):
-        command = [literal(word) for word in (url.removeprefix("stdio://"), *args)]
-        entry = {"command": command, "env": _literals(env), "cwd": literal(os.getcwd())}
+        entry = {"command": [url.removeprefix("stdio://"), *map(str, args)], "env": _texts(env), "cwd": os.getcwd()}
     elif url.startswith(("http://", "https://")):
-        entry = {"url": literal(url), "headers": _literals(headers)}
+        entry = {"url": url, "headers": _texts(headers)}
     else:
         raise Error(errno.EINVAL, f"{name}: the URL must begin with stdio://, http:// or https://")
     register(connection)
@@ -156,5 +155,5 @@ def check_timeout(timeout: str | float | None) -> None:
         raise Error(errno.EINVAL, f"timeout must be seconds, or like 30s or 10m (above 0, at most a year): {timeout!r}")
 
 
-def _literals(pairs: Mapping[str, str] | None) -> dict[str, str]:
-    return {name: literal(value) for name, value in (pairs or {}).items()}
+def _texts(pairs: Mapping[str, str] | None) -> dict[str, str]:
+    return {name: str(value) for name, value in (pairs or {}).items()}

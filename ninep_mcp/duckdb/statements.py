@@ -86,11 +86,6 @@ def check_values(values: dict[str, object]) -> None:
             raise Error(errno.EINVAL, f"each item of {name} must be text")
 
 
-def detached_name(statement: Statement) -> str | None:
-    words = " ".join(token.text.lower() for token in statement.tokens[:-1])
-    return statement.tokens[-1].name if re.fullmatch(r"detach( database)?( if exists)?", words) else None
-
-
 def _items(tokens: list[Token]) -> list[list[Token]]:
     """Return what the commas outside all brackets divide."""
     items: list[list[Token]] = [[]]

@@ -104,7 +104,8 @@ def _attach_server(raw: Any, attach: statements.Attach, parameters: Any) -> None
 
 
 def _server_to_detach(raw: Any, statement: statements.Statement) -> str | None:
-    if (name := statements.detached_name(statement)) is None:
+    words = " ".join(token.text.lower() for token in statement.tokens[:-1])
+    if not re.fullmatch(r"detach( database)?( if exists)?", words):
         return None
-    known = registration.servers_for(raw).entries
+    name, known = statement.tokens[-1].name, registration.servers_for(raw).entries
     return name if name in known else next((each for each in known if each.lower() == name.lower()), None)
