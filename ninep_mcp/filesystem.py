@@ -54,9 +54,6 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _strip_protocol(cls, path: Any) -> Any:
         return [*map(cls._strip_protocol, path)] if isinstance(path, list) else str(path).removeprefix(_SCHEME)
 
-    def unstrip_protocol(self, name: str) -> str:
-        return _SCHEME + name.removeprefix(_SCHEME)
-
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[Any]:
         """List the servers, or the resources and folders just below a URI. With detail, each resource is fetched."""
         path = self._strip_protocol(path)
@@ -101,18 +98,18 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def glob(self, path: str, maxdepth: int | None = None, detail: bool = False, **options: Any) -> Any:
         """Match a server's listed resources. A path with no * is first tried as a URI, as URIs often have ? or [."""
         path = self._strip_protocol(path)
-        if "*" not in path and self._is_there(path):
-            paths = [path]
-        else:
-            with _as_os_error(path):
-                server, pattern = names.split_url(path)
-                uris = set(self._uris(server) if re.search(r"[*?[]", pattern) else ())
-            if options.get("with_folders"):
-                uris |= {uri[: step.end()] for uri in uris for step in re.finditer(r"[^/]+", uri)}
-            if maxdepth is not None and "**" in pattern:
-                deepest = pattern[: pattern.index("**")].count("/") + maxdepth
-                uris = {uri for uri in uris if uri.count("/") < deepest}
-            paths = [f"{server}/{uri}" for uri in sorted(filter(re.compile(glob_translate(pattern)).match, uris))]
+        with contextlib.suppress(FileNotFoundError):  # not exists(), which would hide every other error too
+            if "*" not in path and (info := self.info(path))["type"] == "file":
+                return {path: info} if detail else [path]
+        with _as_os_error(path):
+            server, pattern = names.split_url(path)
+            uris = set(self._uris(server) if re.search(r"[*?[]", pattern) else ())
+        if options.get("with_folders"):
+            uris |= {uri[: step.end()] for uri in uris for step in re.finditer(r"[^/]+", uri)}
+        if maxdepth is not None and "**" in pattern:
+            deepest = pattern[: pattern.index("**")].count("/") + maxdepth
+            uris = {uri for uri in uris if uri.count("/") < deepest}
+        paths = [f"{server}/{uri}" for uri in sorted(filter(re.compile(glob_translate(pattern)).match, uris))]
         return {each: self.info(each) for each in paths} if detail else paths
 
     def expand_path(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **options: Any) -> Any:
@@ -133,13 +130,6 @@ class MCPFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _file(self, path: str) -> Info:
         with self.hold(path) as (_, info):
             return info
-
-    def _is_there(self, path: str) -> bool:
-        """Return whether a path is a resource. Unlike exists(), this raises every error but "not found"."""
-        try:
-            return bool(self.info(path)["type"] == "file")
-        except FileNotFoundError:
-            return False
 
     def _uris(self, server: str) -> list[str]:
         return [each["uri"] for each in self.client_for(server).resources(server)]

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from ninep_mcp.cli import output, usage
-from ninep_mcp.cli.arguments import frame
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, OWN_SERVER, REACH, Options, count, parse, target_of
-from ninep_mcp.clientlib import paths, retry
-from ninep_mcp.clientlib.call import Call, Cancelled, Reply, failure
+from ninep_mcp.clientlib import paths
+from ninep_mcp.clientlib.call import Call, Cancelled, Reply, failure, repeating
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.errors import DONE, NEVER_SENT, UNKNOWN, Error, UsageError, from_os
 from ninep_mcp.formats.terminal import escape_controls
@@ -127,7 +126,7 @@ def _single(options: Options, words: list[str], retries: int) -> int:
             if not framed:
                 save = _prepare(options.get("--save") or _take_save(client, call.tool, words))
                 ours = ["--json"] * 2 if options.get("--json") else []  # twice, it cannot be taken for the tool's own
-                framed = frame([*ours, *words])
+                framed = usage.frame([*ours, *words])
             with call:
                 if options.get("--timeout") is not None:
                     call.set_timeout(options["--timeout"])
@@ -142,7 +141,7 @@ def _single(options: Options, words: list[str], retries: int) -> int:
             is_unreached = call is None and isinstance(fault, Error) and fault.errno != errno.EINVAL
             return reply._replace(status=NEVER_SENT) if is_unreached else reply
 
-    return retry.repeating(attempt, retries, _pause).status
+    return repeating(attempt, retries, _pause).status
 
 
 def _plain(words: list[str]) -> Options | None:

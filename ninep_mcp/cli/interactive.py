@@ -24,23 +24,16 @@ def follow(call: Call) -> None:
     """Show progress and ask questions until the call ends."""
     shown, pause = "", 0.002
     try:
-        while True:
-            status = call.status()
-            if status["status"] not in ("running", "waiting", "queued", "asking"):
-                return
+        while (status := call.status())["status"] in ("running", "waiting", "queued", "asking"):
             if status["status"] == "asking":
                 shown = _show("", shown)
                 _ask(call)
             else:
-                shown = _show(_progress(status), shown)
+                amount = "/".join(status[key].removesuffix(".0") for key in ("progress", "total") if key in status)
+                shown = _show(escape_controls(f"{amount} {status.get('message', '')}".strip()), shown)
                 time.sleep(pause := min(2 * pause, _SLOWEST_POLL))
     finally:
         _show("", shown)
-
-
-def _progress(status: dict[str, str]) -> str:
-    amount = "/".join(status[key].removesuffix(".0") for key in ("progress", "total") if key in status)
-    return escape_controls(f"{amount} {status.get('message', '')}".strip())
 
 
 def _show(line: str, shown: str) -> str:

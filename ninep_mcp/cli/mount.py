@@ -30,7 +30,9 @@ def mount_(options: Options) -> int:
     target, folder = target_of(options), os.path.realpath(options["DIR"])
     if not table.kernel_has_v9fs():
         return _no_v9fs(options, target)
-    mounting.clear_dead(folder, output.complain)
+    while (mount := table.at(folder)) and mounting.is_ours(mount) and table.condition(mount).health == table.DEAD:
+        mounting.unmount(mount, lazily=True)
+        output.complain(f"replacing the dead mount on {folder}")
     if not table.at(folder):
         mounting.make_way(folder, target.config, target.running() if target.address is None else None, output.complain)
     with target.connect(output.complain, foreground=options["-f"]) as client:

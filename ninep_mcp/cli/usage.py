@@ -1,6 +1,8 @@
-"""Parse a command's words against its usage text."""
+"""Turn a command's words into options, by its usage text, and into a connection or a tool's arguments."""
 
+import contextlib
 import errno
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config import places
 from ninep_mcp.errors import Error, UsageError, suggestion
 from ninep_mcp.ninep.client import Client
+from ninep_mcp.schema import argv
 
 _CONFIG = "  --config PATH     the config folder, or a project's file such as .mcp.json\n"
 # For the commands that are clients of the tree.
@@ -26,6 +29,7 @@ ONE_OFF = """\
 """
 OWN_SERVER = "server"  # its name in the tree
 GLOBAL_OPTIONS = ("--config", "--view", "--address", "--token")
+_MAX_INPUT = 1 << 30
 
 Options = daemon.Json
 
@@ -95,3 +99,25 @@ def parse(command: str, usage: str, words: list[str]) -> Options:
     if command in _ONLY_READ and not has_own_server(options):
         target_of(options).require_config()
     return options
+
+
+def frame(words: list[str]) -> bytes:
+    """Return a tool's words as argv takes them, with the content of the files that they name."""
+    contents: dict[bytes, bytes] = {}
+    for name, sure in argv.files_named(words):
+        try:
+            contents[os.fsencode(name)] = contents.get(os.fsencode(name)) or _read_input(name)
+        except OSError as error:
+            if sure:
+                raise UsageError(f"cannot read {name}: {error.strerror}") from None
+    return argv.pack([os.fsencode(word) for word in words], contents)
+
+
+def _read_input(path: str) -> bytes:
+    data = bytearray()
+    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            data += chunk
+            if len(data) > _MAX_INPUT:
+                raise UsageError(f"{path} is larger than {_MAX_INPUT} bytes")
+    return bytes(data)

@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.arguments import frame
-from ninep_mcp.cli.usage import connect_as_owner, parse
+from ninep_mcp.cli.usage import connect_as_owner, frame, parse
 from ninep_mcp.config.records import AGENT
 from ninep_mcp.errors import UsageError, require_known
 from ninep_mcp.formats import exact_json

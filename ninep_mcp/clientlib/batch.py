@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from ninep_mcp.clientlib import retry
-from ninep_mcp.clientlib.call import Reply
+from ninep_mcp.clientlib.call import Reply, repeating
 from ninep_mcp.clientlib.pool import Canceller
 from ninep_mcp.clientlib.target import Warn
 from ninep_mcp.errors import DONE, TOOL_FAILED
@@ -30,7 +29,7 @@ def run(
 
     def call(number: int, line: bytes) -> Reply:
         once = partial(attempt, line, canceller=canceller, on_waiting=lambda notice: warn(f"line {number}: {notice}"))
-        return retry.repeating(once, retries, canceller.sleep)
+        return repeating(once, retries, canceller.sleep)
 
     def read() -> None:
         try:

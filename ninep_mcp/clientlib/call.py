@@ -11,9 +11,12 @@ import re
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from ninep_mcp.errors import DONE, NEVER_SENT, TOOL_FAILED, UNKNOWN, Error, ExitStatus, status_if_unsent
+from ninep_mcp.errors import DONE, NEVER_SENT, RESTARTING, TOOL_FAILED, UNKNOWN, Error, ExitStatus, status_if_unsent
 from ninep_mcp.ninep.client import Client, File, Lost
 from ninep_mcp.ninep.codec import ORDWR, OREAD, SHORT_READ
+
+_MAY_PASS = errno.ENOTCONN, errno.EAGAIN, errno.ECONNRESET, errno.ETIMEDOUT, RESTARTING
+_FIRST_PAUSE, _MAX_PAUSE, _MAX_ASKED = 0.5, 30.0, 3600.0
 
 
 class Cancelled(KeyboardInterrupt):
@@ -225,3 +228,20 @@ def failure(fault: Error | Cancelled, call: Call | None) -> Reply:
     if may_have_run:
         return Reply(UNKNOWN, Error(fault.errno, f"{fault}; the outcome is unknown"))
     return Reply(status_if_unsent(fault), fault.copy())
+
+
+def repeating(attempt: Callable[[], Reply], retries: int, sleep: Callable[[float], object]) -> Reply:
+    """Try a call again while it was never sent and the cause may pass. Return the last attempt's reply."""
+    last = attempt()
+    for repeats in range(retries):
+        if last.status != NEVER_SENT or last.error is None or last.error.errno not in _MAY_PASS:
+            break
+        sleep(max(min(_FIRST_PAUSE * 2.0 ** min(repeats, 10), _MAX_PAUSE), min(_asked(last.error), _MAX_ASKED)))
+        last = attempt()
+    return last
+
+
+def _asked(error: Error) -> float:
+    """An error from before there was a call, as in connecting, comes by 9P with no fields, so its words say when."""
+    said = re.search(r"; (?:retry after|try again in) ([0-9]+) s\b", error.message)
+    return error.retry_after or (float(said[1]) if said else 0)

@@ -70,12 +70,6 @@ def is_ours(mount: mount_table.Mount) -> bool:
     return bool(mount.marked or mount.source == socket or re.match(below, mount.source) or table.condition(mount).relay)
 
 
-def clear_dead(folder: str, warn: Warn) -> None:
-    while (mount := table.at(folder)) and is_ours(mount) and table.condition(mount).health == table.DEAD:
-        unmount(mount, lazily=True)
-        warn(f"replacing the dead mount on {folder}")
-
-
 def make_way(folder: str, config: str | None, client: Client | None, warn: Warn) -> None:
     """Make the mount point, and check that the mount will hide nothing that mcpfs needs."""
     in_use = places.config_folder(config)
