@@ -42,6 +42,7 @@ class Client(contextlib.AbstractContextManager["Client"]):
     def __init__(self, **where: str | None) -> None:
         """Make a client, with the keywords of connect(). It connects when it is first used."""
         self._pool = Pool(Target.of(**where).connect)
+        self.connection = self._pool.connection  # gives a 9P connection, the caller's alone until the block ends
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -92,10 +93,6 @@ class Client(contextlib.AbstractContextManager["Client"]):
         path = names.callable_path(server, name, is_prompt=options.pop("is_prompt", False))
         duration = timeout if timeout is None or isinstance(timeout, str) else f"{timeout:f}"
         return self._pool.call(path, data, duration, **options)
-
-    def connection(self) -> contextlib.AbstractContextManager[ninep.Client]:
-        """Give a 9P connection that is the caller's alone until the block ends."""
-        return self._pool.connection()
 
     def _json(self, server: str, *path: str) -> Any:
         with about(server), self.connection() as link:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from ninep_mcp.audit import journal
-from ninep_mcp.cli.usage import Options, with_usage
+from ninep_mcp.cli.usage import parse
 from ninep_mcp.config import load
 from ninep_mcp.config.folder import open_config
 from ninep_mcp.config.records import AUDIT_KEPT, AUDIT_OVERFLOW
@@ -17,12 +17,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats import exact_json
 from ninep_mcp.formats.terminal import escape_invisible
 
-_POLL = 0.2
-
-Line = dict[str, Any]
-
-
-@with_usage("""Usage: mcpfs audit [options]
+_AUDIT = """Usage: mcpfs audit [options]
 
 Show the audit log, oldest first: each call, each refusal with its rule, and who approved what.
 
@@ -31,8 +26,14 @@ Options:
   --view NAME       only that view's
   --refused         only what a rule or the owner refused
   --json            each line as JSON
-""")
-def audit_(options: Options) -> None:
+"""
+_POLL = 0.2
+
+Line = dict[str, Any]
+
+
+def audit_(words: list[str]) -> None:
+    options = parse("audit", _AUDIT, words)
     folder = open_config(options["--config"])
     if not (path := load.audit_path(folder, load.read(folder).yaml)):
         raise Error(errno.ENOENT, "the audit log is off; see audit in mcpfs(5)")

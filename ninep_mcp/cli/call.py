@@ -76,9 +76,8 @@ def _pause(seconds: float) -> None:
 
 def _check(options: Options, rest: list[str]) -> None:
     for name, others in _CLASHES.items():
-        for other in others if options.get(name) else ():
-            if options.get(other):
-                raise UsageError(f"{name} does not go with {other}")
+        if options.get(name) and (other := next(filter(options.get, others), None)):
+            raise UsageError(f"{name} does not go with {other}")
     if (options.get("-P") and not options.get("--batch")) or (options.get("--batch") and rest):
         raise UsageError("-P goes with --batch, which takes its arguments from standard input")
 

@@ -1,9 +1,9 @@
 """Map each command to its module. A command is the function of its name, with a trailing underscore."""
 
-_ALONE = ("agent", "audit", "auth", "bridge", "call", "demo", "doctor", "relay", "serve", "sql", "token", "view")
+_ALONE = ("agent", "audit", "auth", "bridge", "call", "demo", "relay", "serve", "sql", "token", "view")
 _SHARED = {
     "approve": ("approve", "deny"),
-    "control": ("calls", "cancel", "logs", "restart", "status", "stop"),
+    "control": ("calls", "cancel", "doctor", "logs", "restart", "status", "stop"),
     "edit": ("add", "import", "list", "remove"),
     "export": ("exec", "export"),
     "files": ("ls", "read", "write"),

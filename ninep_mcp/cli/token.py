@@ -2,7 +2,7 @@
 
 import secrets
 
-from ninep_mcp.cli.usage import Options, with_usage
+from ninep_mcp.cli.usage import parse
 from ninep_mcp.clientlib import daemon, editing
 from ninep_mcp.config import certificate, load, store
 from ninep_mcp.config.folder import Folder, open_config
@@ -10,16 +10,18 @@ from ninep_mcp.config.records import OWNER, Config
 from ninep_mcp.errors import require_known
 from ninep_mcp.ninep import tls
 
-
-@with_usage("""Usage: mcpfs token [options] VIEW
+_TOKEN = """Usage: mcpfs token [options] VIEW
 
 Print the token that a TCP client of this view must give, making one if there is none. For a view that listens
 with TLS, the fingerprint of the daemon's certificate follows it, after a dot.
 
 Options:
   --rotate          make a new one; clients that came in with the old are dropped
-""")
-def token_(options: Options) -> None:
+"""
+
+
+def token_(words: list[str]) -> None:
+    options = parse("token", _TOKEN, words)
     view, folder = options["VIEW"], open_config(options["--config"])
     with folder.editing():
         config = load.load(folder)

@@ -106,15 +106,12 @@ def _result(method: object, params: Json) -> Json | None:
     return {} if method == "ping" else None
 
 
-def _outcome(request: Json) -> Json:
-    try:
-        result = _result(request.get("method"), request.get("params") or {})
-    except (KeyError, TypeError) as error:
-        return {"error": {"code": -32602, "message": f"missing or unknown: {error}"}}
-    return {"error": {"code": -32601, "message": "Method not found"}} if result is None else {"result": result}
-
-
 if __name__ == "__main__":
     for request in map(json.loads, sys.stdin.buffer):  # its client is the daemon, which sends only JSON
+        try:
+            result = _result(request.get("method"), request.get("params") or {})
+            reply = {"error": {"code": -32601, "message": "Method not found"}} if result is None else {"result": result}
+        except (KeyError, TypeError) as error:
+            reply = {"error": {"code": -32602, "message": f"missing or unknown: {error}"}}
         if "id" in request:
-            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **_outcome(request)}), flush=True)
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
