@@ -79,10 +79,10 @@ def from_os(error: OSError, doing: str) -> Error:
     return Error(error.errno or 5, f"{doing}: {error.strerror or error}")
 
 
-def require_known(kind: str, name: str, known: Collection[str]) -> None:
-    """Raise unless a name is known. kind is what the message calls it, such as "server"."""
+def require_known(kind: str, name: str, known: Collection[str], advice: str = "") -> None:
+    """Raise unless a name is known. kind is what the message calls it, and advice ends it if no name is near."""
     if name not in known:
-        raise Error(ENOENT, f"there is no {kind} {name}{suggestion(name, known)}")
+        raise Error(ENOENT, f"there is no {kind} {name}{suggestion(name, known) or advice}")
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

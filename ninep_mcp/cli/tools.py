@@ -9,7 +9,7 @@ from itertools import pairwise
 from operator import itemgetter
 
 from ninep_mcp.cli import output, usage
-from ninep_mcp.cli.commands import COMMANDS
+from ninep_mcp.cli.main import COMMANDS
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, REACH, Options, target_of, with_usage
 from ninep_mcp.clientlib import paths
 from ninep_mcp.clientlib.target import Target
@@ -86,10 +86,8 @@ def complete_(words: list[str]) -> None:
     with contextlib.suppress(Error):
         if not plain:
             found = [command for command in COMMANDS if command != "complete"]
-        elif before[-1] in _VALUED:
-            found = []
         else:
-            found = _candidates(plain[0], plain[1:], word, target_of(options))
+            found = [] if before[-1] in _VALUED else _candidates(plain[0], plain[1:], word, target_of(options))
         print("".join(f"{each}\n" for each in found if each.startswith(word) and each.isprintable()), end="")
 
 

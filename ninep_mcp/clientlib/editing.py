@@ -1,11 +1,9 @@
 """What the commands that edit the config share."""
 
-import errno
-
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.config import load
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.errors import Error, suggestion
+from ninep_mcp.errors import Error, require_known
 
 
 def apply(folder: Folder) -> None:
@@ -18,6 +16,4 @@ def apply(folder: Folder) -> None:
 
 
 def require(folder: Folder, name: str) -> None:
-    known = list(load.read(folder).servers)
-    if name not in known:
-        raise Error(errno.ENOENT, f"there is no server {name}{suggestion(name, known) or '; mcpfs add makes one'}")
+    require_known("server", name, load.read(folder).servers, "; mcpfs add makes one")

@@ -1,7 +1,6 @@
-"""A small MCP server on standard input and output: four tools, a CSV resource and a prompt."""
+"""A small MCP server on standard input and output: three tools, a CSV resource and a prompt."""
 
 import csv
-import hashlib
 import inspect
 import json
 import re
@@ -38,11 +37,6 @@ def word_count(text: str) -> str:
     return f"{len(words)} words, {len(text)} characters; commonest: {commonest or 'none'}"
 
 
-def digest(text: str, algorithm: str = "sha256") -> str:
-    """Hash a text."""
-    return hashlib.new(algorithm, text.encode()).hexdigest()
-
-
 def now(zone: str = "UTC") -> str:
     """Tell the time."""
     try:
@@ -58,10 +52,9 @@ def planets(sort_by: str = "distance_au", limit: int = 8) -> str:
     return "\n".join(",".join(row) for row in [header, *rows[: max(limit, 0)]])
 
 
-_TOOLS: dict[str, Callable[..., str]] = {tool.__name__: tool for tool in (word_count, digest, now, planets)}
+_TOOLS: dict[str, Callable[..., str]] = {tool.__name__: tool for tool in (word_count, now, planets)}
 _ARGUMENTS: dict[str, Json] = {
     "text": {"type": "string", "description": "Any text."},
-    "algorithm": {"type": "string", "enum": ["sha256", "sha512", "sha1"], "default": "sha256"},
     "zone": {"type": "string", "description": "Like Asia/Tokyo.", "default": "UTC"},
     "sort_by": {"type": "string", "enum": ["diameter_km", "distance_au", "year_days"], "default": "distance_au"},
     "limit": {"type": "integer", "minimum": 0, "default": 8},

@@ -127,9 +127,7 @@ def release(source: str, target: Target) -> None:
             return
         # The process that notifies, and after it the mount's connection, take a moment to go.
         deadline = time.monotonic() + 5
-        while time.monotonic() < deadline:
-            if all(each["kind"] != "notifier" for each in daemon.report(owner)["clients"]):
-                break
+        while time.monotonic() < deadline and any(it["kind"] == "notifier" for it in daemon.report(owner)["clients"]):
             time.sleep(0.05)
         time.sleep(0.2)
         daemon.ask_to_end(owner, "release")
