@@ -6,8 +6,7 @@ import re
 from typing import Any
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.arguments import frame
-from ninep_mcp.cli.usage import connect_as_owner, parse
+from ninep_mcp.cli.usage import connect_as_owner, frame, parse
 from ninep_mcp.clientlib.connector import view_in_folder
 from ninep_mcp.config.records import AGENT, SWITCHES
 from ninep_mcp.errors import UsageError, require_known

@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 
 import ninep_mcp
 from ninep_mcp.clientlib import daemon
@@ -42,17 +41,10 @@ def mount_command(source: str, folder: str, token: str = "") -> list[str]:
 
 def mount(folder: str, client: Client, target: Target, *, is_direct: bool) -> str | None:
     """Mount what the client is connected to, and return any complaint."""
-    if not is_direct:
-        with _relay(target) as socket:
-            return privilege.run_as_root(mount_command(socket, folder))
-    if client.address.startswith("tls!"):
-        return "the kernel has no TLS for 9P, so leave out --direct"
-    return privilege.run_as_root(mount_command(client.numeric_address, folder, client.token))
-
-
-@contextlib.contextmanager
-def _relay(target: Target) -> Iterator[str]:
-    """Start a relay, and give its socket. It ends after the block, unless something has connected and stays."""
+    if is_direct:
+        if client.address.startswith("tls!"):
+            return "the kernel has no TLS for 9P, so leave out --direct"
+        return privilege.run_as_root(mount_command(client.numeric_address, folder, client.token))
     places.make_socket_folder(places.owner_socket())
     path = places.unix_path(f"{os.path.dirname(places.owner_socket())}/relays/{os.urandom(4).hex()}")
     places.make_socket_folder(path)
@@ -63,12 +55,12 @@ def _relay(target: Target) -> Iterator[str]:
         command, env=env, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe, start_new_session=True
     )
     assert child.stdin is not None and child.stderr is not None
-    with child.stdin:
+    with child.stdin:  # the relay ends after this block, unless something has connected and stays
         with child.stderr:
             said = child.stderr.read().decode(errors="replace").strip().removeprefix("mcpfs: ")
         if not os.path.exists(path):
             raise Error(errno.ENOTCONN, f"the relay did not start: {said}")
-        yield path
+        return privilege.run_as_root(mount_command(path, folder))
 
 
 def is_ours(mount: mount_table.Mount) -> bool:
@@ -76,12 +68,6 @@ def is_ours(mount: mount_table.Mount) -> bool:
     socket = places.owner_socket()
     below = re.escape(os.path.dirname(socket)) + r"/(views|[0-9a-f]{12})/"  # the latter is another config folder's
     return bool(mount.marked or mount.source == socket or re.match(below, mount.source) or table.condition(mount).relay)
-
-
-def clear_dead(folder: str, warn: Warn) -> None:
-    while (mount := table.at(folder)) and is_ours(mount) and table.condition(mount).health == table.DEAD:
-        unmount(mount, lazily=True)
-        warn(f"replacing the dead mount on {folder}")
 
 
 def make_way(folder: str, config: str | None, client: Client | None, warn: Warn) -> None:
@@ -114,16 +100,15 @@ def make_way(folder: str, config: str | None, client: Client | None, warn: Warn)
 def _copy_config(old: str, new: str) -> None:
     """Copy the config folder atomically, because commands use the copy as soon as it exists."""
     os.makedirs(os.path.dirname(new), exist_ok=True)
-    draft = tempfile.mkdtemp(dir=os.path.dirname(new))
-    try:
-        if os.path.isdir(old):
-            shutil.copytree(old, draft, ignore=shutil.ignore_patterns(places.DAEMON_FILE), dirs_exist_ok=True)
-        if not places.has_config(draft):  # an empty folder would not be taken for the config
-            Folder(draft).write(store.SERVERS, "{}\n")
-        os.rename(draft, new)
-    except OSError as error:
-        shutil.rmtree(draft, ignore_errors=True)
-        raise from_os(error, f"cannot copy {old} to {new}") from None
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(new), ignore_cleanup_errors=True) as draft:
+        try:
+            if os.path.isdir(old):
+                shutil.copytree(old, draft, ignore=shutil.ignore_patterns(places.DAEMON_FILE), dirs_exist_ok=True)
+            if not places.has_config(draft):  # an empty folder would not be taken for the config
+                Folder(draft).write(store.SERVERS, "{}\n")
+            os.rename(draft, new)
+        except OSError as error:
+            raise from_os(error, f"cannot copy {old} to {new}") from None
 
 
 def unmount(mount: mount_table.Mount, *, lazily: bool) -> None:
@@ -142,9 +127,7 @@ def release(source: str, target: Target) -> None:
             return
         # The process that notifies, and after it the mount's connection, take a moment to go.
         deadline = time.monotonic() + 5
-        while time.monotonic() < deadline:
-            if all(each["kind"] != "notifier" for each in daemon.report(owner)["clients"]):
-                break
+        while time.monotonic() < deadline and any(it["kind"] == "notifier" for it in daemon.report(owner)["clients"]):
             time.sleep(0.05)
         time.sleep(0.2)
         daemon.ask_to_end(owner, "release")
