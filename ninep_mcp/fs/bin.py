@@ -4,7 +4,6 @@ import contextlib
 import os
 import shlex
 from collections.abc import Iterable
-from functools import partial
 
 from ninep_mcp.formats import names
 from ninep_mcp.fs.files import SEARCH, Content, Directory
@@ -24,7 +23,7 @@ def commands(view: View) -> dict[str, Key]:
     """Return the tool of each command, from the lists that are known now. Of two servers, the longer name wins."""
     found: dict[str, Key] = {}
     for server, tools, _ in paced(sorted(index.sections(view), key=lambda section: _priority(section.server))):
-        found.update(_of_server(server, tools) if tools else {})
+        found.update(tools.derive(_name_tools, server) if tools else {})
     return found
 
 
@@ -39,7 +38,7 @@ class BinDirectory(Directory):
         for server in sorted(self.view.backends, key=_priority, reverse=True):
             if name.startswith(names.escape(f"{names.short_name(server)}.")[:50]):
                 tools = self.view.catalogue(server, TOOLS, waiter)
-                if key := _of_server(server, tools).get(name):
+                if key := tools.derive(_name_tools, server).get(name):
                     return _Command(self, name, key)
         return None
 
@@ -59,10 +58,6 @@ class _Command(Content):
 
 def _priority(server: str) -> int:
     return len(names.short_name(server))
-
-
-def _of_server(server: str, tools: Catalogue) -> dict[str, Key]:
-    return tools.derive(partial(_name_tools, server), key=_name_tools)
 
 
 def _name_tools(server: str, tools: Catalogue) -> dict[str, Key]:

@@ -81,8 +81,7 @@ def _line(view: View) -> Iterator[bytes]:
     for kind in (TOOLS, PROMPTS):
         for server, catalogue, _ in index.sections(view, kind):
             instructed = server in view.backends and bool(view.instructions(server))
-            make = partial(_callables, server, kind, instructed)
-            yield catalogue.derive(make, key=_callables, version=instructed) if catalogue else b""
+            yield catalogue.derive(_callables, server, kind, instructed, version=instructed) if catalogue else b""
     room = _MAX_SKILLS
     for server, backend in paced(view.backends.items()):
         folder = "/".join(names.server_path(server))
@@ -95,7 +94,7 @@ def _line(view: View) -> Iterator[bytes]:
         if view.shows(server, RESOURCES):
             yield _entry("read", f"{folder}/.read")
             if listed := backend.last_list(RESOURCES):
-                yield view.visible(server, RESOURCES, listed).derive(partial(_resources, folder), key=_resources)
+                yield view.visible(server, RESOURCES, listed).derive(_resources, folder)
     for name, key in paced(bin.commands(view).items()):
         yield _entry("program", f".bin/{name}", bin.script(key))
     yield _entry("run", ".search")

@@ -1,7 +1,6 @@
 """INDEX and .index.json. Only an open asks servers; a stat does not, so that ls -l of the root starts nothing."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from ninep_mcp.formats import jsontext, names
@@ -30,7 +29,7 @@ def as_lines(view: View) -> bytes:
         if tools is None:
             parts.append(f"# {folder}: {one_line(problem)}\n".encode())
         else:
-            parts.append(tools.derive(partial(_lines, server), key=_lines))
+            parts.append(tools.derive(_lines, server))
     return b"".join(parts)
 
 
@@ -41,7 +40,7 @@ def as_json(view: View) -> bytes:
         if tools is None:
             failures[server] = problem
         elif tools.entries:
-            parts.append(tools.derive(partial(_objects, server), key=_objects))
+            parts.append(tools.derive(_objects, server))
     return b'{"failures":%b,"tools":[\n%b\n]}\n' % (jsontext.dumps(failures), b",\n".join(parts))
 
 
@@ -54,8 +53,8 @@ def line(row: dict[str, Any]) -> bytes:
 
 
 def _lines(server: str, tools: Catalogue) -> bytes:
-    return b"".join(line(row(server, each)) for each in paced(index.digests(tools)))
+    return b"".join(line(row(server, each)) for each in paced(tools.derive(index.digests)))
 
 
 def _objects(server: str, tools: Catalogue) -> bytes:
-    return b",\n".join(jsontext.dumps(row(server, each)) for each in paced(index.digests(tools)))
+    return b",\n".join(jsontext.dumps(row(server, each)) for each in paced(tools.derive(index.digests)))

@@ -19,15 +19,16 @@ from ninep_mcp.runtime.waits import Waiter
 
 def describe(view: View, backend: Backend) -> dict[str, object]:
     """Return a server's state, as far as it is known without asking it."""
-    server, state, connected, tools = backend.config.name, backend.state, backend.connected, backend.cached_list()
+    server, state, tools = backend.config.name, backend.state, backend.cached_list()
+    transport, pid, name, protocol = backend.connected or (None,) * 4
     login, command = backend.login
     return {
         "status": state,
         "error": view.problem(backend) if state is ServerState.ERROR else None,
-        "transport": connected and connected.transport,
-        "pid": connected.pid if connected and view.is_owner else None,
-        "server": connected and view.mask(server, connected.server),
-        "protocol": connected and connected.protocol,
+        "transport": transport,
+        "pid": pid if view.is_owner else None,
+        "server": name and view.mask(server, name),
+        "protocol": protocol,
         "tools": tools and len(view.visible(server, TOOLS, tools).entries),
         "running": sum(call.key.server == server for call in view.calls.running),
         "login": login,

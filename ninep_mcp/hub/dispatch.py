@@ -56,7 +56,7 @@ class Dispatcher:
                 self._await_approval(running, place)
             # 3, 4. Connect, list, check and send. They repeat only if the server provably has not had the call.
             with self._turn(running):
-                reply = running.backend.supervisor.perform(call.waiter, partial(self._send, running), running)
+                reply = running.backend.perform(call.waiter, partial(self._send, running), running)
             call.result = self._parse(call, reply)
             outcome = running.outcome_of_result(call.result)
         except Exception as fault:

@@ -95,7 +95,7 @@ class Hub:
         return any(view.calls.is_awaited(call) for view in self.views.values() for call in view.calls.live_calls())
 
     def has_confined_server(self) -> bool:
-        return any(each.config.to_hide and each.supervisor.has_clients for each in self.active)
+        return any(each.config.to_hide and each.has_clients for each in self.active)
 
     def running(self) -> list[tuple[View, Call]]:
         return [(view, call) for view in self.views.values() for call in view.calls.running]
@@ -106,7 +106,7 @@ class Hub:
     def settle(self, waiter: Waiter) -> None:
         """Wait until every server that was told to stop has gone."""
         for backend in [*self._leaving, *self._every_backend()]:
-            backend.supervisor.wait_stopped(waiter)
+            backend.wait_stopped(waiter)
 
     def drain(self, given_up: Flag) -> None:
         """Send new calls on to the next daemon. Return once the others have ended, and there was time to read them."""
@@ -136,7 +136,7 @@ class Hub:
             while fetching.left and view.calls.is_awaited(call):
                 waiter.wait(Flag(), 0.02)
         for backend in self._every_backend():
-            backend.supervisor.close()
+            backend.close()
         self.settle(waiter)
 
     def _to_hide(self) -> dict[str, object]:
@@ -161,14 +161,14 @@ class Hub:
 
     def _stop(self, backends: Iterable[Backend]) -> None:
         for backend in backends:
-            backend.supervisor.close()
-            if backend.supervisor.has_clients:
+            backend.close()
+            if backend.has_clients:
                 self._leaving.add(backend)
                 gevent.spawn(self._await_end, backend)
             self.active.pop(backend, None)
 
     def _await_end(self, backend: Backend) -> None:
-        backend.supervisor.wait_stopped(Waiter())
+        backend.wait_stopped(Waiter())
         self._leaving.discard(backend)
         trim_soon()
 

@@ -17,8 +17,8 @@ from ninep_mcp.hub.events import Asked, Event, Progress, Publisher, Traced
 from ninep_mcp.hub.keys import TOOLS
 from ninep_mcp.hub.policy.access import Access
 from ninep_mcp.hub.policy.rates import Count
-from ninep_mcp.hub.servers.backend import Backend, CallContext
-from ninep_mcp.mcp.context import Question
+from ninep_mcp.hub.servers.backend import Backend
+from ninep_mcp.mcp.context import Question, RequestContext
 from ninep_mcp.mcp.rpc import RpcError
 from ninep_mcp.runtime import span
 from ninep_mcp.runtime.waits import Interrupted
@@ -30,7 +30,7 @@ Outcome = tuple[ExitStatus, Error | None]
 log = logging.getLogger(__name__)
 
 
-class RunningCall(CallContext):
+class RunningCall(RequestContext):
     def __init__(
         self, call: Call, arguments: bytes, is_bare: bool, backend: Backend, access: Access, events: Publisher
     ) -> None:
@@ -66,7 +66,7 @@ class RunningCall(CallContext):
             self.call.decline(question)
 
     def outcome_of_result(self, result: Result) -> Outcome:
-        self.backend.supervisor.reset_backoff()
+        self.backend.reset_backoff()
         if not result.is_error:
             return errors.DONE, None
         message = self.backend.log.mask(str(span.load(result.text[: 16 * MAX_MESSAGE]), errors="replace"))

@@ -67,7 +67,7 @@ class View(Access):
         self.spare = Quota("bytes of status files", 1 << 20, errno.EFBIG)  # beside that
         self._spill = spill = Spill(memory, cache.nameless_file)
         self.disk_quota = spill.disk
-        self.calls = store = CallStore(memory, spill, self.events, partial(cache.call_numbers, numbered_as or name))
+        self.calls = store = CallStore(memory, spill, self.events, cache.call_numbers(numbered_as or name))
         self._dispatcher = Dispatcher(self, store, spill, self.events, audit)
         self._resources = Resources(memory, self.mask)
         self.rendering = Lock()  # held while a large text is made from a result, so that there is one at a time
@@ -257,7 +257,7 @@ class View(Access):
         backend = self.backend(server)
         follower = self._follower(backend)
         subscribing = resources and self.config.isolate and self.shows(server, RESOURCES)
-        with backend.supervisor.in_use(), follower.joined() if subscribing else contextlib.nullcontext():
+        with backend.in_use(), follower.joined() if subscribing else contextlib.nullcontext():
             yield
 
     @contextlib.contextmanager
@@ -266,7 +266,7 @@ class View(Access):
         follower = self._follower(self.backend(server, RESOURCES))
         if not self.config.isolate:
             raise Error(errno.EPERM, "a view that shares the owner's servers does not hear of their updates")
-        with self.following(server, resources=True), follower.subscribed_to(uri), self.memory_quota.take(len(uri)):
+        with self.following(server, resources=True), follower.joined(uri), self.memory_quota.take(len(uri)):
             with self._redacting():
                 follower.catch_up(waiter)
             yield

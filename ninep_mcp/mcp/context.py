@@ -42,6 +42,7 @@ class RequestContext:
     has_begun = False  # whether the server has asked for more input, and so is known to have started on it
 
     trace: Trace | None = None
+    publish: Callable[[Any], None] | None = None  # takes events about it, for a caller in another view than the server
     meta = b""  # members of the caller's own for the request's _meta, as JSON without the braces
     audience: object = None  # who the request is for; callers with the same audience trust each other
 

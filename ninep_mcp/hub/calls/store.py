@@ -48,12 +48,10 @@ class _Tool:
 
 
 class CallStore:
-    def __init__(self, memory: Quota, spill: Spill, events: Publisher, numbers: Callable[[int], range]) -> None:
-        """numbers gives the next block of call numbers after a given one."""
+    def __init__(self, memory: Quota, spill: Spill, events: Publisher, numbers: Iterator[int]) -> None:
         self.max_calls = 0
         self.running: dict[Call, Lease] = {}
-        self._memory, self._spill, self._events = memory, spill, events
-        self._numbers = _count(numbers)
+        self._memory, self._spill, self._events, self._numbers = memory, spill, events, numbers
         self._tools: dict[Key, _Tool] = {}
         self._reserved: set[Call] = set()
         self._count = self._most = 0  # of calls: now, and the most since the last collection
@@ -285,11 +283,3 @@ def _ended(call: Call) -> CallEnded:
     milliseconds, error = (call.changed - (call.started or call.changed)) // 10**6, call.error
     cause = (error.message[:300], errno.errorcode.get(error.errno)) if error else ()
     return CallEnded(call.state, call.exit_status, milliseconds, *cause)
-
-
-def _count(numbers: Callable[[int], range]) -> Iterator[int]:
-    last = 0
-    while True:
-        block = numbers(last)
-        yield from block
-        last = block[-1]

@@ -45,7 +45,7 @@ def ask(view: View, kind: str, is_asked: Callable[[Backend], bool]) -> list[tupl
     """Begin to fetch the lists that we lack or know to be stale. Return, for each, what to wait on and how long."""
     waits = []
     for backend in paced([backend for name, backend in view.backends.items() if view.shows(name, kind)]):
-        is_stale = backend.supervisor.client is not None and backend.cached_list(kind) is None
+        is_stale = backend.client is not None and backend.cached_list(kind) is None
         if (backend.last_list(kind) is not None and not is_stale) or not is_asked(backend):
             continue
         asking = _asked.get(backend)
@@ -74,10 +74,6 @@ def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
 
 def digests(tools: Catalogue) -> list[dict[str, Any]]:
     """Return, for each tool, what a search looks at and shows."""
-    return tools.derive(_digests)
-
-
-def _digests(tools: Catalogue) -> list[dict[str, Any]]:
     return [digest(entry) for entry in paced(tools.entries.values())]
 
 

@@ -4,25 +4,32 @@ The daemon holds no refresh token. Each view has its own Credentials, and a lock
 """
 
 import errno
+import json
 import os
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
+
+from gevent import subprocess
 
 from ninep_mcp.config.records import Broken, KeychainEntry, Login, Program, Remote, Server
 from ninep_mcp.errors import Error
-from ninep_mcp.hub.servers import auth_helper
 from ninep_mcp.hub.servers.log import Log
 from ninep_mcp.mcp.challenge import Challenge
+from ninep_mcp.mcp.transport import process
 from ninep_mcp.runtime.job import Job
+from ninep_mcp.runtime.processes import python_command
 from ninep_mcp.runtime.waits import Deadline, Waiter
 
 _NEVER = Deadline(None)
 _PAUSE = 2.0  # after a renewal has failed
+# Of the helper's errors, EPERM is the refusal of an authorization server, and the others are the keychain's.
+_MEANINGS = {errno.EPERM: errno.EPERM, **dict.fromkeys((errno.EACCES, errno.ENOENT, errno.ENODEV), errno.EACCES)}
 
 
-def state(config: Server, credentials: "Credentials | None") -> tuple[str | None, str | None]:
+def login_state(config: Server, credentials: "Credentials | None") -> tuple[str | None, str | None]:
     """Return the state of a server's login, if it has or needs one, and the command that would fix it."""
     lacking = credentials.lacking if credentials else ()
     if (credentials and credentials.is_refused) or (config.login and config.login.is_needed):
@@ -33,7 +40,7 @@ def state(config: Server, credentials: "Credentials | None") -> tuple[str | None
 
 
 def fetch_secrets(stored: KeychainEntry, log: Log, waiter: Waiter, deadline: Deadline) -> Program | Remote:
-    job = Job(lambda _: auth_helper.run("secrets", {"items": stored.items}))
+    job = Job(lambda _: _run_helper("secrets", {"items": stored.items}))
     if not waiter.wait_until(job.done, deadline):
         raise Error(errno.EACCES, str(deadline.error("with no answer from the keychain; it may be locked")))
     server = stored.opened(job.result(waiter))
@@ -118,7 +125,7 @@ class Credentials:
         try:
             request = {"folder": config.folder.path, "descriptor": descriptor, "server": config.name, "login": login.id}
             request |= {"url": target.url, "headers": target.headers, "network": target.network}
-            self._login = Login(**auth_helper.run("renew", {**request, "spent": login.access_token}, [descriptor]))
+            self._login = Login(**_run_helper("renew", {**request, "spent": login.access_token}, [descriptor]))
             self._log.learn_token(self._login.access_token)
         except Error as error:
             self._failed_at = time.monotonic()
@@ -128,3 +135,25 @@ class Credentials:
             raise Error(error.errno, f"cannot renew the login: {error}") from None
         finally:
             os.close(descriptor)
+
+
+def _run_helper(task: str, request: Mapping[str, object], descriptors: Sequence[int] = ()) -> dict[str, Any]:
+    """Run a task of login/helper.py in a separate process, which may block and, if it must, outlive the daemon.
+
+    The wait cannot be interrupted, so use a Job. Each task limits its own time.
+    """
+    command = python_command("ninep_mcp.login.helper", task)
+    try:
+        child = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=descriptors, start_new_session=True
+        )
+    except OSError as error:
+        raise Error(errno.ENOTCONN, f"cannot start the process that gets the credentials: {error.strerror}") from None
+    with process.sparing(child.pid):
+        said = child.communicate(json.dumps(request).encode())[0]
+    if not said.endswith(b"\n"):
+        raise Error(errno.ENOTCONN, "the process that gets the credentials failed; see the daemon's log")
+    answer = json.loads(said)
+    if "error" in answer:
+        raise Error(_MEANINGS.get(answer["error"]["errno"], errno.ENOTCONN), answer["error"]["message"])
+    return dict(answer["result"])

@@ -8,6 +8,7 @@ import copy
 import hashlib
 import os
 import time
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from ninep_mcp.config import places
@@ -44,23 +45,21 @@ class DiskCache:
     def keep(self, server: Server, what: str, value: bytes) -> None:
         self._write(self._file(server, what), f"{server.identity}\n{value.decode(errors='replace')}")
 
-    def forget(self, server: Server, what: str) -> None:
-        if self._folder is not None:
-            self._folder.remove(self._file(server, what))
+    def call_numbers(self, view: str) -> Iterator[int]:
+        """Give call numbers that no earlier daemon used, so that an old path never shows another caller's result.
 
-    def call_numbers(self, view: str, after: int) -> range:
-        """Reserve call numbers that no earlier daemon used, so that an old path never shows another caller's result.
-
-        Where the count has been lost, or cannot be kept, they come from the clock.
+        They are reserved a block at a time. Where the count has been lost, or cannot be kept, they come from the clock.
         """
-        file = f"{names.escape(view, limit=200)}.numbers"
-        with contextlib.suppress(ValueError, TypeError):
-            after = max(after, int(jsontext.loads(self._read(file).encode())) % 10**15)
-        self._write(file, str(after + _BLOCK))
-        if (self._has_lost_count and not after) or self._read(file) != str(after + _BLOCK):
-            after = max(after, time.time_ns() // 10**4)
+        file, after = f"{names.escape(view, limit=200)}.numbers", 0
+        while True:
+            with contextlib.suppress(ValueError, TypeError):
+                after = max(after, int(jsontext.loads(self._read(file).encode())) % 10**15)
             self._write(file, str(after + _BLOCK))
-        return range(after + 1, after + _BLOCK + 1)
+            if (self._has_lost_count and not after) or self._read(file) != str(after + _BLOCK):
+                after = max(after, time.time_ns() // 10**4)
+                self._write(file, str(after + _BLOCK))
+            yield from range(after + 1, after + _BLOCK + 1)
+            after += _BLOCK
 
     def path_of(self, file: str) -> str:
         return os.path.join(self._path, file)

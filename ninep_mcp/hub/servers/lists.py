@@ -116,13 +116,13 @@ class Catalogue:
         self._derived: dict[object, tuple[object, Any]] = {}
         self._deriving = Lock()
 
-    def derive(self, make: Callable[["Catalogue"], T], key: object = None, version: object = None) -> T:
-        """Return make(self), computed once for each key and version. make may pause; others then wait for it."""
+    def derive(self, make: Callable[..., T], *facts: object, key: object = None, version: object = None) -> T:
+        """Return make(*facts, self), computed once for each key and version. make may pause; others wait for it."""
         found = self._derived.get(key := key or make)
         if found is None or found[0] != version:
             with self._deriving:
                 if (found := self._derived.get(key)) is None or found[0] != version:
-                    found = self._derived[key] = version, make(self)
+                    found = self._derived[key] = version, make(*facts, self)
         value: T = found[1]
         return value
 
@@ -141,9 +141,8 @@ class Catalogue:
 
 
 def _pretty(catalogue: Catalogue) -> bytes:
-    items = [
-        b"  " + jsontext.pretty(each.raw)[:-1].replace(b"\n", b"\n  ") for each in paced(catalogue.entries.values())
-    ]
+    texts = (jsontext.pretty(each.raw)[:-1] for each in paced(catalogue.entries.values()))
+    items = [b"  " + text.replace(b"\n", b"\n  ") for text in texts]
     return b"[\n%b\n]\n" % b",\n".join(items) if items else b"[]\n"
 
 

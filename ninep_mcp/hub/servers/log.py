@@ -1,13 +1,17 @@
 """Keep the tail of a server's output. Secrets are masked when it is read, so one split across writes is caught."""
 
 import contextlib
+import json
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from ninep_mcp.config.secrets import Masker
 from ninep_mcp.formats import jsontext
+from ninep_mcp.hub.events import Logged
 
 KEPT = 64 * 1024
+MAX_EVENT_TEXT = 8192
 _KEPT_TOKENS = 32
 
 
@@ -45,6 +49,16 @@ class Log:
             text = self.mask.unfinished(lines.decode(errors="replace")).encode() + end
             for follower in self._followers:
                 follower(text)
+
+    def add_message(self, fields: dict[str, Any]) -> Logged:
+        """Add a log message that came by MCP, and return it as an event."""
+        data = fields.get("data")
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        level, safe = self.mask(str(fields.get("level")))[:20], self.mask(text)
+        self.add(jsontext.utf8(f"{level}: {safe[:MAX_EVENT_TEXT]}\n"))
+        is_fit = safe == text and len(text) <= MAX_EVENT_TEXT and "NaN" not in text and "Infinity" not in text
+        logger = self.mask(str(fields["logger"]))[:200] if "logger" in fields else None
+        return Logged(level, data if is_fit else safe[:MAX_EVENT_TEXT], logger)
 
     @contextlib.contextmanager
     def following(self, follower: Callable[[bytes], None]) -> Iterator[None]:

@@ -110,7 +110,7 @@ class Resources:
 
         with slot, self._memory.force() as in_flight:
             try:
-                raw = backend.supervisor.perform(waiter, read)
+                raw = backend.perform(waiter, read)
             except RpcError as error:
                 is_missing = error.code in _NOT_FOUND or _SAYS_NOT_FOUND.search(error.message)
                 raise Error(errno.ENOENT if is_missing else errno.EIO, error.message, public=bool(is_missing)) from None

@@ -8,25 +8,26 @@ import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import gevent
 
 from ninep_mcp.config.records import Broken, KeychainEntry, Program, Remote, Server
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
-from ninep_mcp.hub.events import ServerState
-from ninep_mcp.hub.servers.credentials import Credentials, fetch_secrets
+from ninep_mcp.hub.events import Event, ListChanged, ResourceUpdated, ServerState, StateChanged
+from ninep_mcp.hub.keys import RESOURCES
+from ninep_mcp.hub.servers.credentials import Credentials, fetch_secrets, login_state
 from ninep_mcp.hub.servers.dial import dial
 from ninep_mcp.hub.servers.disk_cache import DiskCache
-from ninep_mcp.hub.servers.log import Log
+from ninep_mcp.hub.servers.log import MAX_EVENT_TEXT, Log
 from ninep_mcp.mcp import handshake
 from ninep_mcp.mcp.context import RequestContext
 from ninep_mcp.mcp.handshake import TransportChoice
 from ninep_mcp.mcp.inbox import ClientEvents
 from ninep_mcp.mcp.session import McpClient
 from ninep_mcp.runtime.job import Job
-from ninep_mcp.runtime.waits import Deadline, Waiter
+from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 T = TypeVar("T")
 
@@ -35,26 +36,17 @@ _MAX_BACKOFF = 30.0
 _HEALTHY_AFTER = 30.0
 
 
-class SupervisorEvents(Protocol):
-    """What a supervisor tells its server's backend. None of these may block."""
-
-    def on_state(self) -> None: ...
-    def on_log(self, fields: dict[str, Any], context: RequestContext | None) -> None: ...
-    def on_list_changed(self, which: str) -> None: ...
-    def on_resource_updated(self, uri: str) -> None: ...
-
-
 class Supervisor:
-    def __init__(self, config: Server, max_result: int, cache: DiskCache, events: SupervisorEvents) -> None:
-        self.config = config
-        self.max_result = max_result
+    def __init__(self, config: Server, max_result: int, cache: DiskCache, announce: Callable[[Event], None]) -> None:
+        self.config, self._max_result, self._cache, self._announce = config, max_result, cache, announce
         self.log = Log()
         self.log.learn(config.secrets)
         self.closed = False
         self.parked = False  # stopped by hand, so only a use starts it again
-        self._events = events
+        self.epoch = 0  # increases whenever a resource may have changed
+        self.changed = Flag()  # set, and replaced, when the connection or a list changes
+        self._list_problem = ""  # why its tools cannot be listed
         self.credentials: Credentials | None = None  # of a remote server, once it has been tried
-        self._cache = cache
         self._client: McpClient | None = None
         self._choice: TransportChoice | None = None
         self._connecting: Job[McpClient] | None = None
@@ -65,6 +57,7 @@ class Supervisor:
         self._failures = 0
         self._started = self._retry_at = self._last_used = 0.0
         self._idle_timer: gevent.Greenlet[[], None] | None = None
+        self._announced = self.state
 
     @property
     def client(self) -> McpClient | None:
@@ -78,7 +71,7 @@ class Supervisor:
     @property
     def state(self) -> ServerState:
         if self.client is not None:
-            return ServerState.CONNECTED
+            return ServerState.ERROR if self._list_problem else ServerState.CONNECTED
         if self._connecting is not None:
             return ServerState.CONNECTING
         return ServerState.ERROR if self.problem else ServerState.DISCONNECTED
@@ -86,7 +79,20 @@ class Supervisor:
     @property
     def problem(self) -> str:
         target, ending = self.config.target, self._client and self._client.connection.problem
-        return self.log.mask(target.reason if isinstance(target, Broken) else str(ending or self._error or ""))
+        reason = target.reason if isinstance(target, Broken) else str(ending or self._error or "")
+        return self.log.mask(reason) or self._list_problem
+
+    @property
+    def login(self) -> tuple[str | None, str | None]:
+        return login_state(self.config, self.credentials)
+
+    @property
+    def connected(self) -> tuple[str, int | None, str, str] | None:
+        """The live connection's transport and pid, the server's name and version as it gave them, and the revision."""
+        if (client := self.client) is None:
+            return None
+        name = " ".join(str(client.info[key])[:100] for key in ("name", "version") if client.info.get(key))
+        return client.connection.name, client.connection.pid, name, client.revision
 
     def perform(self, waiter: Waiter, work: Callable[[McpClient], T], context: RequestContext | None = None) -> T:
         """Run work on a live connection. If that dies and the work provably had no effect, retry once on a new one."""
@@ -120,30 +126,23 @@ class Supervisor:
         """Forget the failures: the server did some work, or someone asks for a new try."""
         self._failures, self._retry_at = 0, 0.0
 
-    def forget_revision(self) -> None:
-        """Find the revision anew at the next start, in case of an upgrade; but not where that takes two starts."""
-        if not self._is_probe_costly and self._choice and self._choice.revision != revisions.MODERN:
-            self._choice = None
+    @contextlib.contextmanager
+    def verbose(self) -> Iterator[None]:
+        """Have the server send its log messages down to debug, until the block ends."""
+        self._count_listener(1)
+        try:
+            yield
+        finally:
+            self._count_listener(-1)
 
-    def change_listeners(self, change: int) -> None:
-        """Count those who follow the log. While there are any, the server is asked for all of it."""
-        self._listeners += change
-        if self.client is not None:
-            self.client.set_log_level("debug" if self._listeners else "info")
-
-    def disconnect(self) -> None:
-        """Begin to stop the server. Calls that it is running fail."""
-        self._detach()
-        for client in list(self._clients):
-            client.connection.close()
-
-    def park(self) -> None:
+    def disconnect(self, waiter: Waiter) -> None:
         self.parked = True
-        self.disconnect()
+        self._stop()
+        self.wait_stopped(waiter)
 
     def close(self) -> None:
         self.closed = True
-        self.disconnect()
+        self._stop()
 
     def wait_stopped(self, waiter: Waiter, *, exclusive_only: bool = False) -> None:
         for connection in [client.connection for client in self._clients]:
@@ -152,7 +151,7 @@ class Supervisor:
 
     def reconfigure(self, config: Server, max_result: int) -> None:
         """Apply a config. A new command, address or secret needs a new connection; the old one finishes its calls."""
-        old, self.config, self.max_result = self.config, config, max_result
+        old, self.config, self._max_result = self.config, config, max_result
         self.log.learn(config.secrets)
         for client, users in list(self._clients.items()):
             client.connection.max_message = max_result
@@ -166,6 +165,23 @@ class Supervisor:
             self._stop_timer()
             self._check_idle()
 
+    def signal_change(self) -> None:
+        changed, self.changed = self.changed, Flag()
+        changed.set()
+
+    def on_list_changed(self, which: str) -> None:
+        self.epoch += which == RESOURCES
+        self._announce(ListChanged(which))
+        self.signal_change()
+
+    def _on_state(self) -> None:
+        self.epoch += 1
+        self._list_problem = ""
+        if (state := self.state) is not self._announced:
+            self._announced = state
+            self._announce(StateChanged(state, self.problem if state is ServerState.ERROR else None))
+        self.signal_change()
+
     def _on_end(self, client: McpClient, error: Error | None) -> None:
         self._clients.pop(client, None)
         if client is self._client:
@@ -175,7 +191,7 @@ class Supervisor:
                 self._failures = 0
             if error is not None:
                 self._failed(error)
-            self._events.on_state()
+            self._on_state()
 
     def _ready(self, waiter: Waiter) -> McpClient:
         while (client := self.client) is None:
@@ -202,11 +218,8 @@ class Supervisor:
             if isinstance(target, Broken):
                 raise Error(errno.ENOTCONN, self.problem)
             if self._error is not None and (delay := self._retry_at - time.monotonic()) > 0:
-                raise Error(
-                    self._error.errno,
-                    f"{self.problem}; it keeps failing, so the next try is in {delay:.1f} s",
-                    public=self._error.public,
-                )
+                message = f"{self.problem}; it keeps failing, so the next try is in {delay:.1f} s"
+                raise Error(self._error.errno, message, public=self._error.public)
             self._client, self._error, self._started = self._open(target, dialled, waiter), None, time.monotonic()
             return self._client
         finally:
@@ -216,7 +229,7 @@ class Supervisor:
             if self._connecting is job:
                 self._connecting = None
                 self._touch()
-                self._events.on_state()
+                self._on_state()
 
     def _open(self, entry: Program | Remote | KeychainEntry, dialled: list[McpClient], waiter: Waiter) -> McpClient:
         def dial_one(transport: str) -> McpClient:
@@ -228,7 +241,10 @@ class Supervisor:
             deadline = Deadline(self.config.settings.connect_timeout, "connect_timeout")
             target = fetch_secrets(entry, self.log, waiter, deadline) if isinstance(entry, KeychainEntry) else entry
             access = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
-            wanted, remembered = TransportChoice(target.transport, target.protocol), self._recall(target.transport)
+            wanted, remembered = (
+                TransportChoice(target.transport, target.protocol),
+                self._recall_choice(target.transport),
+            )
             client = handshake.connect(dial_one, wanted, remembered, waiter, deadline)
             self._is_probe_costly = self._is_probe_costly if remembered else client.is_local and len(dialled) > 1
             client.set_log_level("debug" if self._listeners else "info")
@@ -242,25 +258,25 @@ class Supervisor:
         self._choice = TransportChoice(client.connection.name, client.revision)
         if self.credentials is not None:
             self.credentials.is_refused = False
-        if client.is_modern:  # an old server is asked again by each daemon, as it may have been upgraded
-            self._cache.keep(self.config, "way", b"modern")
-        else:
-            self._cache.forget(self.config, "way")
+        # An old server is asked again by each daemon, as it may have been upgraded.
+        self._cache.keep(self.config, "way", b"modern" if client.is_modern else b"")
         return client
 
     def _new_client(self, access: Program | Credentials, transport: str, roots: Sequence[str]) -> McpClient:
         def on_list_changed(which: str) -> None:
             if client is self.client:
-                self._events.on_list_changed(which)
+                self.on_list_changed(which)
 
-        events = ClientEvents(
-            on_output=self.log.add,
-            on_log=self._events.on_log,
-            on_list_changed=on_list_changed,
-            on_resource_updated=self._events.on_resource_updated,
-            on_end=lambda error: self._on_end(client, error),
-        )
-        client = McpClient(partial(dial, self.config, access, transport, self.max_result), events, roots)
+        def on_log(fields: dict[str, Any], context: RequestContext | None) -> None:
+            publish = (context and context.publish) or self._announce
+            publish(self.log.add_message(fields))
+
+        def on_updated(uri: str) -> None:
+            self.epoch += 1
+            self._announce(ResourceUpdated(self.log.mask(uri)[:MAX_EVENT_TEXT]))
+
+        events = ClientEvents(self.log.add, on_log, on_list_changed, on_updated, lambda why: self._on_end(client, why))
+        client = McpClient(partial(dial, self.config, access, transport, self._max_result), events, roots)
         self._clients[client] = 0
         return client
 
@@ -272,10 +288,15 @@ class Supervisor:
         credentials.token(waiter, deadline=deadline)
         return credentials
 
-    def _recall(self, transport: str) -> TransportChoice | None:
+    def _recall_choice(self, transport: str) -> TransportChoice | None:
         if self._choice is None and self._cache.recall(self.config, "way"):
             return TransportChoice(transport, revisions.MODERN)
         return self._choice
+
+    def _forget_revision(self) -> None:
+        """Find the revision anew at the next start, in case of an upgrade; but not where that takes two starts."""
+        if not self._is_probe_costly and self._choice and self._choice.revision != revisions.MODERN:
+            self._choice = None
 
     def _failed(self, error: Error) -> Error:
         words = self.log.last_words() if self.credentials is None else ""
@@ -295,12 +316,23 @@ class Supervisor:
             if client is not self._client and not self._clients[client]:
                 client.connection.close()
 
+    def _count_listener(self, change: int) -> None:
+        self._listeners += change
+        if self.client is not None:
+            self.client.set_log_level("debug" if self._listeners else "info")
+
+    def _stop(self) -> None:
+        """Begin to stop the server. Calls that it is running fail."""
+        self._detach()
+        for client in list(self._clients):
+            client.connection.close()
+
     def _detach(self) -> None:
         if self._connecting is not None:
             self._connecting.interrupt()
         self._client = self._connecting = self._error = None
         self._stop_timer()
-        self._events.on_state()
+        self._on_state()
 
     def _touch(self) -> None:
         self._last_used = time.monotonic()
@@ -316,7 +348,7 @@ class Supervisor:
         if left > 0:
             self._idle_timer = gevent.spawn_later(left, self._check_idle)
         else:
-            self.disconnect()
+            self._stop()
 
     def _stop_timer(self) -> None:
         if self._idle_timer is not None:
