@@ -9,8 +9,9 @@ from typing import Any
 
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.target import Target
-from ninep_mcp.config import in_place, load, places
+from ninep_mcp.config import load, places
 from ninep_mcp.config.folder import open_config, read_text
+from ninep_mcp.config.foreign_entry import read_in_place
 from ninep_mcp.config.secrets import MARKER, Masker
 from ninep_mcp.confine import exposed, launcher
 from ninep_mcp.confine.hidden import with_backups
@@ -66,7 +67,7 @@ def _of_mounts() -> Iterator[Json]:
 
 def _notes(config: str | None, working: list[Json]) -> Iterator[Json]:
     """Say where a server of a file that is used in place differs from how its own program would run it."""
-    notes = in_place.read(source).notes if working and (source := places.config_file(config)) else {}
+    notes = read_in_place(source).notes if working and (source := places.config_file(config)) else {}
     for name in dict.fromkeys(each["server"] for each in working):
         yield from ({"server": name, "note": note} for note in dict.fromkeys(notes.get(name, ())))
 

@@ -10,7 +10,7 @@ from typing import Any
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import parse
 from ninep_mcp.clientlib import editing
-from ninep_mcp.config import extract_secrets, foreign, foreign_entry, load, registry, store
+from ninep_mcp.config import foreign, foreign_entry, load, registry, secrets, store
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
@@ -63,7 +63,7 @@ def _take(folder: Folder, found: foreign.Found, known: dict[str, str]) -> list[s
         return [f"skipped {name}: {error}", *[f"  {_DIFFERS}"] * is_other]
     notes += filter(None, [editing.stale_token_note(folder, name, entry)])
     auth = dict(stored)
-    if keys := extract_secrets.move_secrets(entry, auth):
+    if keys := secrets.move_to_auth(entry, auth):
         where = " and ".join(filter(None, [found.table.file, _env_file(found)]))
         notes[:0] = f"copied to {store.auth_file(name)}: {', '.join(keys)}", f"still in {where}, {_STILL}"
     needed = re.findall(r"(?<!\$)\$\{(?:env:)?(\w+)\}", json.dumps(entry))
@@ -83,5 +83,5 @@ def _env_file(found: foreign.Found) -> str:
 
 def _differs(folder: Folder, name: str, entry: dict[str, Any], stored: dict[str, str]) -> bool:
     """Return whether the server that has a name is another than importing this entry would have made."""
-    extract_secrets.move_secrets(entry, dict(stored))
+    secrets.move_to_auth(entry, dict(stored))
     return bool(load.read(folder).servers[name][name] != entry)

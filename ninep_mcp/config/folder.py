@@ -179,7 +179,7 @@ def decode(data: bytes, shown: str) -> str:
     try:
         return data.decode(encoding := json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = len(re.split(r"\r\n?|\n", error.object[: error.start].decode(error.encoding, "replace")))
         name = encoding.upper().removesuffix("-SIG")
         raise Error(errno.EINVAL, f"{shown}:{line}: the text is not {name}; save it as UTF-8") from None
 

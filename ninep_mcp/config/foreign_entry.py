@@ -7,11 +7,11 @@ import re
 import shlex
 from collections.abc import Collection, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ninep_mcp.config import entries, places
 from ninep_mcp.config.folder import read_text
-from ninep_mcp.config.foreign import SYNONYMS, Found, as_table
+from ninep_mcp.config.foreign import SYNONYMS, Found, as_table, is_the_users, servers_in
 from ninep_mcp.config.jsonc import is_remark
 from ninep_mcp.config.values import Table
 from ninep_mcp.errors import Error
@@ -32,6 +32,33 @@ autoApprove alwaysAllow trust"""
 _KNOWN = {*_READ.split(), *_HARMLESS.split(), *_SAME, *_HELPERS, *entries.URL_KEYS, *entries.FILES}
 
 
+class Entries(NamedTuple):
+    table: Table
+    broken: dict[str, str]  # why each of those cannot be used
+    notes: dict[str, list[str]]  # what import would say of each
+
+
+def read_in_place(path: str) -> Entries:
+    """Convert a file's entries in memory, to use it where it is. Raises Error for whatever spoils the whole file."""
+    ours = Entries(Table(path), {}, {})
+    is_global = is_the_users(path)
+    for found in servers_in(path):
+        notes = ours.notes.setdefault(found.name, [])
+        if found.name in ours.table:
+            notes.append("the file has a later entry of this name too, which is not used")
+            continue
+        entry: dict[str, object] = {}
+        try:
+            project = found.project or ("" if is_global else found.folder)
+            entry = convert(found._replace(project=project), notes)
+        except Error as error:
+            if error.errno in (errno.ECANCELED, errno.ELOOP):  # it is switched off, or is our own bridge
+                continue
+            ours.broken[found.name] = error.message
+        ours.table[found.name] = as_table(entry, path, found.table.lines.get(found.name, 0))
+    return ours
+
+
 def convert(found: Found, notes: list[str]) -> dict[str, Any]:
     """Raises Error with the reason to skip it. What the user should know about it goes in notes."""
     theirs = found.table.table(found.name)
@@ -40,14 +67,12 @@ def convert(found: Found, notes: list[str]) -> dict[str, Any]:
     if found.switched_off_by:
         raise Error(errno.ECANCELED, f"it is switched off by {found.switched_off_by}")
     theirs = _in_one_form(theirs)
-
-    def text(value: str) -> str:
-        return _references(value, found, notes)
+    text = partial(_references, found, notes)
 
     def word(value: str, literal: Collection[str] = ()) -> str:
         if is_gemini:  # an unset $NAME stays as it is, as in ?$filter=x
             value = re.sub(_BARE, r"${\1:-$\1}", value)
-        return _references(value, found, notes, literal)
+        return text(value, literal)
 
     kind, is_gemini = entries.transport(theirs), found.dialect == "gemini"
     ours: dict[str, Any] = {"transport": kind}
@@ -148,7 +173,7 @@ def _pairs(entry: Table, key: str) -> dict[str, str]:
 
 def env_file(entry: Table, found: Found) -> str:
     """Return the path of the file that an entry takes variables from, if any."""
-    name = _references(entry.text("envFile"), found, [])
+    name = _references(found, [], entry.text("envFile"))
     return name and os.path.join(found.project or places.home(), os.path.expanduser(name))
 
 
@@ -186,7 +211,7 @@ def _timeouts(entry: Table, dialect: str) -> dict[str, object]:
     return found
 
 
-def _references(value: str, found: Found, notes: list[str], literal: Collection[str] = ()) -> str:
+def _references(found: Found, notes: list[str], value: str, literal: Collection[str] = ()) -> str:
     """Their ways of naming a variable, as ours. One that is in literal is passed on as it is."""
     if found.dialect in _UNEXPANDED:
         value = value.replace("${", "$${")

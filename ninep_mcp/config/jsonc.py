@@ -7,7 +7,7 @@ import errno
 import json
 import re
 from bisect import bisect_left
-from typing import Any, NamedTuple
+from typing import Any
 
 from ninep_mcp.config.values import Number, Table
 from ninep_mcp.errors import Error
@@ -21,16 +21,11 @@ _CONTENT = re.compile(r"[^\s,:]")
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=Number)
 
 
-class Span(NamedTuple):
-    start: int
-    end: int
-
-
 class Object(Table):
     """A table that also knows where it and its members are in the text."""
 
-    span: Span
-    spans: dict[str, Span]
+    span: range
+    spans: dict[str, range]
 
 
 class Document:
@@ -57,24 +52,24 @@ class Document:
 
     def with_member(self, parent: Object, key: str, value: object) -> str:
         """The text with a member added at the end, or its value replaced."""
-        text, closer = self.text, parent.span.end - 1
+        text, closer = self.text, parent.span.stop - 1
         last = parent.spans.get(key) or next(reversed(parent.spans.values()), None)
         outer = self._indent(closer)
         indent = (self._indent(last.start) if last else "") or outer + "  "
         member = f"{json.dumps(key, ensure_ascii=False)}: {json.dumps(value, indent=2, ensure_ascii=False)}"
         member = member.replace("\n", self._newline + indent)
         if last and key in parent:
-            return text[: last.start] + member + text[last.end :]
+            return text[: last.start] + member + text[last.stop :]
         head = text[:closer].rstrip()
-        if last and "," not in self._code[last.end : closer]:
-            head = head[: last.end] + "," + head[last.end :]
+        if last and "," not in self._code[last.stop : closer]:
+            head = head[: last.stop] + "," + head[last.stop :]
         elif not last and (comma := self._code.find(",", parent.span.start, closer)) >= 0:  # as in {,}
             head = head[:comma] + head[comma + 1 :]
         return head + self._newline + indent + member + self._newline + outer + text[closer:]
 
     def without_member(self, parent: Object, key: str) -> str:
         """The text with a member taken out. Comments around it stay."""
-        text, (start, end) = self.text, parent.spans[key]
+        text, start, end = self.text, parent.spans[key].start, parent.spans[key].stop
         after = re.compile(r"\s*,").match(self._code, end)
         before = self._code[:start].rstrip()
         head, tail = text[:start], text[end:]
@@ -110,8 +105,8 @@ class Document:
             table[key], end = self._value(self._next(end), depth + 1)
             table.lines[key] = self._line(start)
             table.spans.pop(key, None)
-            table.spans[key] = Span(start, end)
-        table.span = Span(at, start + 1)
+            table.spans[key] = range(start, end)
+        table.span = range(at, start + 1)
         return table, start + 1
 
     def _next(self, at: int) -> int:

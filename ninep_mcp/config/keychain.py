@@ -53,16 +53,6 @@ def remove(item: str) -> None:
 
 
 @contextlib.contextmanager
-def _turn() -> Iterator[None]:
-    """One of our processes at a time: gnome-keyring can fail a client that arrives together with another."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(Error, OSError):  # with no lock, it still works nearly always
-            cache = stack.enter_context(contextlib.closing(Folder(places.cache_folder())))
-            stack.enter_context(cache.editing("keychain.lock", patience=math.inf))  # the alarm ends the wait
-        yield
-
-
-@contextlib.contextmanager
 def _opened() -> Iterator["KeyringBackend"]:
     try:
         from keyring.backends import SecretService, macOS
@@ -77,7 +67,11 @@ def _opened() -> Iterator["KeyringBackend"]:
     signal.alarm(PATIENCE)
     try:
         backend: type[KeyringBackend] = macOS.Keyring if sys.platform == "darwin" else SecretService.Keyring
-        with _turn():
+        # One of our processes at a time: gnome-keyring can fail a client that arrives together with another.
+        with contextlib.ExitStack() as turn:
+            with contextlib.suppress(Error, OSError):  # with no lock, it still works nearly always
+                cache = turn.enter_context(contextlib.closing(Folder(places.cache_folder())))
+                turn.enter_context(cache.editing("keychain.lock", patience=math.inf))  # the alarm ends the wait
             backend.priority  # noqa: B018 (it raises if there is no such service)
             yield backend()
     except _Late:

@@ -43,9 +43,9 @@ def read(folder: Folder) -> Written:
     servers: dict[str, Table] = {}
     by_short_name: dict[str, str] = {}
     if folder.project_file:
-        from ninep_mcp.config import in_place
+        from ninep_mcp.config import foreign_entry
 
-        written, broken, _ = in_place.read(folder.project_file)
+        written, broken, _ = foreign_entry.read_in_place(folder.project_file)
     else:
         written, broken = store.server_map(store.document(folder, store.SERVERS)), {}
     for table in (written, yaml.table("servers")):

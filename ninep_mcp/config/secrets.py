@@ -1,10 +1,11 @@
-"""Telling which text is secret, and keeping it out of what people see."""
+"""Telling which text is secret, and keeping it out of entries and of what people see."""
 
 import base64
 import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 MASK = "***"  # in logs, which nobody writes back
@@ -36,6 +37,7 @@ _PAIR = re.compile(
     r"""|((?:(?:Bearer|Basic) )?[^\s;&,#"'{}[]+)))"""
 )
 _SCHEME = re.compile(r"\A(?:Bearer|Basic|Token)\s+", re.IGNORECASE)
+_REFERS = re.compile(r"^\$\$\{|(?<!\$)\$\{")  # to a variable of the daemon's, or one for the server to expand
 # These are in any text, so to mask them would spoil it; and nobody needs us to learn them.
 _WELL_KNOWN = {"password", "passwd", "pass", "secret", "token", "admin", "root", "user", "guest", "test", "default"}
 _WELL_KNOWN |= {"postgres", "mysql", "redis", "mongo", "example", "changeme", "true", "false", "none", "null"}
@@ -126,6 +128,45 @@ def as_basic(url: str) -> Iterator[str]:
     """The form in which a URL's user and password go to the server, and may come back."""
     if found := re.search(r"://([^/\s@]*:[^/\s]*)@", url):
         yield base64.b64encode(unquote_to_bytes(found[1])).decode()
+
+
+def move_to_auth(entry: dict[str, Any], auth: dict[str, str]) -> list[str]:
+    """Move an entry's literal secrets into its auth map, leaving ${auth.KEY}. Returns the keys that it now uses."""
+    used: list[str] = []
+
+    def replace(text: str, found: Iterable[str], hint: str) -> str:
+        literal = sorted({it for it in found if it and not _REFERS.search(it)}, key=len, reverse=True)
+        if not literal:
+            return text
+        # A reference that is already there is left whole.
+        pattern = "|".join([r"\$\{[^{}]*\}", *map(re.escape, literal)])
+        return re.sub(pattern, lambda it: it[0] if it[0] not in literal else f"${{auth.{store(it[0], hint)}}}", text)
+
+    def store(secret: str, hint: str) -> str:
+        secret = secret.replace("$${", "${")  # what is stored is not expanded
+        base = key = re.sub(r"\W", "_", hint)
+        number = 1
+        while auth.get(key, secret) != secret:
+            number += 1
+            key = f"{base}_{number}"
+        auth[key] = secret
+        used.append(key)
+        return key
+
+    for section in ("env", "headers"):
+        for name, value in entry.get(section, {}).items():
+            is_bearer = section == "headers" and name.lower() == "authorization"
+            # A key named token goes out as Bearer by itself, so no other header may take that name.
+            hint = "token" if is_bearer else f"{name}_header" if name == "token" and section == "headers" else name
+            entry[section][name] = replace(value, in_value(name, value), hint)
+    for field in ("url", "proxy", "command"):
+        if field in entry:
+            entry[field] = replace(entry[field], in_words([entry[field]]), f"{field}_secret")
+    words = entry.get("args", [])
+    for at, (previous, word) in enumerate(zip(["", *words], list(words), strict=False)):
+        option = previous if previous.startswith("-") and "=" not in previous else ""
+        words[at] = replace(word, in_words([option, word]), "argument")
+    return list(dict.fromkeys(used))
 
 
 class Masker:

@@ -2,6 +2,7 @@
 
 import errno
 import re
+from functools import cache
 from typing import Any
 
 import yaml
@@ -14,7 +15,7 @@ _TAG = "tag:yaml.org,2002:"
 
 def parse(text: str, file: str) -> Table:
     try:
-        root = _Builder(file).build(yaml.compose(text, yaml.SafeLoader))
+        root = _build(yaml.compose(text, yaml.SafeLoader), file)
     except yaml.MarkedYAMLError as error:
         line, problem = error.problem_mark.line + 1 if error.problem_mark else 1, error.problem
         if odd := re.search(r":\u00a0|^\u00a0", text, re.MULTILINE):
@@ -32,45 +33,41 @@ def parse(text: str, file: str) -> Table:
     return root
 
 
-class _Builder:
-    def __init__(self, file: str) -> None:
-        self._file = file
-        self._built: dict[int, Any] = {}  # an alias is shared, not copied, so aliases of aliases cannot explode
+def _build(root: yaml.Node | None, file: str) -> Any:
+    def error(node: yaml.Node, problem: str) -> Error:
+        return Error(errno.EINVAL, f"{file}:{node.start_mark.line + 1}: {problem}")
 
-    def build(self, node: yaml.Node | None) -> Any:
+    @cache  # an alias is shared, not copied, so aliases of aliases cannot explode
+    def build(node: yaml.Node | None) -> Any:
         if node is None or node.tag == _TAG + "null":
             return None
         if node.tag.removeprefix(_TAG) not in ("map", "seq", "str", "int", "float", "bool", "timestamp", "value"):
-            raise self._error(node, f"the tag {node.tag} is not allowed; put the value in quotes")
+            raise error(node, f"the tag {node.tag} is not allowed; put the value in quotes")
         if isinstance(node, yaml.ScalarNode):
             if node.tag == _TAG + "bool":
                 return Boolean(node.value)
             is_number = node.style is None and re.fullmatch(r"[-+]?[0-9.]+[eE][-+]?[0-9]+", node.value)  # as in JSON
             return Number(node.value) if is_number or node.tag in (_TAG + "int", _TAG + "float") else node.value
-        if id(node) not in self._built:
-            is_map = isinstance(node, yaml.MappingNode)
-            self._built[id(node)] = self._table(node) if is_map else [self.build(item) for item in node.value]
-        return self._built[id(node)]
+        return table_of(node) if isinstance(node, yaml.MappingNode) else [build(item) for item in node.value]
 
-    def _table(self, node: yaml.Node) -> Table:
-        table = Table(self._file, node.start_mark.line + 1)
+    def table_of(node: yaml.Node) -> Table:
+        table = Table(file, node.start_mark.line + 1)
         merged: list[Any] = []
         for key_node, value_node in node.value:
-            key, value = key_node.value, self.build(value_node)
+            key, value = key_node.value, build(value_node)
             if key_node.tag == _TAG + "merge":
                 merged += value if isinstance(value, list) else [value]
             elif not isinstance(key, str):
-                raise self._error(key_node, "a key must be text; put a value that starts with { or [ in quotes")
+                raise error(key_node, "a key must be text; put a value that starts with { or [ in quotes")
             elif key in table:
-                raise self._error(key_node, f"{key} is already on line {table.lines[key]}")
+                raise error(key_node, f"{key} is already on line {table.lines[key]}")
             else:
                 table[key], table.lines[key] = value, key_node.start_mark.line + 1
         for other in merged:
             if not isinstance(other, Table):
-                raise self._error(node, "<< takes a map, or a list of maps")
+                raise error(node, "<< takes a map, or a list of maps")
             for key in [key for key in other if key not in table]:
                 table[key], table.lines[key] = other[key], other.lines[key]
         return table
 
-    def _error(self, node: yaml.Node, problem: str) -> Error:
-        return Error(errno.EINVAL, f"{self._file}:{node.start_mark.line + 1}: {problem}")
+    return build(root)

@@ -1,5 +1,6 @@
 """Keep a folder in step with the tree's .export, and serve the calls that come from it."""
 
+import contextlib
 import errno
 import json
 import logging
@@ -53,15 +54,13 @@ class Exporter:
 
     def run(self, stop: int, on_ready: Callable[[], None]) -> None:
         """Serve until the descriptor stop is readable or the folder is removed. Then remove what was written."""
-        try:
+        with contextlib.closing(self._folder):
             try:
                 threading.Thread(target=self._follow, daemon=True).start()
             except RuntimeError:
                 raise Error(errno.EAGAIN, "the exporter cannot start a thread") from None
             on_ready()
             self._slots.run(stop, lambda: self._folder.is_gone)
-        finally:
-            self._folder.close()
 
     def _watch(self) -> Generator[dict[str, Any], None, None]:
         """Give each state of the folder, until the connection is lost."""

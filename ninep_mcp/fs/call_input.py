@@ -7,10 +7,9 @@ from functools import partial
 from ninep_mcp.errors import Error
 from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.fs import outcome
-from ninep_mcp.fs.files import Directory
+from ninep_mcp.fs.files import Directory, Snapshot
 from ninep_mcp.fs.help import help_in_tree
-from ninep_mcp.hub.calls import answers
-from ninep_mcp.hub.calls.call import Call, State
+from ninep_mcp.hub.calls.call import Call, State, answer_question
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
@@ -200,19 +199,14 @@ class WithWords(_Arguments):
                 start_with_words(self._place, call, data, self._entry, call.waiter)
 
 
-class Answering(Handle):
+class Answering(Snapshot):
     """ask: an open is about the question that was open at the time, so an answer cannot land on a later one."""
 
     def __init__(self, view: View, call: Call) -> None:
-        self._question = call.question
-        self._text = outcome.question(call)
-        self._share = view.memory_quota.force(len(self._text))
-        self._input = ObjectInput(view)
+        text = outcome.question(call)
+        super().__init__(text, view.memory_quota.force(len(text)).close)
+        self._question, self._input = call.question, ObjectInput(view)
         self._failure: Error | None = None
-        self.size = len(self._text)
-
-    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
-        return cut(self._text, offset, count)
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         if self._failure is not None:
@@ -221,11 +215,11 @@ class Answering(Handle):
             if self._question is None:
                 raise Error(errno.EINVAL, "the server has asked nothing")
             if written := self._input.feed(data):
-                answers.answer(self._question, written)
+                answer_question(self._question, written)
         except Error as error:
             self._failure = error.copy()
             raise
 
     def close(self) -> None:
         self._input.close()
-        self._share.close()
+        super().close()

@@ -8,8 +8,9 @@ import msgspec
 
 from ninep_mcp.config.values import seconds
 from ninep_mcp.errors import Error
-from ninep_mcp.fs import call_input, feed, outcome
-from ninep_mcp.fs.files import READ, Active, Content, Directory, Link, Maker, commands, key_lines
+from ninep_mcp.fs import feed, outcome
+from ninep_mcp.fs.call_input import Answering, WithJson, WithWords
+from ninep_mcp.fs.files import READ, READ_WRITE, Active, Content, Directory, Link, Maker, Reader, commands, key_lines
 from ninep_mcp.fs.outcome import Part, PartFile
 from ninep_mcp.hub.calls.call import QUEUED, WAITING, Call, Lease, State
 from ninep_mcp.hub.events import clock
@@ -17,6 +18,8 @@ from ninep_mcp.hub.keys import Key
 from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.runtime.span import Data, cut, load
 from ninep_mcp.runtime.waits import Waiter
+
+_Opener = Callable[[Waiter], Handle]
 
 
 class CallsDirectory(Directory):
@@ -26,10 +29,10 @@ class CallsDirectory(Directory):
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         number = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else 0
-        return _CallDirectory(self, number) if name == str(number) and number in self.calls() else None
+        return _CallDirectory(self, name) if name == str(number) and number in self.calls() else None
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
-        return (_CallDirectory(self, number) for number in list(self.calls()))
+        return (_CallDirectory(self, str(number)) for number in list(self.calls()))
 
     def calls(self) -> Mapping[int, Call]:
         self.check()
@@ -37,13 +40,10 @@ class CallsDirectory(Directory):
 
 
 class _CallDirectory(Directory):
-    def __init__(self, parent: CallsDirectory, number: int) -> None:
-        super().__init__(parent, str(number))
-        self._calls, self._number = parent, number
+    parent: CallsDirectory
 
     def call(self) -> Call:
-        call = self._calls.calls().get(self._number)
-        if call is None:
+        if (call := self.parent.calls().get(int(self.name))) is None:
             raise Error(errno.ENOENT)
         return call
 
@@ -53,7 +53,7 @@ class _CallDirectory(Directory):
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         if name in outcome.FOR_TERMINALS:
-            return self._output(name, outcome.FOR_TERMINALS[name])
+            return _CallFile(self, name, outcome.FOR_TERMINALS[name])
         if opener := {"progress": feed.progress, "trace": feed.trace, "notice": feed.notice}.get(name):
             return Active(self, name, READ, lambda reading, writing: opener(self.view, self.call()))
         result = self.call().result
@@ -69,17 +69,21 @@ class _CallDirectory(Directory):
     def _attachment(self, name: str) -> Node:
         return _CallFile(self, name, lambda call: call.result.attachments[name] if call.result else b"")
 
-    def _output(self, name: str, part: Part) -> Node:
-        return _CallFile(self, name, part, is_outcome=True)
-
     def _arguments(self, call: Call) -> Data:
         """They are masked, as a default that was filled in may be a secret."""
         if not (call.arguments and self.view.config.mask_secrets):
             return call.arguments
         return bytes(self.view.mask(call.key.server, msgspec.Raw(bytes(load(call.arguments)))))
 
-    def _json_in(self, waiter: Waiter) -> Handle:
-        return call_input.WithJson(self, self.call())
+    def _wait(self, reading: bool, writing: bool) -> Handle:
+        def read(offset: int, count: int, waiter: Waiter) -> Data:
+            if lease.call.state is State.NEW:
+                return b""
+            waiter.wait(lease.call.done)
+            return cut(b"%d\n" % lease.call.exit_status, offset, count)
+
+        lease = self._lease()
+        return Reader(read, lease.close)
 
     def _words_in(self, waiter: Waiter) -> Handle:
         with self._lease() as call:
@@ -88,10 +92,7 @@ class _CallDirectory(Directory):
             except Error as error:
                 self.view.refuse(call, error)
                 raise
-            return call_input.WithWords(self, call, entry)
-
-    def _answer_in(self, waiter: Waiter) -> Handle:
-        return call_input.Answering(self.view, self.call())
+            return WithWords(self, call, entry)
 
     def _status(self, waiter: Waiter) -> bytes:
         call = self.call()
@@ -125,54 +126,27 @@ class _CallDirectory(Directory):
         self.view.set_timeout(self.call(), found)
 
     table: ClassVar[Mapping[str, Maker]] = {
-        "args": lambda self, name: _CallFile(self, name, self._arguments, to_write=self._json_in),
-        "argv": lambda self, name: _CallFile(self, name, lambda call: b"", to_write=self._words_in),
-        "ask": lambda self, name: _CallFile(self, name, outcome.question, to_write=self._answer_in),
+        "args": lambda self, name: _CallFile(self, name, self._arguments, lambda _: WithJson(self, self.call())),
+        "argv": lambda self, name: _CallFile(self, name, lambda call: b"", self._words_in),
+        "ask": lambda self, name: _CallFile(self, name, outcome.question, lambda _: Answering(self.view, self.call())),
         "ctl": _control,
         "status": lambda self, name: Content(self, name, self._status),
-        "wait": lambda self, name: Link(self, name, READ, lambda reading, writing: _Waiting(self._lease())),
-        "text": lambda self, name: self._output(name, outcome.text),
-        "json": lambda self, name: self._output(name, outcome.json),
-        "error": lambda self, name: self._output(name, outcome.error),
-        "out": lambda self, name: self._output(name, outcome.out),
+        "wait": lambda self, name: Link(self, name, READ, self._wait),
+        **dict.fromkeys(outcome.OUTPUTS, lambda self, name: _CallFile(self, name, outcome.OUTPUTS[name])),
     }
 
 
 class _CallFile(PartFile):
     """A file in a call's directory. While it is open, the whole directory stays."""
 
-    def __init__(
-        self,
-        parent: _CallDirectory,
-        name: str,
-        part: Part,
-        *,
-        is_outcome: bool = False,
-        to_write: Callable[[Waiter], Handle] | None = None,
-    ) -> None:
-        super().__init__(parent, name, parent.call, part, writable=to_write is not None)
-        self._directory, self._is_outcome, self._to_write = parent, is_outcome, to_write
+    def __init__(self, parent: _CallDirectory, name: str, part: Part, to_write: _Opener | None = None) -> None:
+        super().__init__(parent, name, parent.call, part)
+        self._call, self._to_write, self.perm = parent.call, to_write, READ_WRITE if to_write else READ
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
         if writing and self._to_write is not None:
             return self._to_write(waiter)
-        view = self._directory.view
-        with view.calls.lease(self._directory.call()) as call:
-            if self._is_outcome:
-                view.calls.mark_read(call)
+        with self._view.calls.lease(self._call()) as call:
+            if self.name in outcome.OUTPUTS or self.name in outcome.FOR_TERMINALS:
+                self._view.calls.mark_read(call)
             return self.snapshot(call, leased=True)
-
-
-class _Waiting(Handle):
-    def __init__(self, lease: Lease) -> None:
-        self._lease = lease
-
-    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
-        call = self._lease.call
-        if call.state is State.NEW:
-            return b""
-        waiter.wait(call.done)
-        return cut(b"%d\n" % call.exit_status, offset, count)
-
-    def close(self) -> None:
-        self._lease.close()

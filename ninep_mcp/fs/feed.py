@@ -2,23 +2,14 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
 from ninep_mcp.formats import jsontext, names
+from ninep_mcp.hub import events
 from ninep_mcp.hub.calls.call import WAITING, Call, State
-from ninep_mcp.hub.events import (
-    CallEnded,
-    CallRef,
-    Event,
-    ListChanged,
-    Progress,
-    ServersChanged,
-    ServerState,
-    StateChanged,
-    Traced,
-    Waiting,
-)
+from ninep_mcp.hub.events import CallEnded, CallRef, Event, ListChanged, ServersChanged, ServerState, StateChanged
 from ninep_mcp.hub.keys import RESOURCES
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.view import View
@@ -63,12 +54,12 @@ class _Feed(Handle):
 
 
 def progress(view: View, call: Call) -> Handle:
-    return _of_call(view, call, lambda it: jsontext.line(jsontext.dumps(msgspec.structs.asdict(it))), Progress)
+    return _of_call(view, call, lambda it: jsontext.line(jsontext.dumps(msgspec.structs.asdict(it))), events.Progress)
 
 
 def trace(view: View, call: Call) -> Handle:
     call.is_traced = True
-    return _of_call(view, call, lambda it: it.line if isinstance(it, Traced) else b"", Traced)
+    return _of_call(view, call, lambda it: it.line, events.Traced)
 
 
 def notice(view: View, call: Call) -> Handle:
@@ -78,7 +69,7 @@ def notice(view: View, call: Call) -> Handle:
         feed.is_over = True
         return f"{WAITING}\n".encode()
 
-    feed = _of_call(view, call, line, Waiting)
+    feed = _of_call(view, call, line, events.Waiting)
     feed.is_over = call.state is not State.RUNNING
     feed.add(line() if call.is_waiting else b"")
     return feed
@@ -107,7 +98,7 @@ def log(owner: View, backend: Backend) -> Handle:
     return feed
 
 
-def _of_call(view: View, call: Call, render: Callable[[Event], bytes], kind: type[Event]) -> _Feed:
+def _of_call(view: View, call: Call, render: Callable[[Any], bytes], kind: type[Event]) -> _Feed:
     def on_event(server: str, event: Event, about: CallRef | None) -> None:
         feed.is_over |= isinstance(event, CallEnded)
         feed.add(render(event) if isinstance(event, kind) else b"")

@@ -1,5 +1,6 @@
 """The kinds of file that the tree is made of. A directory has a table that maps names to them."""
 
+import contextlib
 import errno
 import itertools
 import re
@@ -13,9 +14,9 @@ from typing import Any, ClassVar
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.hub import Hub
-from ninep_mcp.hub.keys import RESOURCES
+from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.view import View
-from ninep_mcp.ninep.node import Handle, Node
+from ninep_mcp.ninep.node import STARTED, Handle, Node
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.quota import Share
 from ninep_mcp.runtime.span import Data, cut
@@ -79,19 +80,25 @@ class Directory(Node):
         return ()
 
 
-class Snapshot(Handle):
-    """An open file whose content does not change."""
+class Reader(Handle):
+    """An open file whose reads a function answers."""
 
-    def __init__(self, data: Data, on_close: Callable[[], None] = lambda: None) -> None:
-        self.size = len(data)
-        self._data = data
-        self._on_close = on_close
+    def __init__(self, read: Callable[[int, int, Waiter], Data], on_close: Callable[[], None] = lambda: None) -> None:
+        self._read, self._on_close = read, on_close
 
     def read(self, offset: int, count: int, waiter: Waiter) -> Data:
-        return cut(self._data, offset, count)
+        return self._read(offset, count, waiter)
 
     def close(self) -> None:
         self._on_close()
+
+
+class Snapshot(Reader):
+    """An open file whose content does not change."""
+
+    def __init__(self, data: Data, on_close: Callable[[], None] = lambda: None) -> None:
+        super().__init__(lambda offset, count, _: cut(data, offset, count), on_close)
+        self.size = len(data)
 
 
 class Content(Node):
@@ -115,24 +122,21 @@ class Content(Node):
         return self._view.memory_quota.take(size)
 
 
-class Control(Node):
-    """A control file. A read gives its usage; a write is a word and the rest, for run."""
+class Control(Node, Handle):
+    """A control file. A read gives its usage; a write is a word and the rest, for run. An open has no state."""
 
     def __init__(self, parent: Directory, name: str, usage: str, run: Callable[[str, str, Waiter], None]) -> None:
         super().__init__(parent, name, READ_WRITE)
         self._usage, self._run = usage.encode(), run
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:
-        return len(self._usage), super().stat(waiter)[1]
+        return len(self._usage), STARTED
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
-        return _ControlHandle(self._usage, self._run)
+        return self
 
-
-class _ControlHandle(Snapshot):
-    def __init__(self, usage: bytes, run: Callable[[str, str, Waiter], None]) -> None:
-        super().__init__(usage)
-        self._run = run
+    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
+        return cut(self._usage, offset, count)
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
         if words := data.decode("utf-8-sig", errors="replace").split(maxsplit=1):
@@ -161,29 +165,25 @@ def list_file(parent: Directory, name: str, server: str, kind: str) -> Node:
     return Content(parent, name, lambda waiter: parent.view.catalogue(server, kind, waiter).pretty)
 
 
-class ResourceFolder(Directory):
-    """A folder in a layout of a server's resources."""
+class StreamFile(Node):
+    """A regular file that grows and never blocks, so that tail -f works however the tree is accessed."""
 
-    def __init__(self, parent: Directory, name: str, server: str, steps: tuple[str, ...] = ()) -> None:
-        super().__init__(parent, name)
-        self.server, self.steps = server, steps
+    def __init__(self, parent: Directory, name: str, server: str, key: Key | None = None) -> None:
+        """Show a server's events, or with a key, only those of that tool."""
+        super().__init__(parent, name, READ)
+        self._view, self._server, self._key = parent.view, server, key
 
-    def check(self) -> None:
-        self.view.backend(self.server, RESOURCES)
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        return len(self._lines()), self._view.stream(self._server).changed
 
-    def entries(self, waiter: Waiter) -> Mapping[str, object]:
-        """Return each name in it, with something true for a file."""
-        raise NotImplementedError
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        closers = contextlib.ExitStack()
+        closers.enter_context(self._view.following(self._server, resources=self._key is None))
+        return Reader(lambda offset, count, _: bytes(self._lines()[offset : offset + count]), closers.close)
 
-    def node(self, name: str, file: Any) -> Node:
-        raise NotImplementedError
-
-    def find(self, name: str, waiter: Waiter) -> Node | None:
-        entries = {} if name.startswith(".") else self.entries(waiter)
-        return self.node(name, entries[name]) if name in entries else None
-
-    def others(self, waiter: Waiter) -> Iterable[Node]:
-        return itertools.starmap(self.node, self.entries(waiter).items())
+    def _lines(self) -> bytearray:
+        self.check()
+        return self._view.stream(self._server).lines(self._key)
 
 
 class Active(Node):
@@ -213,7 +213,7 @@ class Link(Node):
         self._file = Active(parent, name, perm, opener, identity=f"{name}@")
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:
-        return len(self.name) + 13, super().stat(waiter)[1]
+        return len(self.name) + 13, STARTED
 
     def readlink(self) -> str:
         return f"{self.name}@{next(_targets):012x}"

@@ -1,8 +1,11 @@
-"""INDEX and .index.json. Only an open asks servers; a stat does not, so that ls -l of the root starts nothing."""
+"""The files for finding a tool: INDEX, .index.json, and .search with the unlisted .query that it uses."""
 
+import errno
+import re
 from collections.abc import Callable
 from typing import Any
 
+from ninep_mcp.errors import BAD_ARGUMENTS, Error
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs.files import Content, Directory, one_line
 from ninep_mcp.hub.search import index
@@ -11,9 +14,25 @@ from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Waiter
+from ninep_mcp.schema import argv
+from ninep_mcp.schema.search import MAX_COUNT, check_query
+
+SEARCH_SCRIPT = rb"""#!/bin/sh
+# Find the best tools for a request in plain words: .search [-n N] [--json] WORD...
+case $0 in */*) root=${0%/*} ;; *) root=. ;; esac
+{
+	printf '%s\0' "--frame=$#,0" "$@" >&3 && read -r status note <&3 || exit 3
+	[ -z "$note" ] || printf '%s\n' "$note" >&2
+	cat <&3 && exit "$status"
+} 3<>"$root/.query"
+exit 3
+"""
+_USAGE = f"usage: search [-n N] [--json] WORD..., with N from 1 to {MAX_COUNT}"
 
 
 class Index(Content):
+    """Only an open asks servers; a stat does not, so that ls -l of the root starts nothing."""
+
     def __init__(self, parent: Directory, name: str, render: Callable[[View], bytes]) -> None:
         super().__init__(parent, name, lambda _: render(parent.view))
 
@@ -44,17 +63,51 @@ def as_json(view: View) -> bytes:
     return b'{"failures":%b,"tools":[\n%b\n]}\n' % (jsontext.dumps(failures), b",\n".join(parts))
 
 
-def row(server: str, digest: dict[str, Any]) -> dict[str, Any]:
+def _row(server: str, digest: dict[str, Any]) -> dict[str, Any]:
     return {"path": "/".join(names.callable_path(server, digest["name"])), "server": server, **digest}
 
 
-def line(row: dict[str, Any]) -> bytes:
+def _line(row: dict[str, Any]) -> bytes:
     return "\t".join(one_line(row[key]) for key in ("path", "signature", "summary")).encode() + b"\n"
 
 
 def _lines(server: str, tools: Catalogue) -> bytes:
-    return b"".join(line(row(server, each)) for each in paced(tools.derive(index.digests)))
+    return b"".join(_line(_row(server, each)) for each in paced(tools.derive(index.digests)))
 
 
 def _objects(server: str, tools: Catalogue) -> bytes:
-    return b",\n".join(jsontext.dumps(row(server, each)) for each in paced(tools.derive(index.digests)))
+    return b",\n".join(jsontext.dumps(_row(server, each)) for each in paced(tools.derive(index.digests)))
+
+
+def answer(view: View, written: bytes, waiter: Waiter) -> bytes:
+    """Answer .query, for mcpfs search and exported folders too: a line with the status and a note, then the output."""
+    from ninep_mcp.hub.search.search import search  # here, as it loads SQLite
+
+    try:
+        query, count, as_json = _parse(argv.unpack(written)[0])
+        index.ask_unseen(view, waiter)
+        found = search(view, query, count, waiter)
+    except Error as error:
+        return f"{BAD_ARGUMENTS if error.errno == errno.EINVAL else 3} {one_line(error)}\n".encode()
+    notes = [found.note, *(f"{server}: {problem}" for server, _, problem in index.sections(view) if problem)]
+    rows = [_row(server, index.digest(entry)) for server, entry in paced(found.tools)]
+    output = jsontext.pretty(jsontext.dumps(rows)) if as_json else b"".join(map(_line, rows))
+    return f"{int(not rows)} {one_line('; '.join(filter(None, notes)))[:2000]}\n".encode() + output
+
+
+def _parse(words: list[str]) -> tuple[str, int, bool]:
+    query: list[str] = []
+    count, as_json, rest = "10", False, words[::-1]
+    while rest and (word := rest.pop()) != "--":
+        if word == "--json":
+            as_json = True
+        elif word.startswith("-n"):
+            count = word[2:] or (rest.pop() if rest else "")
+        elif re.fullmatch(r"--?[a-z]+", word):
+            raise Error(errno.EINVAL, _USAGE)
+        else:
+            query.append(word)
+    text = " ".join(query + rest[::-1]).strip()
+    if not text or not re.fullmatch(r"[0-9]{1,9}", count) or not 0 < int(count) <= MAX_COUNT:
+        raise Error(errno.EINVAL, _USAGE)
+    return check_query(text), int(count), as_json

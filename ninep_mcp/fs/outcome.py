@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Callable
+from operator import attrgetter
 
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.terminal import escape_chunks
-from ninep_mcp.fs.files import READ, READ_WRITE, Directory, Snapshot
+from ninep_mcp.fs.files import READ, Directory, Snapshot
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.calls.call import Call, Pickup
 from ninep_mcp.hub.view import View
@@ -18,6 +19,9 @@ Part = Callable[[Call], Data]
 
 _PIECE = 16384  # escaping a control character is slow, and there may be nothing else
 
+text_or_error: Part = attrgetter("text")
+json: Part = attrgetter("json")
+
 
 def question(call: Call) -> bytes:
     return jsontext.line(call.question.params) if call.question else b""
@@ -25,14 +29,6 @@ def question(call: Call) -> bytes:
 
 def text(call: Call) -> Data:
     return call.result.text if call.result else call.help
-
-
-def text_or_error(call: Call) -> Data:
-    return call.text
-
-
-def json(call: Call) -> Data:
-    return call.json
 
 
 def error(call: Call) -> bytes:
@@ -53,6 +49,7 @@ def _escaped(part: Part) -> Part:
     return lambda call: contents.joined([*paced(escape_chunks(map(bytes, pieces(part(call), _PIECE))))])
 
 
+OUTPUTS: dict[str, Part] = {"text": text, "json": json, "error": error, "out": out}
 FOR_TERMINALS = {"out.tty": _escaped(out), "error.tty": _escaped(error)}
 
 
@@ -81,10 +78,8 @@ def render(view: View, call: Call, part: Part) -> Data:
 class PartFile(Node):
     """A part of whichever call find gives. An open keeps what it said at that moment."""
 
-    def __init__(
-        self, parent: Directory, name: str, find: Callable[[], Call | None], part: Part, *, writable: bool = False
-    ) -> None:
-        super().__init__(parent, name, READ_WRITE if writable else READ)
+    def __init__(self, parent: Directory, name: str, find: Callable[[], Call | None], part: Part) -> None:
+        super().__init__(parent, name, READ)
         self._view, self._find, self._part = parent.view, find, part
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:

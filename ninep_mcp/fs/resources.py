@@ -1,4 +1,7 @@
-""".resources: resources as plain files. Sizes are true, because tar, mmap and DuckDB take size 0 for an empty file."""
+""".resources and .skills: a server's resources as plain files, laid out by their URIs or by its skills.
+
+Sizes are true, because tar, mmap and DuckDB take size 0 for an empty file.
+"""
 
 import errno
 import re
@@ -8,9 +11,9 @@ from urllib.parse import unquote
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
-from ninep_mcp.fs.files import READ, Maker, ResourceFolder, Snapshot, list_file, time_of
-from ninep_mcp.hub.keys import RESOURCES, TEMPLATES
-from ninep_mcp.hub.servers import resources
+from ninep_mcp.fs.files import READ, Content, Directory, Maker, Snapshot, list_file, one_line, time_of
+from ninep_mcp.hub.keys import RESOURCES, SKILLS, TEMPLATES
+from ninep_mcp.hub.servers import resources, skills
 from ninep_mcp.hub.servers.lists import Catalogue
 from ninep_mcp.ninep.node import STARTED, Handle, Node
 from ninep_mcp.runtime.heap import trim_soon
@@ -60,46 +63,68 @@ def _encoded(uri: str) -> str:
     return names.cut(names.encode_uri(uri))
 
 
-class _Folder(ResourceFolder):
-    def layout(self, waiter: Waiter) -> _Layout:
-        return self.view.catalogue(self.server, RESOURCES, waiter).derive(_layout)
+class ResourcesDirectory(Directory):
+    """A folder in the layout by URI. Only the top one has the files in the table."""
 
-    def entries(self, waiter: Waiter) -> Mapping[str, object]:
-        return self.layout(waiter).folders.get(self.steps, {})
+    def __init__(self, parent: Directory, name: str, server: str, steps: tuple[str, ...] = ()) -> None:
+        super().__init__(parent, name)
+        self.server, self.steps = server, steps
 
-    def node(self, name: str, file: str | None) -> Node:
-        return _Resource(self, name, file) if file else _Folder(self, name, self.server, (*self.steps, name))
+    def check(self) -> None:
+        self.view.backend(self.server, RESOURCES)
 
+    def has(self, name: str) -> bool:
+        return not self.steps
 
-class ResourcesDirectory(_Folder):
+    def find(self, name: str, waiter: Waiter) -> Node | None:
+        entries = {} if name.startswith(".") else self._entries(waiter)
+        return self._node(name, entries[name]) if name in entries else None
+
+    def others(self, waiter: Waiter) -> Iterable[Node]:
+        return (self._node(name, uri) for name, uri in self._entries(waiter).items())
+
+    def listed(self, waiter: Waiter) -> Catalogue:
+        return self.view.catalogue(self.server, RESOURCES, waiter)
+
+    def _entries(self, waiter: Waiter) -> Mapping[str, str | None]:
+        return self.listed(waiter).derive(_layout).folders.get(self.steps, {})
+
+    def _node(self, name: str, uri: str | None) -> Node:
+        return self._file(name, uri) if uri else type(self)(self, name, self.server, (*self.steps, name))
+
+    def _file(self, name: str, uri: str) -> Node:
+        return _Resource(self, name, self.server, uri)
+
     table: ClassVar[Mapping[str, Maker]] = {
         ".index": lambda self, name: list_file(self, name, self.server, RESOURCES),
         ".templates": lambda self, name: list_file(self, name, self.server, TEMPLATES),
-        ".uri": lambda self, name: _ByUri(self, name, self.server),
-        ".json": lambda self, name: _ByUri(self, name, self.server),
+        ".uri": lambda self, name: _ByUri(self, name),
+        ".json": lambda self, name: _ByUri(self, name),
     }
 
 
-class _ByUri(_Folder):
+class _ByUri(Directory):
     """A folder in which any percent-encoded URI can be opened. Only those that have no other path are listed."""
+
+    parent: ResourcesDirectory
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         uri = None
         if _HASHED.search(name):
-            uri = self.view.catalogue(self.server, RESOURCES, waiter).derive(_cut_names).get(name)
+            uri = self.parent.listed(waiter).derive(_cut_names).get(name)
         if uri is None and name.startswith("."):  # a program looking for .git
             return None
-        return _Resource(self, name, uri or _unquoted(name), whole=self.name == ".json")
+        return _Resource(self, name, self.parent.server, uri or _unquoted(name), whole=self.name == ".json")
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
-        left_out = self.layout(waiter).left_out if self.name == ".uri" else {}
-        return (_Resource(self, name, uri) for name, uri in left_out.items())
+        left_out = self.parent.listed(waiter).derive(_layout).left_out if self.name == ".uri" else {}
+        return (_Resource(self, name, self.parent.server, uri) for name, uri in left_out.items())
 
 
 class _Resource(Node):
-    def __init__(self, parent: _Folder, name: str, uri: str, *, whole: bool = False) -> None:
+    def __init__(self, parent: Directory, name: str, server: str, uri: str, *, whole: bool = False) -> None:
         super().__init__(parent, name, READ)
-        self._view, self._server, self._uri, self._whole = parent.view, parent.server, uri, whole
+        self._view, self._server, self._uri, self._whole = parent.view, server, uri, whole
         # Linux sends fstat to the fid that an open was cloned from, which has this same node.
         self._opened: list[resources.Snapshot] = []
 
@@ -133,3 +158,64 @@ class _Resource(Node):
             if error.errno == errno.ENOENT:
                 raise Error(errno.ENOENT, f"there is no such resource: {error}") from None
             raise
+
+
+class SkillsDirectory(ResourcesDirectory):
+    """A folder in the layout by skill. A file is fetched when opened, and checked against its digest."""
+
+    def layout(self, waiter: Waiter) -> skills.Layout:
+        return self.view.catalogue(self.server, SKILLS, waiter).derive(skills.layout)
+
+    def _entries(self, waiter: Waiter) -> Mapping[str, str | None]:
+        return self.layout(waiter).folders.get(self.steps, {})
+
+    def _file(self, name: str, uri: str) -> Node:
+        return _SkillFile(self, name)
+
+    def _skipped(self, waiter: Waiter) -> bytes:
+        return "".join(f"{one_line(each)}\n" for each in self.layout(waiter).problems).encode()
+
+    table: ClassVar[Mapping[str, Maker]] = {
+        ".index": lambda self, name: list_file(self, name, self.server, SKILLS),
+        ".skipped": lambda self, name: Content(self, name, self._skipped),
+    }
+
+
+class _SkillFile(Node):
+    def __init__(self, parent: SkillsDirectory, name: str) -> None:
+        super().__init__(parent, name, READ)
+        self._folder, self._view = parent, parent.view
+
+    def stat(self, waiter: Waiter) -> tuple[int, int]:
+        """The size is the one that is listed, unless masking may change it."""
+        file = self._listed(waiter)
+        size = len(self._fetch(waiter).data) if self._view.config.mask_secrets else file.size
+        return size, time_of(self._view, self, file.digest.encode())
+
+    def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
+        kept = [self._fetch(waiter)]  # it counts against the view for as long as it is referred to
+        return Snapshot(kept[0].data, kept.clear)
+
+    def _listed(self, waiter: Waiter) -> skills.File:
+        if (file := self._folder.layout(waiter).files.get((*self._folder.steps, self.name))) is None:
+            raise Error(errno.ENOENT)
+        return file
+
+    def _fetch(self, waiter: Waiter, *, is_last_try: bool = False) -> resources.Snapshot:
+        """After a mismatch the skills are listed again, once, as the file may only have been updated."""
+        file, server = self._listed(waiter), self._folder.server
+        try:
+            snapshot = self._view.resource(server, file.uri, waiter, digest=file.digest)
+            entry = self._view.catalogue(server, SKILLS, waiter).entries.get(file.uri)
+            if entry is not None and not skills.has_listed_frontmatter(entry, snapshot.data):
+                raise Error(errno.EBADMSG, "the file does not have the frontmatter that its skill lists")
+        except Error as error:
+            if error.errno != errno.EBADMSG:
+                raise
+            if is_last_try:
+                raise Error(errno.EIO, error.message) from None
+            self._view.backend(server).invalidate_list(SKILLS)
+            return self._fetch(waiter, is_last_try=True)
+        if len(snapshot.data) != file.size and not self._view.config.mask_secrets:
+            raise Error(errno.EIO, "the file does not have the size that its skill lists")
+        return snapshot

@@ -12,14 +12,13 @@ from ninep_mcp.config.records import ViewConfig
 from ninep_mcp.config.values import seconds
 from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats import jsontext, names
-from ninep_mcp.fs import feed, index, search, status
+from ninep_mcp.fs import feed, index, status
 from ninep_mcp.fs.approvals import ApprovalsDirectory
 from ninep_mcp.fs.bin import BinDirectory
 from ninep_mcp.fs.call_input import Answer
 from ninep_mcp.fs.export import Export
 from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Active, Content, Directory, Link, Maker, commands
 from ninep_mcp.fs.job import Job
-from ninep_mcp.fs.running import RunningDirectory
 from ninep_mcp.fs.server import ServerDirectory
 from ninep_mcp.fs.views import ViewsDirectory
 from ninep_mcp.hub.callers import Caller
@@ -118,7 +117,7 @@ class Root(_Scope):
         return Export(self.view)
 
     def _query(self, reading: bool, writing: bool) -> Handle:
-        return Answer(self.view, partial(search.answer, self.view))
+        return Answer(self.view, partial(index.answer, self.view))
 
     def _examine(self, written: bytes, waiter: Waiter) -> bytes:
         """written may have a line with the time to wait, and then a line for each server to look at."""
@@ -149,14 +148,14 @@ class Root(_Scope):
         "README": lambda self, name: Content(self, name, lambda _: README),
         "INDEX": lambda self, name: index.Index(self, name, index.as_lines),
         ".index.json": lambda self, name: index.Index(self, name, index.as_json),
-        ".search": lambda self, name: Content(self, name, lambda _: search.SCRIPT, SEARCH),
+        ".search": lambda self, name: Content(self, name, lambda _: index.SEARCH_SCRIPT, SEARCH),
         ".query": lambda self, name: Link(self, name, READ_WRITE, self._query),
         ".changes": lambda self, name: Active(self, name, READ, self._changes),
         ".export": lambda self, name: Active(self, name, READ, self._export),
         ".job": lambda self, name: Active(self, name, READ_WRITE, lambda *_: Job(self.view)),
         ".views": lambda self, name: ViewsDirectory(self, name, self.daemon.add_view, self.daemon.add_agent_view),
         ".approvals": ApprovalsDirectory,
-        ".running": RunningDirectory,
+        ".running": status.RunningDirectory,
         ".doctor": lambda self, name: Active(self, name, READ_WRITE, lambda *_: Answer(self.view, self._examine)),
         ".bin": BinDirectory,
         ".status": lambda self, name: status.StatusFile(self, name, lambda _: status.as_lines(self._report())),

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from ninep_mcp.fs import feed
-from ninep_mcp.fs.files import READ, Active, Content, Directory, Maker, commands, key_lines, list_file
-from ninep_mcp.fs.resources import ResourcesDirectory
-from ninep_mcp.fs.skills import SkillsDirectory
-from ninep_mcp.fs.stream import StreamFile
+from ninep_mcp.fs.files import READ, Active, Content, Maker, StreamFile, commands, key_lines, list_file
+from ninep_mcp.fs.resources import ResourcesDirectory, SkillsDirectory
 from ninep_mcp.fs.tool import Callables
 from ninep_mcp.hub.events import ServerState
 from ninep_mcp.hub.keys import PROMPTS, RESOURCES, SKILLS, TOOLS
@@ -37,9 +35,6 @@ def describe(view: View, backend: Backend) -> dict[str, object]:
 
 
 class ServerDirectory(Callables):
-    def __init__(self, parent: Directory, name: str, server: str) -> None:
-        super().__init__(parent, name, server, TOOLS)
-
     @property
     def _backend(self) -> Backend:
         return self.view.backend(self.server)

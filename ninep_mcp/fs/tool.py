@@ -11,11 +11,10 @@ from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs import outcome
 from ninep_mcp.fs.calls import CallsDirectory
 from ninep_mcp.fs.clone import open_clone
-from ninep_mcp.fs.files import READ_WRITE, SEARCH, Content, Directory, Link, Maker
+from ninep_mcp.fs.files import READ_WRITE, SEARCH, Content, Directory, Link, Maker, StreamFile
 from ninep_mcp.fs.help import help_in_tree
 from ninep_mcp.fs.new import open_new
 from ninep_mcp.fs.outcome import PartFile
-from ninep_mcp.fs.stream import StreamFile
 from ninep_mcp.hub.calls.call import Call
 from ninep_mcp.hub.keys import TOOLS, Key
 from ninep_mcp.ninep.node import Node
@@ -29,7 +28,7 @@ RUN = argv.script(str(Path(__file__).with_name("run.sh"))).encode()
 class Callables(Directory):
     """A directory with a subdirectory for each of a server's tools, or for each of its prompts."""
 
-    def __init__(self, parent: Directory, name: str, server: str, kind: str) -> None:
+    def __init__(self, parent: Directory, name: str, server: str, kind: str = TOOLS) -> None:
         super().__init__(parent, name)
         self.server, self._kind = server, kind
 
@@ -49,9 +48,8 @@ class Callables(Directory):
     def _name_of(self, name: str, waiter: Waiter) -> str | None:
         """Return the tool with this file name. One that has calls is found even while its server is down."""
         view, server, kind = self.view, self.server, self._kind
-        if view.backend(server).cached_list(kind) is None and (
-            found := names.find(name, view.tools_with_readable_calls(server, kind))
-        ):
+        is_unlisted = view.backend(server).cached_list(kind) is None
+        if is_unlisted and (found := names.find(name, view.tools_with_readable_calls(server, kind))):
             return found
         try:
             entries = view.catalogue(server, kind, waiter).entries

@@ -39,7 +39,7 @@ def line(value: Raw) -> bytes:
     """Return what jsontext.line does, but work on a large value in pieces."""
     if len(value) <= PIECE:
         return jsontext.line(value)
-    return _concatenated((jsontext.flat(piece) for piece in _cut([value])), end=b"\n")
+    return _concatenated(map(jsontext.flat, _cut([value])), end=b"\n")
 
 
 def joined(parts: list[bytes]) -> bytes:
@@ -48,12 +48,12 @@ def joined(parts: list[bytes]) -> bytes:
 
 
 def members(value: jsontext.Text) -> dict[str, Raw]:
-    give_way(value)
+    _give_way(value)
     return jsontext.members(value)
 
 
 def elements(value: jsontext.Text) -> list[Raw]:
-    give_way(value)
+    _give_way(value)
     return jsontext.elements(value)
 
 
@@ -65,18 +65,14 @@ def is_object(value: Raw) -> bool:
     return memoryview(value)[0] == ord("{")
 
 
-def give_way(value: jsontext.Text) -> None:
+def _give_way(value: jsontext.Text) -> None:
     """Pause before a long scan that cannot be divided."""
     if len(value) > 16 * PIECE:
         pause()
 
 
-def _cut(parts: Iterable[bytes | Raw]) -> Iterator[bytes | memoryview]:
-    for part in parts:
-        if isinstance(part, bytes) and len(part) <= PIECE:
-            yield part
-        else:
-            yield from (memoryview(part)[at : at + PIECE] for at in range(0, len(part), PIECE))
+def _cut(parts: Iterable[bytes | Raw]) -> Iterator[memoryview]:
+    return (memoryview(part)[at : at + PIECE] for part in parts for at in range(0, len(part), PIECE))
 
 
 def _concatenated(pieces: Iterable[bytes | memoryview], end: bytes = b"") -> bytes:

@@ -1,9 +1,10 @@
 """What happens in a view, as frozen records. Streams, the audit log, .changes and the bridge subscribe to them.
 
-A record's tag and fields are its line in .stream, so they are part of the interface.
+For those in STREAMED, a record's tag and fields are its line in .stream, so they are part of the interface.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
@@ -11,8 +12,11 @@ from typing import Any
 
 import msgspec
 
+from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.keys import Key
+
+_MAX_STREAM = 4 << 20
 
 
 class ServerState(StrEnum):
@@ -76,19 +80,22 @@ class ResourceUpdated(Event, frozen=True, tag="resource_updated"):
 
 
 class ListLearnt(Event, frozen=True):
-    """A list differs from the last that we had. It is not in .stream."""
+    """A list differs from the last that we had."""
 
     list: str
 
 
 class Traced(Event, frozen=True):
-    """A message about a call that is being traced. It is not in .stream."""
+    """A message about a call that is being traced."""
 
     line: bytes
 
 
 class ServersChanged(Event, frozen=True):
-    """The view's servers or grants have changed. It is not in .stream."""
+    """The view's servers or grants have changed."""
+
+
+STREAMED = CallStarted, Waiting, Progress, Asked, CallEnded, Logged, StateChanged, ListChanged, ResourceUpdated
 
 
 class CallRef(msgspec.Struct, frozen=True):
@@ -125,6 +132,31 @@ class Publisher:
         by_type = subscribers.get(type(event), ()) if to_all else ()
         for subscriber in (*by_type, *(subscribers.get(call.number, ()) if call else ())):
             subscriber(server, event, call)
+
+
+class Stream:
+    """A server's events as JSON Lines. The text only grows, until it starts again from empty like a rotated log."""
+
+    def __init__(self) -> None:
+        self.changed = time.time_ns()
+        self._sequence = 0
+        self._lines: defaultdict[Key | None, bytearray] = defaultdict(bytearray)
+
+    def lines(self, key: Key | None = None) -> bytearray:
+        """Return every line, or those of one tool."""
+        return self._lines.get(key) or bytearray()
+
+    def add(self, event: Event, call: CallRef | None) -> None:
+        self.changed, self._sequence = time.time_ns(), self._sequence + 1
+        fields = {"seq": self._sequence, "time": clock(self.changed), "event": ""}  # the tag goes here, before the call
+        if call is not None:
+            fields[call.key.noun], fields["call"] = call.key.name, call.number
+        line = jsontext.dumps(fields | msgspec.to_builtins(event)) + b"\n"
+        if len(self._lines[None]) + len(line) > _MAX_STREAM:
+            self._lines.clear()
+        self._lines[None] += line
+        if call is not None:
+            self._lines[call.key] += line
 
 
 def clock(nanoseconds: int) -> str:

@@ -12,22 +12,14 @@ from operator import attrgetter
 from ninep_mcp.config.records import Grants, Search, ViewConfig
 from ninep_mcp.config.secrets import MARKER
 from ninep_mcp.errors import DONE, Error
+from ninep_mcp.hub import events
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.callers import Caller, Callers
 from ninep_mcp.hub.calls.call import Call, Lease, Pickup, State
 from ninep_mcp.hub.calls.spill import SMALL, Spill
 from ninep_mcp.hub.calls.store import CallStore
 from ninep_mcp.hub.dispatch import Dispatcher
-from ninep_mcp.hub.events import (
-    CallRef,
-    Event,
-    ListChanged,
-    ListLearnt,
-    Publisher,
-    ResourceUpdated,
-    ServersChanged,
-    StateChanged,
-)
+from ninep_mcp.hub.events import CallRef, Event, ListChanged, ListLearnt, ServersChanged, StateChanged, Stream
 from ninep_mcp.hub.keys import INSTRUCTIONS, PROMPTS, RESOURCES, TOOLS, Key
 from ninep_mcp.hub.policy.access import Access
 from ninep_mcp.hub.policy.approvals import CONFIG_CHANGED, Approvals
@@ -41,7 +33,6 @@ from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.hub.servers.follower import Follower
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
 from ninep_mcp.hub.servers.resources import Resources, Snapshot
-from ninep_mcp.hub.stream import STREAMED, Stream
 from ninep_mcp.runtime.pacing import Lock, paced
 from ninep_mcp.runtime.quota import Quota
 from ninep_mcp.runtime.span import Data, Span
@@ -61,7 +52,7 @@ class View(Access):
         self.callers = Callers()
         self.jobs: list[int] = []  # the mark of each confined command that may connect
         self.has_callers_by_socket = False  # whether anything but a mount has made a call
-        self.events = Publisher()
+        self.events = events.Publisher()
         self.fids = Quota("fids", 0, errno.EAGAIN)
         self.memory_quota = memory = Quota("bytes held", 0, errno.EFBIG)
         self.spare = Quota("bytes of status files", 1 << 20, errno.EFBIG)  # beside that
@@ -75,7 +66,7 @@ class View(Access):
         self._followers: dict[Backend, Follower] = {}
         memory.reclaim = lambda: self._resources.drop_one() or spill.move_oldest() or store.drop_oldest()
         spill.disk.reclaim = partial(store.drop_oldest, large_only=True)
-        self.events.subscribe(self._add_to_stream, *STREAMED)
+        self.events.subscribe(self._add_to_stream, *events.STREAMED)
 
     def configure(
         self, config: ViewConfig, backend: Callable[[str], Backend], servers: Collection[str], changed: Collection[str]
@@ -274,7 +265,7 @@ class View(Access):
     def announce(self, server: str, event: Event) -> None:
         """Publish an event of a server's, unless it is about something that the view does not have."""
         match event:
-            case ResourceUpdated() if not self.shows(server, RESOURCES):
+            case events.ResourceUpdated() if not self.shows(server, RESOURCES):
                 return
             case ListChanged(kind) | ListLearnt(kind) if kind != INSTRUCTIONS and not self.shows(server, kind):
                 return

@@ -1,5 +1,6 @@
-"""A call, as a record. dispatch.py runs it, and store.py changes its state."""
+"""A call, as a record, and the answers to its questions. dispatch.py runs it, and store.py changes its state."""
 
+import errno
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,11 @@ from ninep_mcp.mcp.context import DECLINE, Question
 from ninep_mcp.runtime.quota import Share
 from ninep_mcp.runtime.span import Data
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
+from ninep_mcp.schema.shape import Shape
 
 MAX_MESSAGE = 64 * 1024  # of an error, or a question
 _MAX_URL = 2000
+_ACTIONS = ("accept", "decline", "cancel")
 QUEUED = "waiting for its turn at the server"
 WAITING = "waiting for the owner's approval"
 
@@ -50,7 +53,7 @@ class Call:
 
     state: State = State.NEW
     created: int = field(default_factory=time.time_ns)
-    changed: int = field(init=False)
+    changed: int = field(default_factory=time.time_ns)
     started: int | None = None
     arguments: Data = b""
     meta: bytes = b""  # as in RequestContext, which takes it
@@ -80,9 +83,6 @@ class Call:
     leases: int = 0
     queue: "dict[Call, None] | None" = None  # the one that it waits in to be dropped, while it has no lease
     is_orphan: bool = False  # its server has left the view
-
-    def __post_init__(self) -> None:
-        self.changed = self.created
 
     @property
     def ref(self) -> CallRef:
@@ -148,3 +148,33 @@ class Lease:
         release, self._release = self._release, None
         if release is not None:
             release(self.call)
+
+
+def answer_question(question: Question, written: bytes) -> None:
+    """Answer with {"action": ..., "content": {...}}, or with only the content. Missing fields take their defaults."""
+    if question.done.is_set:
+        raise Error(errno.EINVAL, "the question is no longer open")
+    params = jsontext.loads(question.params)
+    shape = Shape(params.get("requestedSchema") if isinstance(params, dict) else None)
+    content = jsontext.members(written)
+    action = jsontext.loads(content.get("action"))
+    if "action" in content and ("action" not in shape.properties or action in _ACTIONS):
+        if action not in _ACTIONS or not content.keys() <= {"action", "content"}:
+            raise Error(errno.EINVAL, 'an answer is {"action": "accept", "content": {...}}, or decline or cancel')
+        if action != "accept":
+            question.answer(jsontext.dumps({"action": action}))
+            return
+        try:
+            content = jsontext.members(content.get("content", b"{}"))
+        except ValueError:
+            raise Error(errno.EINVAL, "the content of an answer must be a JSON object") from None
+    if question.url:  # accepting says only that the person will go there
+        question.answer(b'{"action":"accept"}')
+        return
+    given = {name: bytes(value) for name, value in content.items()}
+    for name, each in shape.properties.items():
+        if each.get("default") is not None:
+            given.setdefault(name, jsontext.dumps(each.get("default")))
+    if missing := [name for name in shape.required if name not in given]:
+        raise Error(errno.EINVAL, f"the answer lacks {', '.join(missing)}")
+    question.answer(jsontext.flat(jsontext.join({"action": b'"accept"', "content": jsontext.join(given)})))

@@ -53,9 +53,8 @@ class _Segment:
             self.disk.release(_in_blocks(size))
 
     def _punch(self, start: int, size: int) -> bool:
-        return hasattr(LIBC, "fallocate64") and not LIBC.fallocate64(
-            self.fd, _PUNCH_HOLE, c_int64(start), c_int64(size)
-        )
+        fallocate = getattr(LIBC, "fallocate64", None)
+        return fallocate is not None and not fallocate(self.fd, _PUNCH_HOLE, c_int64(start), c_int64(size))
 
 
 class _Buffer:
@@ -150,9 +149,8 @@ class Spill:
     def _segment_for(self, size: int) -> _Segment:
         """Return the open segment, or a new one. They are small where a part of one cannot be freed."""
         segment = self._open_segment()
-        if segment is None or segment.end + size > (
-            _SPARSE if segment.can_free else min(_SOLID, self.disk.limit // 16)
-        ):
+        most = _SPARSE if segment and segment.can_free else min(_SOLID, self.disk.limit // 16)
+        if segment is None or segment.end + size > most:
             segment = _Segment(self._new_file(), self.disk.force())
             self._open_segment = weakref.ref(segment)
         return segment

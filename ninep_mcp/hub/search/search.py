@@ -6,6 +6,7 @@ the first search, and an index is dropped when it has not been used for a while.
 
 import errno
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -63,21 +64,20 @@ class _Index:
 class _Searcher:
     """One view's index. Its searches take turns, so that a view has at most one of the threads."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self) -> None:
         self.index: _Index | None = None
         self.lock = Lock()
         self.expiry = gevent.get_hub().loop.timer(_KEPT_SECONDS, _KEPT_SECONDS)
-        self.expire = partial(_forget, view)
 
 
-_searchers: dict[View, _Searcher] = {}
+_searchers = defaultdict[View, _Searcher](_Searcher)
 _embedders: list[Embedder] = []  # at most one
 
 
 def search(view: View, query: str, count: int, waiter: Waiter, server: str | None = None) -> Found:
     """Return the best tools among the lists that are known. Call index.ask_unseen first."""
-    searcher = _searchers.get(view) or _searchers.setdefault(view, _Searcher(view))
-    searcher.expiry.again(searcher.expire)
+    searcher = _searchers[view]
+    searcher.expiry.again(_forget, view)
     embedder, note, cosines = _embedder(view), "", {}
     with searcher.lock:
         waiter.check()

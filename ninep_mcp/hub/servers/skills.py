@@ -29,7 +29,7 @@ class File(NamedTuple):
 
 class Layout(NamedTuple):
     files: dict[Path, File]
-    folders: dict[Path, dict[str, bool]]  # each with the names in it, and whether they are files
+    folders: dict[Path, dict[str, str | None]]  # each entry is a URI, or None for a folder
     problems: list[str]
 
 
@@ -52,7 +52,7 @@ def layout(catalogue: Catalogue) -> Layout:
         for steps, file in files.items():
             found.files[path := (folder, *steps)] = file
             for depth, step in enumerate(path):
-                found.folders.setdefault(path[:depth], {})[step] = depth == len(steps)
+                found.folders.setdefault(path[:depth], {})[step] = file.uri if depth == len(steps) else None
     return found
 
 
