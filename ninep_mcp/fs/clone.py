@@ -5,7 +5,7 @@ import errno
 from ninep_mcp.errors import Error
 from ninep_mcp.fs.call_input import UNFINISHED, ObjectInput
 from ninep_mcp.fs.files import Directory
-from ninep_mcp.fs.outcome import await_end
+from ninep_mcp.fs.outcome import await_end, text
 from ninep_mcp.hub.calls.call import Call, Lease, Pickup
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.ninep.node import Handle
@@ -30,8 +30,14 @@ class _Clone(Handle):
 
     def close(self) -> None:
         self._siblings.discard(self)
+        if self._call is None and self._failure is None and (self._input.reader.begun or self._is_sole_writer()):
+            self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
         self._input.close()
         self._hold(None)
+
+    def _is_sole_writer(self) -> bool:
+        """QEMU truncates a file that a guest has open by opening it again. That is no attempt to call."""
+        return isinstance(self, _WriteOnly) and not any(isinstance(each, _WriteOnly) for each in self._siblings)
 
     def _hold(self, lease: Lease | None) -> None:
         """Hold this call, and no longer the one before."""
@@ -67,10 +73,10 @@ class _Clone(Handle):
     def _reply(self, call: Call, waiter: Waiter) -> Data:
         await_end(self._view, call, waiter)
         if self._as_json and call.result is not None:
-            return call.json
+            return call.result.json
         if call.error is not None:
             raise call.error.copy()
-        return call.text
+        return text(call)
 
 
 class _WriteOnly(_Clone):
@@ -91,13 +97,6 @@ class _WriteOnly(_Clone):
         except Interrupted:
             self._failure = Error(errno.ECANCELED, "the call was cancelled")
             raise
-
-    def close(self) -> None:
-        # QEMU truncates a file that a guest has open by opening it again. That is no attempt to call.
-        others = [each for each in self._siblings if each is not self and isinstance(each, _WriteOnly)]
-        if self._call is None and self._failure is None and (self._input.reader.begun or not others):
-            self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
-        super().close()
 
 
 class _ReadWrite(_Clone):
@@ -121,11 +120,6 @@ class _ReadWrite(_Clone):
             return b""
         base = self._base = offset if self._base is None else self._base
         return self._read_reply(self._call, base, offset, count, waiter)
-
-    def close(self) -> None:
-        if self._call is None and self._input.reader.begun:
-            self._view.record_failure(self._key, Error(errno.EINVAL, UNFINISHED), self._caller)
-        super().close()
 
 
 class _ReadOnly(_Clone):

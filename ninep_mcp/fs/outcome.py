@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from operator import attrgetter
 
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.terminal import escape_chunks
@@ -19,9 +18,6 @@ Part = Callable[[Call], Data]
 
 _PIECE = 16384  # escaping a control character is slow, and there may be nothing else
 
-text_or_error: Part = attrgetter("text")
-json: Part = attrgetter("json")
-
 
 def question(call: Call) -> bytes:
     return jsontext.line(call.question.params) if call.question else b""
@@ -31,13 +27,24 @@ def text(call: Call) -> Data:
     return call.result.text if call.result else call.help
 
 
+def text_or_error(call: Call) -> Data:
+    """Return the result as text, or "error: MESSAGE". It is empty until the end."""
+    return b"error: " + error(call) if call.error else text(call)
+
+
+def json(call: Call) -> Data:
+    if call.result is None and call.error is not None:
+        return jsontext.line(jsontext.dumps({"error": {"errno": call.error.errno, "message": call.error.message}}))
+    return call.result.json if call.result else b""
+
+
 def error(call: Call) -> bytes:
     return jsontext.utf8(f"{call.error}\n") if call.error else b""
 
 
 def out(call: Call) -> Data:
     """Return what run prints."""
-    return call.json if call.wants_json else b"" if call.error else text(call)
+    return json(call) if call.wants_json else b"" if call.error else text(call)
 
 
 def attachment_names(call: Call) -> bytes:

@@ -12,19 +12,10 @@ import gevent
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import AGENT, OWNER, Broken, Config, ViewConfig
 from ninep_mcp.errors import RESTARTING_MESSAGE, Error
+from ninep_mcp.hub import events
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.calls.call import Call, State
-from ninep_mcp.hub.events import (
-    CallEnded,
-    CallRef,
-    Event,
-    ListChanged,
-    ListLearnt,
-    ServersChanged,
-    ServerState,
-    StateChanged,
-    Waiting,
-)
+from ninep_mcp.hub.events import CallEnded, CallRef, Event, ListChanged, ListLearnt, StateChanged, Waiting
 from ninep_mcp.hub.policy import on_approval
 from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.policy.standing import StandingApprovals
@@ -196,9 +187,9 @@ class Hub:
         view.announce(server, event)
         if isinstance(event, StateChanged) and server in view.backends:
             self.active[view.backends[server]] = view
-        if event == StateChanged(ServerState.DISCONNECTED):
+        if event == StateChanged(events.ServerState.DISCONNECTED):
             trim_soon()
-        if view.is_owner and isinstance(event, ListChanged | ListLearnt | ServersChanged):
+        if view.is_owner and isinstance(event, ListChanged | ListLearnt | events.ServersChanged):
             for other in self.views.values():
                 if not other.config.isolate and server in other.backends:
                     other.announce(server, ListLearnt(event.list) if isinstance(event, ListChanged) else event)

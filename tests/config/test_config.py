@@ -78,6 +78,8 @@ def test_settings_and_limits(loaded):
         ("[]", "", "expected a JSON object"),
         ('{"a":' * 300 + "1" + "}" * 300, "", "256 deep"),
         (b'{\n"caf\xe9": {}}', "", "servers.json:2: the text is not UTF-8"),
+        (b'{\r\n\r"caf\xe9": {}}', "", "servers.json:3: the text is not UTF-8"),
+        (b'\xef\xbb\xbf{\r\r"\xe9": {}}', "", "servers.json:3: the text is not UTF-8"),
         ('{"@a/b": {}, "a_b": {}}', "", "the same short name"),
         ('{"a": {}}', "servers:\n  a: {command: x}", "mcpfs.yaml:2: the server a is also in servers.json"),
         ("", "defaults:\n  timout: 3", "mcpfs.yaml:2: unknown key timout; did you mean timeout?"),

@@ -103,21 +103,6 @@ class Call:
             return "asking"
         return "waiting" if self.is_waiting else "queued" if self.is_queued else self.state
 
-    @property
-    def text(self) -> Data:
-        """The result as text, or "error: MESSAGE". It is empty until the end."""
-        if self.error is not None:
-            return jsontext.utf8(f"error: {self.error}\n")
-        return self.result.text if self.result else b""
-
-    @property
-    def json(self) -> Data:
-        if self.result is not None:
-            return self.result.json
-        if self.error is not None:
-            return jsontext.line(jsontext.dumps({"error": {"errno": self.error.errno, "message": self.error.message}}))
-        return b""
-
     def decline_questions(self) -> None:
         self.takes_questions = False
         for question in self.questions:

@@ -4,34 +4,115 @@ Each view has an index of only what it is granted, so not even a score tells of 
 the first search, and an index is dropped when it has not been used for a while.
 """
 
+import contextlib
 import errno
 import sqlite3
+import time
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gevent
+from gevent import subprocess
 
+from ninep_mcp.config.records import Search
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.search import index
-from ninep_mcp.hub.search.embedder import Embedder, Texts
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime import threads
 from ninep_mcp.runtime.heap import trim_soon
+from ninep_mcp.runtime.job import Job
 from ninep_mcp.runtime.pacing import Lock, paced
-from ninep_mcp.runtime.waits import Waiter
+from ninep_mcp.runtime.processes import python_command
+from ninep_mcp.runtime.waits import Deadline, Waiter
 from ninep_mcp.schema.ranking import Document, WordIndex, best_of
 
 _KEPT_SECONDS, _QUERY_SECONDS = 300.0, 30.0
 _CANDIDATES = 100  # that each ranking gives, at least, when two are merged
+PATIENCE = 20.0  # seconds from the start of a piece of work, however many searches then wait for it
+_MAX_WORK, _AFTER_FAILURE = 1800.0, 60.0  # seconds
 
 
 class Found(NamedTuple):
     tools: list[tuple[str, Entry]]  # each with its server, best first
     note: str  # why the model was not used
+
+
+class _Texts(list[str]):
+    """The sentences of one view's tools. The process is sent each such list once."""
+
+
+class _Embedder:
+    """Asks the process of the semantic package which tools are nearest in meaning. It is started when needed."""
+
+    def __init__(self, config: Search, cache_file: str) -> None:
+        self.config, self._cache_file = config, cache_file
+        self._process: Any = None
+        self._sent: weakref.WeakValueDictionary[str, _Texts] = weakref.WeakValueDictionary()
+        self._job: Job[dict[int, float]] | None = None
+        self._deadline, self._failed_at = Deadline(0), -_AFTER_FAILURE
+        self._idle_timer: gevent.Greenlet[[], None] | None = None
+
+    def cosines(
+        self, view: str, texts: _Texts, query: str, among: range, count: int, waiter: Waiter
+    ) -> dict[int, float]:
+        """Return the nearest texts, by position. Raises Error if the model has failed, or is not ready in time."""
+        while (job := self._job) is not None and not job.done.is_set:
+            self._await(job, waiter)
+        if job is not None and job.error is not None and time.monotonic() < self._failed_at + _AFTER_FAILURE:
+            raise job.error.copy()
+        request = {"view": view, "query": query, "among": [among.start, among.stop], "count": count}
+        self._job, self._deadline = (job := Job(partial(self._ask, request, texts))), Deadline(PATIENCE)
+        self._await(job, waiter)
+        return job.result(waiter)
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        self._sent.clear()
+        if process is not None:
+            process.kill()
+
+    def _await(self, job: Job[dict[int, float]], waiter: Waiter) -> None:
+        if not waiter.wait(job.done, self._deadline.left):
+            raise Error(errno.EAGAIN, "it is still loading, or reading the tools", public=True)
+
+    def _ask(self, request: dict[str, Any], texts: _Texts, waiter: Waiter) -> dict[int, float]:
+        if self._idle_timer is not None:
+            self._idle_timer.kill(block=False)
+        if self._process is not None and self._process.poll() is not None:
+            self.close()
+        if self._sent.get(request["view"]) is not texts:
+            self._sent[request["view"]] = texts
+            request["texts"] = list(texts)
+        try:
+            with gevent.Timeout(_MAX_WORK, TimeoutError("it took too long")):
+                answer = self._exchange(jsontext.dumps({**request, "views": [*self._sent]}))
+        except (OSError, ValueError) as error:
+            answer = {"error": str(error)}
+        if "cosines" not in answer:
+            self.close()
+            self._failed_at = time.monotonic()
+            raise Error(errno.EIO, answer["error"])
+        if self.config.idle_timeout is not None:
+            self._idle_timer = gevent.spawn_later(self.config.idle_timeout, self.close)
+        return dict(answer["cosines"])
+
+    def _exchange(self, line: bytes) -> Any:
+        command = python_command("ninep_mcp.semantic", self.config.model, self._cache_file)
+        pipe = subprocess.PIPE
+        self._process = process = self._process or subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
+        )
+        assert process.stdin is not None and process.stdout is not None
+        with contextlib.suppress(BrokenPipeError):  # it has said why
+            process.stdin.write(line + b"\n")
+            process.stdin.flush()
+        return jsontext.loads(process.stdout.readline() or b'{"error": "its process has ended"}')
 
 
 class _Index:
@@ -40,7 +121,7 @@ class _Index:
         self.tools: list[tuple[str, Entry]] = []
         self.ranges: dict[str, range] = {}
         self.named: dict[str, list[int]] = {}  # the tools that have each name, in lower case
-        self.texts = Texts()
+        self.texts = _Texts()
         self.words = WordIndex(paced(self._documents()))
 
     def _documents(self) -> Iterator[Document]:
@@ -71,7 +152,7 @@ class _Searcher:
 
 
 _searchers = defaultdict[View, _Searcher](_Searcher)
-_embedders: list[Embedder] = []  # at most one
+_embedders: list[_Embedder] = []  # at most one
 
 
 def search(view: View, query: str, count: int, waiter: Waiter, server: str | None = None) -> Found:
@@ -103,12 +184,12 @@ def search(view: View, query: str, count: int, waiter: Waiter, server: str | Non
     return Found([(name, entry) for name, entry in best if view.has(Key(name, entry.name), entry)], note)
 
 
-def _embedder(view: View) -> Embedder | None:
+def _embedder(view: View) -> _Embedder | None:
     config, cache_file = view.search
     if _embedders and _embedders[0].config != config:
         _embedders.pop().close()
     if config.model and not _embedders:
-        _embedders.append(Embedder(config, cache_file))
+        _embedders.append(_Embedder(config, cache_file))
     return _embedders[0] if _embedders else None
 
 
