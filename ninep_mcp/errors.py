@@ -1,7 +1,8 @@
 """The one error type, and the exit statuses of a call."""
 
+import contextlib
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from errno import EINVAL, ENOENT, EPERM
 
@@ -77,6 +78,15 @@ def status_if_unsent(error: Error) -> ExitStatus:
 
 def from_os(error: OSError, doing: str) -> Error:
     return Error(error.errno or 5, f"{doing}: {error.strerror or error}")
+
+
+@contextlib.contextmanager
+def failing_as(doing: str) -> Iterator[None]:
+    """Turn an OSError in the block into an Error, whose message begins with doing."""
+    try:
+        yield
+    except OSError as error:
+        raise from_os(error, doing) from None
 
 
 def require_known(kind: str, name: str, known: Collection[str]) -> None:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from ninep_mcp.config import places, registry
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, failing_as, from_os
 
 MAX_FILE = 16 << 20
 
@@ -26,22 +26,18 @@ class Folder:
         if fd is not None:
             self.fd = fd
             return
-        try:
+        with failing_as(f"cannot open the folder {path}"):
             with contextlib.suppress(FileExistsError):
                 os.makedirs(path, 0o700)
             self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        except OSError as error:
-            raise from_os(error, f"cannot open the folder {path}") from None
 
     def close(self) -> None:
         os.close(self.fd)
 
     def reopen(self) -> int:
         """A descriptor for another process. Unlike a copy, it does not carry the claim."""
-        try:
+        with failing_as(f"cannot open the folder {self.path}"):
             return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.fd)
-        except OSError as error:
-            raise from_os(error, f"cannot open the folder {self.path}") from None
 
     def has(self, name: str) -> bool:
         return os.access(name, os.F_OK, dir_fd=self.fd)
@@ -102,11 +98,9 @@ class Folder:
     @contextlib.contextmanager
     def editing(self, lock_file: str = ".lock", patience: float = 30.0) -> Iterator[None]:
         """Held from the read to the write, so that two edits cannot lose one another."""
-        try:
+        with failing_as(f"cannot write in {self.path}"):
             self._make_folders(lock_file)
             lock = os.open(lock_file, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self.fd)
-        except OSError as error:
-            raise from_os(error, f"cannot write in {self.path}") from None
         try:
             deadline = time.monotonic() + patience
             while not _try_lock(lock):

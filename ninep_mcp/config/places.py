@@ -4,7 +4,7 @@ import errno
 import os
 import pwd
 
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, failing_as
 from ninep_mcp.formats import address
 
 DAEMON_FILE = ".daemon"  # in the config folder: the running daemon's pid and socket
@@ -136,11 +136,9 @@ def plan9_namespace() -> str | None:
 def make_socket_folder(socket: str) -> None:
     """Anyone can make a folder in /tmp first, and could then stand in for the daemon; so ours must be ours."""
     folder = os.path.dirname(socket)
-    try:
+    with failing_as(f"cannot make the socket's folder {folder}"):
         os.makedirs(folder, 0o700, exist_ok=True)
         found = os.lstat(folder)
-    except OSError as error:
-        raise from_os(error, f"cannot make the socket's folder {folder}") from None
     if folder == fallback_folder() and (found.st_uid != os.getuid() or found.st_mode & 0o077):
         raise Error(errno.EACCES, f"{folder} is not a private folder of this user; remove it, or set MCPFS_SOCKET")
 

@@ -7,7 +7,7 @@ import socket
 
 import gevent.socket
 
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, failing_as
 from ninep_mcp.formats.address import Address, TlsAddress
 from ninep_mcp.ninep.listening import BACKLOG, listen_privately
 
@@ -32,13 +32,11 @@ class Listener:
 
 class UnixListener(Listener):
     def __init__(self, path: str, inherited: socket.socket | None = None) -> None:
-        try:
+        with failing_as(f"cannot listen on {path}"):
             sock = inherited if inherited and os.path.exists(path) else listen_privately(path)
             # The folder is kept open, as a mount may cover its path before we clean up.
             self._folder = os.open(os.path.dirname(path), getattr(os, "O_PATH", os.O_RDONLY))
             self._inode = os.stat(path).st_ino
-        except OSError as error:
-            raise from_os(error, f"cannot listen on {path}") from None
         self._name = os.path.basename(path)
         super().__init__(sock)
 

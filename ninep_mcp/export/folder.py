@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from ninep_mcp.config.folder import names_in
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, failing_as
 
 PRIVATE = ".mcpfs"  # holds the FIFOs. It cannot be listed, so that grep -r and tar never open one
 CALLS = ".calls"  # holds a tool's attachments, which outlast changes of its other files
@@ -45,7 +45,7 @@ class ExportFolder:
         self._ours: dict[_Stamp, int | None] = {}  # each with the hash of its content, if that is known
         if os.path.islink(path):
             raise Error(errno.ELOOP, f"{path} is a link; name the folder itself")
-        try:
+        with failing_as(f"cannot export to {path}"):
             if not must_exist:
                 os.makedirs(path, 0o700, exist_ok=True)
             self._root = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -59,8 +59,6 @@ class ExportFolder:
             self._read_journal()
             self._sweep()
             self._journal = self._new_journal()
-        except OSError as error:
-            raise from_os(error, f"cannot export to {path}") from None
 
     @property
     def is_gone(self) -> bool:

@@ -8,7 +8,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.fs import outcome
 from ninep_mcp.fs.files import Directory, Snapshot
-from ninep_mcp.fs.help import help_in_tree
+from ninep_mcp.fs.index import help_in_tree
 from ninep_mcp.hub.calls.call import Call, State, answer_question
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.hub.view import View

@@ -14,7 +14,6 @@ from ninep_mcp.fs.files import READ, READ_WRITE, Active, Content, Directory, Lin
 from ninep_mcp.fs.outcome import Part, PartFile
 from ninep_mcp.hub.calls.call import QUEUED, WAITING, Call, Lease, State
 from ninep_mcp.hub.events import clock
-from ninep_mcp.hub.keys import Key
 from ninep_mcp.ninep.node import Handle, Node
 from ninep_mcp.runtime.span import Data, cut, load
 from ninep_mcp.runtime.waits import Waiter
@@ -23,10 +22,6 @@ _Opener = Callable[[Waiter], Handle]
 
 
 class CallsDirectory(Directory):
-    def __init__(self, parent: Directory, name: str, key: Key) -> None:
-        super().__init__(parent, name)
-        self.key = key
-
     def find(self, name: str, waiter: Waiter) -> Node | None:
         number = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else 0
         return _CallDirectory(self, name) if name == str(number) and number in self.calls() else None

@@ -7,7 +7,6 @@ from ninep_mcp.fs.call_input import UNFINISHED, ObjectInput
 from ninep_mcp.fs.files import Directory
 from ninep_mcp.fs.outcome import await_end, text
 from ninep_mcp.hub.calls.call import Call, Lease, Pickup
-from ninep_mcp.hub.keys import Key
 from ninep_mcp.ninep.node import Handle
 from ninep_mcp.runtime.span import Data, cut
 from ninep_mcp.runtime.waits import Interrupted, Waiter
@@ -16,12 +15,11 @@ from ninep_mcp.runtime.waits import Interrupted, Waiter
 class _Clone(Handle):
     _pickup = Pickup.LEASE
 
-    def __init__(self, tool: Directory, key: Key, as_json: bool, siblings: set[Handle]) -> None:
+    def __init__(self, tool: Directory, as_json: bool, siblings: set[Handle]) -> None:
         """siblings are the opens, this among them, that came by the same lookup."""
         self._siblings = siblings
         siblings.add(self)
-        self._view, self._caller = tool.view, tool.caller
-        self._key = key
+        self._view, self._caller, self._key = tool.view, tool.caller, tool.key
         self._as_json = as_json
         self._input = ObjectInput(tool.view)
         self._lease: Lease | None = None
@@ -140,6 +138,6 @@ class _ReadOnly(_Clone):
         return self._read_reply(self._call, 0, offset, count, waiter)
 
 
-def open_clone(tool: Directory, key: Key, as_json: bool, siblings: set[Handle], reading: bool, writing: bool) -> Handle:
+def open_clone(tool: Directory, as_json: bool, siblings: set[Handle], reading: bool, writing: bool) -> Handle:
     kind = _ReadWrite if reading and writing else _WriteOnly if writing else _ReadOnly
-    return kind(tool, key, as_json, siblings)
+    return kind(tool, as_json, siblings)

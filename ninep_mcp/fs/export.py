@@ -9,15 +9,14 @@ from functools import partial
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs import bin
-from ninep_mcp.fs.help import describe
-from ninep_mcp.fs.index import as_lines
+from ninep_mcp.fs.index import as_lines, describe
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.events import CallRef, Event, ListChanged, ListLearnt, ServersChanged, ServerState, StateChanged
 from ninep_mcp.hub.keys import PROMPTS, RESOURCES, SKILLS, TOOLS, Key
 from ninep_mcp.hub.search import index
 from ninep_mcp.hub.servers import skills
 from ninep_mcp.hub.servers.backend import Backend
-from ninep_mcp.hub.servers.lists import Catalogue
+from ninep_mcp.hub.servers.lists import Catalogue, pretty
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
 from ninep_mcp.runtime.pacing import paced
@@ -116,7 +115,7 @@ def _callables(server: str, kind: str, instructed: bool, catalogue: Catalogue) -
 
 
 def _resources(folder: str, catalogue: Catalogue) -> bytes:
-    return _entry("text", f"{folder}/.resources/.index", catalogue.pretty.decode(errors="replace"))
+    return _entry("text", f"{folder}/.resources/.index", catalogue.derive(pretty).decode(errors="replace"))
 
 
 def _entry(kind: str, path: str, text: str = "") -> bytes:

@@ -93,8 +93,9 @@ def changes(view: View) -> Handle:
 
 def log(owner: View, backend: Backend) -> Handle:
     feed = _Feed(owner)
-    feed.closers.enter_context(backend.verbose())
-    feed.closers.enter_context(backend.log.following(feed.add))
+    backend.change_listeners(1)
+    feed.closers.callback(backend.change_listeners, -1)
+    feed.closers.callback(backend.log.follow(feed.add))
     return feed
 
 

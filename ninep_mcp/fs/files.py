@@ -15,6 +15,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.keys import Key
+from ninep_mcp.hub.servers.lists import pretty
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import STARTED, Handle, Node
 from ninep_mcp.runtime.pacing import paced
@@ -38,8 +39,10 @@ class Directory(Node):
     kind = S_IFDIR
     table: ClassVar[Mapping[str, Maker]] = {}
 
-    def __init__(self, parent: "Directory", name: str) -> None:
+    def __init__(self, parent: "Directory", name: str, key: Key | None = None) -> None:
+        """key is the server and the tool that it is about, as far as the path tells. By default it is the parent's."""
         super().__init__(parent, name, SEARCH)
+        self.key: Key = key or parent.key
         self.hub: Hub = parent.hub
         self.view: View = parent.view
         self.caller: Caller = parent.caller
@@ -160,18 +163,18 @@ def commands(
     return Control(parent, name, "".join(f"{word}\n" for word in (*plain, *settings)), run)
 
 
-def list_file(parent: Directory, name: str, server: str, kind: str) -> Node:
+def list_file(parent: Directory, name: str, kind: str) -> Node:
     """Return a file that holds one of a server's lists, as JSON."""
-    return Content(parent, name, lambda waiter: parent.view.catalogue(server, kind, waiter).pretty)
+    return Content(parent, name, lambda waiter: parent.view.catalogue(parent.key.server, kind, waiter).derive(pretty))
 
 
 class StreamFile(Node):
     """A regular file that grows and never blocks, so that tail -f works however the tree is accessed."""
 
-    def __init__(self, parent: Directory, name: str, server: str, key: Key | None = None) -> None:
-        """Show a server's events, or with a key, only those of that tool."""
+    def __init__(self, parent: Directory, name: str) -> None:
+        """Show a server's events, or in a tool's directory, only those of that tool."""
         super().__init__(parent, name, READ)
-        self._view, self._server, self._key = parent.view, server, key
+        self._view, self._server, self._key = parent.view, parent.key.server, parent.key if parent.key.name else None
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:
         return len(self._lines()), self._view.stream(self._server).changed

@@ -1,21 +1,24 @@
-"""The files for finding a tool: INDEX, .index.json, and .search with the unlisted .query that it uses."""
+"""The files that tell of tools: help, INDEX, .index.json, and .search with the unlisted .query that it uses."""
 
 import errno
 import re
-from collections.abc import Callable
 from typing import Any
 
 from ninep_mcp.errors import BAD_ARGUMENTS, Error
 from ninep_mcp.formats import jsontext, names
-from ninep_mcp.fs.files import Content, Directory, one_line
+from ninep_mcp.formats.terminal import escape_controls
+from ninep_mcp.fs.files import Content, one_line
+from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.search import index
-from ninep_mcp.hub.servers.lists import Catalogue
+from ninep_mcp.hub.servers.lists import Catalogue, Entry
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Waiter
 from ninep_mcp.schema import argv
+from ninep_mcp.schema.help import help_text, signature
 from ninep_mcp.schema.search import MAX_COUNT, check_query
+from ninep_mcp.schema.shape import Shape
 
 SEARCH_SCRIPT = rb"""#!/bin/sh
 # Find the best tools for a request in plain words: .search [-n N] [--json] WORD...
@@ -27,14 +30,27 @@ case $0 in */*) root=${0%/*} ;; *) root=. ;; esac
 } 3<>"$root/.query"
 exit 3
 """
+_MAX_SUMMARY = 160
 _USAGE = f"usage: search [-n N] [--json] WORD..., with N from 1 to {MAX_COUNT}"
+
+
+def help_in_tree(view: View, key: Key, entry: Entry) -> bytes:
+    refusal = entry.bare_refusal(view.backend(key.server).config.settings.bare_read)
+    return describe(key, entry, bool(view.instructions(key.server)), runs_when_read=refusal is None).encode()
+
+
+def describe(key: Key, entry: Entry, has_instructions: bool, *, runs_when_read: bool, exported: bool = False) -> str:
+    try:
+        text = help_text(key.path, entry.fields(), runs_when_read=runs_when_read, exported=exported)
+    except RecursionError:
+        raise Error(errno.EIO, "the schema is nested too deeply to describe") from None
+    if has_instructions:
+        text += f"\nThe server says how to use its tools in {'/'.join(names.server_path(key.server))}/.instructions.\n"
+    return escape_controls(text)
 
 
 class Index(Content):
     """Only an open asks servers; a stat does not, so that ls -l of the root starts nothing."""
-
-    def __init__(self, parent: Directory, name: str, render: Callable[[View], bytes]) -> None:
-        super().__init__(parent, name, lambda _: render(parent.view))
 
     def open(self, reading: bool, writing: bool, waiter: Waiter) -> Handle:
         index.ask_unseen(self._view, waiter)
@@ -63,8 +79,21 @@ def as_json(view: View) -> bytes:
     return b'{"failures":%b,"tools":[\n%b\n]}\n' % (jsontext.dumps(failures), b",\n".join(parts))
 
 
-def _row(server: str, digest: dict[str, Any]) -> dict[str, Any]:
-    return {"path": "/".join(names.callable_path(server, digest["name"])), "server": server, **digest}
+def _row(server: str, entry: Entry) -> dict[str, Any]:
+    name, fields = entry.name, entry.fields()
+    description, shape = Shape(fields).description, Shape(fields.get("inputSchema"))
+    first = " ".join(description.partition("\n\n")[0].split())
+    sentence = first.partition(". ")[0]
+    summary = first if len(first) <= _MAX_SUMMARY else f"{sentence}." if len(sentence) < _MAX_SUMMARY else ""
+    return {
+        "path": "/".join(names.callable_path(server, name)),
+        "server": server,
+        "name": name,
+        "signature": f"({signature(shape)})",
+        "summary": summary or (first and first[: _MAX_SUMMARY - 3] + "..."),
+        "description": description,
+        "arguments": list(shape.properties),
+    }
 
 
 def _line(row: dict[str, Any]) -> bytes:
@@ -72,11 +101,11 @@ def _line(row: dict[str, Any]) -> bytes:
 
 
 def _lines(server: str, tools: Catalogue) -> bytes:
-    return b"".join(_line(_row(server, each)) for each in paced(tools.derive(index.digests)))
+    return b"".join(_line(_row(server, each)) for each in paced(tools.entries.values()))
 
 
 def _objects(server: str, tools: Catalogue) -> bytes:
-    return b",\n".join(jsontext.dumps(_row(server, each)) for each in paced(tools.derive(index.digests)))
+    return b",\n".join(jsontext.dumps(_row(server, each)) for each in paced(tools.entries.values()))
 
 
 def answer(view: View, written: bytes, waiter: Waiter) -> bytes:
@@ -90,7 +119,7 @@ def answer(view: View, written: bytes, waiter: Waiter) -> bytes:
     except Error as error:
         return f"{BAD_ARGUMENTS if error.errno == errno.EINVAL else 3} {one_line(error)}\n".encode()
     notes = [found.note, *(f"{server}: {problem}" for server, _, problem in index.sections(view) if problem)]
-    rows = [_row(server, index.digest(entry)) for server, entry in paced(found.tools)]
+    rows = [_row(server, entry) for server, entry in paced(found.tools)]
     output = jsontext.pretty(jsontext.dumps(rows)) if as_json else b"".join(map(_line, rows))
     return f"{int(not rows)} {one_line('; '.join(filter(None, notes)))[:2000]}\n".encode() + output
 

@@ -14,7 +14,6 @@ from ninep_mcp.fs import outcome
 from ninep_mcp.fs.call_input import ByteInput, start_with_words
 from ninep_mcp.fs.files import Directory
 from ninep_mcp.hub.calls.call import Call, Lease, Pickup, State
-from ninep_mcp.hub.keys import Key
 from ninep_mcp.ninep.codec import SHORT_READ
 from ninep_mcp.ninep.node import Handle
 from ninep_mcp.runtime import span
@@ -28,17 +27,17 @@ _REPLY = outcome.error, outcome.attachment_names, outcome.out, outcome.json
 _MORE = b"more\n"  # begins a write of the first part of the arguments, from a caller who does not yet know their size
 
 
-def open_new(tool: Directory, key: Key, reading: bool, writing: bool) -> Handle:
+def open_new(tool: Directory, reading: bool, writing: bool) -> Handle:
     if not reading:
         raise Error(errno.EACCES)
-    return _Conversation(tool, key) if writing else _Reservation(tool, key)
+    return _Conversation(tool) if writing else _Reservation(tool)
 
 
 class _Reservation(Handle):
     _pickup = Pickup.DIRECTORY
 
-    def __init__(self, tool: Directory, key: Key) -> None:
-        self._tool, self._view, self._key = tool, tool.view, key
+    def __init__(self, tool: Directory) -> None:
+        self._tool, self._view, self._key = tool, tool.view, tool.key
         self._lease: Lease | None = None
 
     def read(self, offset: int, count: int, waiter: Waiter) -> Data:
@@ -58,8 +57,8 @@ class _Conversation(_Reservation):
 
     _pickup = Pickup.LEASE
 
-    def __init__(self, tool: Directory, key: Key) -> None:
-        super().__init__(tool, key)
+    def __init__(self, tool: Directory) -> None:
+        super().__init__(tool)
         self._input = ByteInput(tool.view)
         self._begin()
 

@@ -66,12 +66,12 @@ def _encoded(uri: str) -> str:
 class ResourcesDirectory(Directory):
     """A folder in the layout by URI. Only the top one has the files in the table."""
 
-    def __init__(self, parent: Directory, name: str, server: str, steps: tuple[str, ...] = ()) -> None:
+    def __init__(self, parent: Directory, name: str, steps: tuple[str, ...] = ()) -> None:
         super().__init__(parent, name)
-        self.server, self.steps = server, steps
+        self.steps = steps
 
     def check(self) -> None:
-        self.view.backend(self.server, RESOURCES)
+        self.view.backend(self.key.server, RESOURCES)
 
     def has(self, name: str) -> bool:
         return not self.steps
@@ -84,20 +84,20 @@ class ResourcesDirectory(Directory):
         return (self._node(name, uri) for name, uri in self._entries(waiter).items())
 
     def listed(self, waiter: Waiter) -> Catalogue:
-        return self.view.catalogue(self.server, RESOURCES, waiter)
+        return self.view.catalogue(self.key.server, RESOURCES, waiter)
 
     def _entries(self, waiter: Waiter) -> Mapping[str, str | None]:
         return self.listed(waiter).derive(_layout).folders.get(self.steps, {})
 
     def _node(self, name: str, uri: str | None) -> Node:
-        return self._file(name, uri) if uri else type(self)(self, name, self.server, (*self.steps, name))
+        return self._file(name, uri) if uri else type(self)(self, name, (*self.steps, name))
 
     def _file(self, name: str, uri: str) -> Node:
-        return _Resource(self, name, self.server, uri)
+        return _Resource(self, name, uri)
 
     table: ClassVar[Mapping[str, Maker]] = {
-        ".index": lambda self, name: list_file(self, name, self.server, RESOURCES),
-        ".templates": lambda self, name: list_file(self, name, self.server, TEMPLATES),
+        ".index": lambda self, name: list_file(self, name, RESOURCES),
+        ".templates": lambda self, name: list_file(self, name, TEMPLATES),
         ".uri": lambda self, name: _ByUri(self, name),
         ".json": lambda self, name: _ByUri(self, name),
     }
@@ -114,17 +114,17 @@ class _ByUri(Directory):
             uri = self.parent.listed(waiter).derive(_cut_names).get(name)
         if uri is None and name.startswith("."):  # a program looking for .git
             return None
-        return _Resource(self, name, self.parent.server, uri or _unquoted(name), whole=self.name == ".json")
+        return _Resource(self, name, uri or _unquoted(name), whole=self.name == ".json")
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
         left_out = self.parent.listed(waiter).derive(_layout).left_out if self.name == ".uri" else {}
-        return (_Resource(self, name, self.parent.server, uri) for name, uri in left_out.items())
+        return (_Resource(self, name, uri) for name, uri in left_out.items())
 
 
 class _Resource(Node):
-    def __init__(self, parent: Directory, name: str, server: str, uri: str, *, whole: bool = False) -> None:
+    def __init__(self, parent: Directory, name: str, uri: str, *, whole: bool = False) -> None:
         super().__init__(parent, name, READ)
-        self._view, self._server, self._uri, self._whole = parent.view, server, uri, whole
+        self._view, self._server, self._uri, self._whole = parent.view, parent.key.server, uri, whole
         # Linux sends fstat to the fid that an open was cloned from, which has this same node.
         self._opened: list[resources.Snapshot] = []
 
@@ -164,7 +164,7 @@ class SkillsDirectory(ResourcesDirectory):
     """A folder in the layout by skill. A file is fetched when opened, and checked against its digest."""
 
     def layout(self, waiter: Waiter) -> skills.Layout:
-        return self.view.catalogue(self.server, SKILLS, waiter).derive(skills.layout)
+        return self.view.catalogue(self.key.server, SKILLS, waiter).derive(skills.layout)
 
     def _entries(self, waiter: Waiter) -> Mapping[str, str | None]:
         return self.layout(waiter).folders.get(self.steps, {})
@@ -176,7 +176,7 @@ class SkillsDirectory(ResourcesDirectory):
         return "".join(f"{one_line(each)}\n" for each in self.layout(waiter).problems).encode()
 
     table: ClassVar[Mapping[str, Maker]] = {
-        ".index": lambda self, name: list_file(self, name, self.server, SKILLS),
+        ".index": lambda self, name: list_file(self, name, SKILLS),
         ".skipped": lambda self, name: Content(self, name, self._skipped),
     }
 
@@ -203,7 +203,7 @@ class _SkillFile(Node):
 
     def _fetch(self, waiter: Waiter, *, is_last_try: bool = False) -> resources.Snapshot:
         """After a mismatch the skills are listed again, once, as the file may only have been updated."""
-        file, server = self._listed(waiter), self._folder.server
+        file, server = self._listed(waiter), self._folder.key.server
         try:
             snapshot = self._view.resource(server, file.uri, waiter, digest=file.digest)
             entry = self._view.catalogue(server, SKILLS, waiter).entries.get(file.uri)

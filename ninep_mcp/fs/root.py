@@ -23,6 +23,7 @@ from ninep_mcp.fs.server import ServerDirectory
 from ninep_mcp.fs.views import ViewsDirectory
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.hub import Hub
+from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.reports import doctor
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle, Node
@@ -83,7 +84,7 @@ class _Scope(Directory):
         return _layout(tuple(self.view.backends)).get(self.path[1:], {})
 
     def _node(self, name: str, server: str | None) -> Node:
-        return _Scope(self, name) if server is None else ServerDirectory(self, name, server)
+        return _Scope(self, name) if server is None else ServerDirectory(self, name, Key(server, ""))
 
 
 @lru_cache(maxsize=64)
@@ -100,7 +101,7 @@ def _layout(servers: tuple[str, ...]) -> dict[str, dict[str, str | None]]:
 class Root(_Scope):
     def __init__(self, daemon: Daemon, view: View, caller: Caller) -> None:
         Node.__init__(self, None, "/", SEARCH)
-        self.daemon, self.hub, self.view, self.caller = daemon, daemon.hub, view, caller
+        self.daemon, self.hub, self.view, self.caller, self.key = daemon, daemon.hub, view, caller, Key("", "")
 
     def has(self, name: str) -> bool:
         return self.view.is_owner or name not in (".ctl", ".config", ".views", ".approvals", ".doctor")
@@ -146,8 +147,8 @@ class Root(_Scope):
 
     table: ClassVar[Mapping[str, Maker]] = {
         "README": lambda self, name: Content(self, name, lambda _: README),
-        "INDEX": lambda self, name: index.Index(self, name, index.as_lines),
-        ".index.json": lambda self, name: index.Index(self, name, index.as_json),
+        "INDEX": lambda self, name: index.Index(self, name, lambda _: index.as_lines(self.view)),
+        ".index.json": lambda self, name: index.Index(self, name, lambda _: index.as_json(self.view)),
         ".search": lambda self, name: Content(self, name, lambda _: index.SEARCH_SCRIPT, SEARCH),
         ".query": lambda self, name: Link(self, name, READ_WRITE, self._query),
         ".changes": lambda self, name: Active(self, name, READ, self._changes),

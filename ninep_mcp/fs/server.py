@@ -25,7 +25,7 @@ from ninep_mcp.fs.files import (
     key_lines,
     list_file,
 )
-from ninep_mcp.fs.help import help_in_tree
+from ninep_mcp.fs.index import help_in_tree
 from ninep_mcp.fs.new import open_new
 from ninep_mcp.fs.outcome import PartFile
 from ninep_mcp.fs.resources import ResourcesDirectory, SkillsDirectory
@@ -64,26 +64,24 @@ def describe(view: View, backend: Backend) -> dict[str, object]:
 class _Callables(Directory):
     """A directory with a subdirectory for each of a server's tools, or for each of its prompts."""
 
-    def __init__(self, parent: Directory, name: str, server: str, kind: str = TOOLS) -> None:
-        super().__init__(parent, name)
-        self.server, self._kind = server, kind
-
     def check(self) -> None:
-        self.view.backend(self.server, None if self._kind == TOOLS else self._kind)
+        self.view.backend(self.key.server, None if self.key.kind == TOOLS else self.key.kind)
 
     def find(self, name: str, waiter: Waiter) -> Node | None:
         if name.startswith("."):  # no tool's name does, so a shell prompt looking for .git starts nothing
             return None
         found = self._name_of(name, waiter)
-        return None if found is None else _ToolDirectory(self, Key(self.server, found, self._kind))
+        return None if found is None else self._node(found)
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
-        entries = self.view.catalogue(self.server, self._kind, waiter).entries
-        return (_ToolDirectory(self, Key(self.server, name, self._kind)) for name in entries)
+        return map(self._node, self.view.catalogue(self.key.server, self.key.kind, waiter).entries)
+
+    def _node(self, tool: str) -> Node:
+        return _ToolDirectory(self, names.escape(tool), Key(self.key.server, tool, self.key.kind))
 
     def _name_of(self, name: str, waiter: Waiter) -> str | None:
         """Return the tool with this file name. One that has calls is found even while its server is down."""
-        view, server, kind = self.view, self.server, self._kind
+        view, server, kind = self.view, self.key.server, self.key.kind
         is_unlisted = view.backend(server).cached_list(kind) is None
         if is_unlisted and (found := names.find(name, view.tools_with_readable_calls(server, kind))):
             return found
@@ -102,20 +100,20 @@ class _Callables(Directory):
 class ServerDirectory(_Callables):
     @property
     def _backend(self) -> Backend:
-        return self.view.backend(self.server)
+        return self.view.backend(self.key.server)
 
     def has(self, name: str) -> bool:
         if kind := {".resources": RESOURCES, ".skills": RESOURCES, ".prompts": PROMPTS}.get(name):
-            return self.view.shows(self.server, kind)
+            return self.view.shows(self.key.server, kind)
         return self.view.is_owner or name not in (".ctl", ".log", ".follow")
 
     def lists(self, name: str, waiter: Waiter) -> bool:
         if name == ".skills":
             return bool((known := self._backend.last_list(SKILLS)) and known.entries) or self._backend.offers_skills
-        return bool(self.view.instructions(self.server)) if name == ".instructions" else name != ".follow"
+        return bool(self.view.instructions(self.key.server)) if name == ".instructions" else name != ".follow"
 
     def _instructions(self, waiter: Waiter) -> bytes:
-        text = self.view.instructions(self.server, waiter)
+        text = self.view.instructions(self.key.server, waiter)
         return (text and text.removesuffix("\n") + "\n").encode()
 
     def _control(self, name: str) -> Node:
@@ -129,23 +127,19 @@ class ServerDirectory(_Callables):
 
     table: ClassVar[Mapping[str, Maker]] = {
         ".status": lambda self, name: Content(self, name, lambda _: key_lines(describe(self.view, self._backend))),
-        ".schema": lambda self, name: list_file(self, name, self.server, TOOLS),
+        ".schema": lambda self, name: list_file(self, name, TOOLS),
         ".instructions": lambda self, name: Content(self, name, self._instructions),
-        ".skills": lambda self, name: SkillsDirectory(self, name, self.server),
+        ".skills": SkillsDirectory,
         ".ctl": _control,
         ".log": lambda self, name: Content(self, name, lambda _: self._backend.log.text()),
         ".follow": lambda self, name: Active(self, name, READ, lambda *_: feed.log(self.view, self._backend)),
-        ".stream": lambda self, name: StreamFile(self, name, self.server),
-        ".resources": lambda self, name: ResourcesDirectory(self, name, self.server),
-        ".prompts": lambda self, name: _Callables(self, name, self.server, PROMPTS),
+        ".stream": StreamFile,
+        ".resources": ResourcesDirectory,
+        ".prompts": lambda self, name: _Callables(self, name, Key(self.key.server, "", PROMPTS)),
     }
 
 
 class _ToolDirectory(Directory):
-    def __init__(self, parent: Directory, key: Key) -> None:
-        super().__init__(parent, names.escape(key.name))
-        self.key = key
-
     def check(self) -> None:
         self.view.check(self.key)
 
@@ -160,7 +154,7 @@ class _ToolDirectory(Directory):
         return help_in_tree(self.view, self.key, self.view.entry(self.key, waiter))
 
     def _clone(self, name: str, as_json: bool) -> Node:
-        return Link(self, name, READ_WRITE, partial(open_clone, self, self.key, as_json, set()))
+        return Link(self, name, READ_WRITE, partial(open_clone, self, as_json, set()))
 
     def _latest(self) -> Call | None:
         self.check()
@@ -174,7 +168,7 @@ class _ToolDirectory(Directory):
         ".call.json": lambda self, name: self._clone(name, as_json=True),
         ".result": lambda self, name: PartFile(self, name, self._latest, outcome.text_or_error),
         ".result.json": lambda self, name: PartFile(self, name, self._latest, outcome.json),
-        ".stream": lambda self, name: StreamFile(self, name, self.key.server, self.key),
-        ".new": lambda self, name: Link(self, name, READ_WRITE, partial(open_new, self, self.key)),
-        ".calls": lambda self, name: CallsDirectory(self, name, self.key),
+        ".stream": StreamFile,
+        ".new": lambda self, name: Link(self, name, READ_WRITE, partial(open_new, self)),
+        ".calls": CallsDirectory,
     }

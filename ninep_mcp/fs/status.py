@@ -64,10 +64,7 @@ def as_lines(report: dict[str, Any]) -> bytes:
     rows += [("server", each["path"], each["status"], each["error"]) for each in report["servers"]]
     rows += [("isolated", *each.values()) for each in report["isolated"]]
     rows += [("client", *each.values()) for each in report["clients"]]
-    if report["audit_error"]:
-        rows.append(("audit", "error", report["audit_error"]))
-    if report["config_error"]:
-        rows.append(("config", "error", report["config_error"]))
+    rows += [(part, "error", problem) for part in ("audit", "config") if (problem := report[f"{part}_error"])]
     return "".join("\t".join(one_line(cell) for cell in row if cell is not None) + "\n" for row in paced(rows)).encode()
 
 

@@ -86,7 +86,7 @@ class Hub:
         return any(view.calls.is_awaited(call) for view in self.views.values() for call in view.calls.live_calls())
 
     def has_confined_server(self) -> bool:
-        return any(each.config.to_hide and each.has_clients for each in self.active)
+        return any(each.config.to_hide and each.clients for each in self.active)
 
     def running(self) -> list[tuple[View, Call]]:
         return [(view, call) for view in self.views.values() for call in view.calls.running]
@@ -153,7 +153,7 @@ class Hub:
     def _stop(self, backends: Iterable[Backend]) -> None:
         for backend in backends:
             backend.close()
-            if backend.has_clients:
+            if backend.clients:
                 self._leaving.add(backend)
                 gevent.spawn(self._await_end, backend)
             self.active.pop(backend, None)

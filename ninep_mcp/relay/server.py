@@ -10,7 +10,7 @@ import threading
 from typing import Any
 
 from ninep_mcp.confine import mark
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, failing_as
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.listening import listen_privately
 from ninep_mcp.ninep.peer import peer_of
@@ -24,10 +24,8 @@ _REFUSAL_PATIENCE = 0.5  # seconds for a client that is one too many to begin
 
 class Relay:
     def __init__(self, path: str, upstream: Upstream) -> None:
-        try:
+        with failing_as(f"cannot listen on {path}"):
             self._listener = listen_privately(path)
-        except OSError as error:
-            raise from_os(error, f"cannot listen on {path}") from None
         self._path, self._upstream = path, upstream
         self._clients: set[socket.socket] = set()
         self._departures, self._departed = os.pipe()

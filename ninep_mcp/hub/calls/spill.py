@@ -13,7 +13,6 @@ from collections.abc import Callable
 from ctypes import c_int64
 from functools import partial
 from itertools import accumulate, count
-from typing import BinaryIO
 
 import gevent
 
@@ -33,13 +32,12 @@ _PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 class _Segment:
     """A file that buffers share, to save descriptors. It goes when the last of them does."""
 
-    def __init__(self, file: BinaryIO, disk: Share) -> None:
-        self.fd, self.disk, self.end = file.fileno(), disk, 0
-        self._file = file
+    def __init__(self, fd: int, disk: Share) -> None:
+        self.fd, self.disk, self.end = fd, disk, 0
         self.can_free = self._punch(0, _BLOCK)
 
     def __del__(self) -> None:
-        self._file.close()
+        os.close(self.fd)
 
     def allocate(self, size: int) -> int:
         start = self.end
@@ -80,7 +78,7 @@ class _Buffer:
 
 
 class Spill:
-    def __init__(self, memory: Quota, new_file: Callable[[], BinaryIO]) -> None:
+    def __init__(self, memory: Quota, new_file: Callable[[], int]) -> None:
         self.disk = Quota("bytes spilled", 0, errno.EFBIG)
         self._memory, self._new_file = memory, new_file
         self._in_memory: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()  # oldest first

@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ninep_mcp.hub.events import ServerState
 from ninep_mcp.hub.keys import TOOLS
 from ninep_mcp.hub.servers.backend import Backend
-from ninep_mcp.hub.servers.lists import Catalogue, Entry
+from ninep_mcp.hub.servers.lists import Catalogue
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime.job import Job
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
-from ninep_mcp.schema.help import signature
-from ninep_mcp.schema.shape import Shape
 
 PATIENCE = 5.0  # seconds from when a server is first asked, however many callers then wait for it
-_MAX_SUMMARY = 160
 
 
 class _Asking:
@@ -70,23 +67,3 @@ def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
             yield Section(name, view.visible(name, kind, tools) if view.shows(name, kind) else tools, "")
         elif backend in _asked:
             yield Section(name, None, view.problem(backend) or "still starting; ask again in a moment")
-
-
-def digests(tools: Catalogue) -> list[dict[str, Any]]:
-    """Return, for each tool, what a search looks at and shows."""
-    return [digest(entry) for entry in paced(tools.entries.values())]
-
-
-def digest(entry: Entry) -> dict[str, Any]:
-    name, fields = entry.name, entry.fields()
-    description, shape = Shape(fields).description, Shape(fields.get("inputSchema"))
-    first = " ".join(description.partition("\n\n")[0].split())
-    sentence = first.partition(". ")[0]
-    summary = first if len(first) <= _MAX_SUMMARY else f"{sentence}." if len(sentence) < _MAX_SUMMARY else ""
-    return {
-        "name": name,
-        "signature": f"({signature(shape)})",
-        "summary": summary or (first and first[: _MAX_SUMMARY - 3] + "..."),
-        "description": description,
-        "arguments": list(shape.properties),
-    }

@@ -9,7 +9,6 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator
-from typing import BinaryIO
 
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
@@ -64,8 +63,8 @@ class DiskCache:
     def path_of(self, file: str) -> str:
         return os.path.join(self._path, file)
 
-    def nameless_file(self) -> BinaryIO:
-        """Open an unlinked temporary file in the cache folder. Raises OSError."""
+    def nameless_file(self) -> int:
+        """Return the descriptor of an unlinked file in the cache folder. Raises OSError."""
         if self._folder is None or not os.fstat(self._folder.fd).st_nlink:  # it may have been removed
             try:
                 self._folder = Folder(self._path)
@@ -74,7 +73,7 @@ class DiskCache:
         name = f"spill.{os.urandom(8).hex()}"
         fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder.fd)
         self._folder.remove(name)
-        return open(fd, "r+b")
+        return fd
 
     def _read(self, file: str) -> str:
         with contextlib.suppress(Error):

@@ -134,13 +134,9 @@ class Catalogue:
     def as_array(self) -> bytes:
         return b"[%b]" % b",".join(entry.raw for entry in self.entries.values())
 
-    @property
-    def pretty(self) -> bytes:
-        """The list as indented JSON."""
-        return self.derive(_pretty)
 
-
-def _pretty(catalogue: Catalogue) -> bytes:
+def pretty(catalogue: Catalogue) -> bytes:
+    """Return a list as indented JSON."""
     texts = (jsontext.pretty(each.raw)[:-1] for each in paced(catalogue.entries.values()))
     items = [b"  " + text.replace(b"\n", b"\n  ") for text in texts]
     return b"[\n%b\n]\n" % b",\n".join(items) if items else b"[]\n"

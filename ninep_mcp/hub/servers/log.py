@@ -1,9 +1,8 @@
 """Keep the tail of a server's output. Secrets are masked when it is read, so one split across writes is caught."""
 
-import contextlib
 import json
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ninep_mcp.config.secrets import Masker
@@ -60,16 +59,12 @@ class Log:
         logger = self.mask(str(fields["logger"]))[:200] if "logger" in fields else None
         return Logged(level, data if is_fit else safe[:MAX_EVENT_TEXT], logger)
 
-    @contextlib.contextmanager
-    def following(self, follower: Callable[[bytes], None]) -> Iterator[None]:
-        """Give follower the whole lines that there are, and then each new one, until the block ends."""
+    def follow(self, follower: Callable[[bytes], None]) -> Callable[[], None]:
+        """Give follower the whole lines that there are, and then each new one. Returns the function that ends that."""
         follower(b"".join(self.text().rpartition(b"\n")[:2]))
         self._unfinished = bytes(self._data.rpartition(b"\n")[2])
         self._followers.append(follower)
-        try:
-            yield
-        finally:
-            self._followers.remove(follower)
+        return lambda: self._followers.remove(follower)
 
     def note(self, text: str) -> None:
         """Add a line from mcpfs itself. last_words never returns it."""

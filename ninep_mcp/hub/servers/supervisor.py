@@ -50,7 +50,7 @@ class Supervisor:
         self._client: McpClient | None = None
         self._choice: TransportChoice | None = None
         self._connecting: Job[McpClient] | None = None
-        self._clients: dict[McpClient, int] = {}  # those not yet ended, and how many requests are using each
+        self.clients: dict[McpClient, int] = {}  # those not yet ended, and how many requests are using each
         self._holders = self._listeners = 0
         self._is_probe_costly = False
         self._error: Error | None = None
@@ -63,10 +63,6 @@ class Supervisor:
     def client(self) -> McpClient | None:
         """The live client, or None."""
         return self._client if self._client is not None and self._client.connection.alive else None
-
-    @property
-    def has_clients(self) -> bool:
-        return bool(self._clients)
 
     @property
     def state(self) -> ServerState:
@@ -126,14 +122,11 @@ class Supervisor:
         """Forget the failures: the server did some work, or someone asks for a new try."""
         self._failures, self._retry_at = 0, 0.0
 
-    @contextlib.contextmanager
-    def verbose(self) -> Iterator[None]:
-        """Have the server send its log messages down to debug, until the block ends."""
-        self._count_listener(1)
-        try:
-            yield
-        finally:
-            self._count_listener(-1)
+    def change_listeners(self, change: int) -> None:
+        """Count those who follow the log. While there are any, the server is asked for all of it."""
+        self._listeners += change
+        if self.client is not None:
+            self.client.set_log_level("debug" if self._listeners else "info")
 
     def disconnect(self, waiter: Waiter) -> None:
         self.parked = True
@@ -145,7 +138,7 @@ class Supervisor:
         self._stop()
 
     def wait_stopped(self, waiter: Waiter, *, exclusive_only: bool = False) -> None:
-        for connection in [client.connection for client in self._clients]:
+        for connection in [client.connection for client in self.clients]:
             if connection.is_closing and (connection.exclusive or not exclusive_only):
                 waiter.wait(connection.ended)
 
@@ -153,7 +146,7 @@ class Supervisor:
         """Apply a config. A new command, address or secret needs a new connection; the old one finishes its calls."""
         old, self.config, self._max_result = self.config, config, max_result
         self.log.learn(config.secrets)
-        for client, users in list(self._clients.items()):
+        for client, users in list(self.clients.items()):
             client.connection.max_message = max_result
             if config.target != old.target and not users:
                 client.connection.close()
@@ -183,7 +176,7 @@ class Supervisor:
         self.signal_change()
 
     def _on_end(self, client: McpClient, error: Error | None) -> None:
-        self._clients.pop(client, None)
+        self.clients.pop(client, None)
         if client is self._client:
             self._client = None
             self._stop_timer()
@@ -277,7 +270,7 @@ class Supervisor:
 
         events = ClientEvents(self.log.add, on_log, on_list_changed, on_updated, lambda why: self._on_end(client, why))
         client = McpClient(partial(dial, self.config, access, transport, self._max_result), events, roots)
-        self._clients[client] = 0
+        self.clients[client] = 0
         return client
 
     def _credentials(self, target: Remote, waiter: Waiter, deadline: Deadline) -> Credentials:
@@ -311,20 +304,15 @@ class Supervisor:
 
     def _count_user(self, client: McpClient, change: int) -> None:
         """Change a client's count of users. A client that has been replaced is closed when its last user leaves."""
-        if client in self._clients:
-            self._clients[client] += change
-            if client is not self._client and not self._clients[client]:
+        if client in self.clients:
+            self.clients[client] += change
+            if client is not self._client and not self.clients[client]:
                 client.connection.close()
-
-    def _count_listener(self, change: int) -> None:
-        self._listeners += change
-        if self.client is not None:
-            self.client.set_log_level("debug" if self._listeners else "info")
 
     def _stop(self) -> None:
         """Begin to stop the server. Calls that it is running fail."""
         self._detach()
-        for client in list(self._clients):
+        for client in list(self.clients):
             client.connection.close()
 
     def _detach(self) -> None:
