@@ -14,7 +14,7 @@ from typing import Any
 from ninep_mcp.clientlib.connector import NoSuchView, ViewConnector
 from ninep_mcp.clientlib.pool import Pool
 from ninep_mcp.config import places, registry
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, failing_as
 from ninep_mcp.export.calls import Calls
 from ninep_mcp.export.folder import CALLS, PRIVATE, ExportFolder, File, Tree
 from ninep_mcp.export.slots import MAX_SLOTS, Slots
@@ -39,18 +39,15 @@ class Exporter:
             registry.add(registry.EXPORT, path)
         self._pool, self._copies = Pool(connector.connect), dict[tuple[str, str], bytes]()
         self._calls = Calls(connector, self._folder)
-        try:
+        with failing_as(f"cannot export to {path}"), contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._folder.close)
             allow_descriptors(8 * MAX_SLOTS)  # a slot has four FIFOs, its directory, and up to two connections
             self._states = self._watch()
             state = next(self._states)
             self._slots = Slots(self._folder.private, self._calls.serve)
             self._folder.add([PRIVATE], {"run.sh": File(argv.script(str(Path(__file__).with_name("run.sh"))).encode())})
             self._apply(state)
-        except BaseException as error:
-            self._folder.close()
-            if isinstance(error, OSError):
-                raise from_os(error, f"cannot export to {path}") from None
-            raise
+            on_failure.pop_all()
 
     def run(self, stop: int, on_ready: Callable[[], None]) -> None:
         """Serve until the descriptor stop is readable or the folder is removed. Then remove what was written."""

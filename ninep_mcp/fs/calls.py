@@ -24,21 +24,16 @@ _Opener = Callable[[Waiter], Handle]
 class CallsDirectory(Directory):
     def find(self, name: str, waiter: Waiter) -> Node | None:
         number = int(name) if name.isascii() and name.isdigit() and len(name) < 19 else 0
-        return _CallDirectory(self, name) if name == str(number) and number in self.calls() else None
+        return _CallDirectory(self, name) if name == str(number) and number in self.view.calls.of(self.key) else None
 
     def others(self, waiter: Waiter) -> Iterable[Node]:
-        return (_CallDirectory(self, str(number)) for number in list(self.calls()))
-
-    def calls(self) -> Mapping[int, Call]:
-        self.check()
-        return self.view.calls.of(self.key)
+        return (_CallDirectory(self, str(number)) for number in list(self.view.calls.of(self.key)))
 
 
 class _CallDirectory(Directory):
-    parent: CallsDirectory
-
     def call(self) -> Call:
-        if (call := self.parent.calls().get(int(self.name))) is None:
+        self.check()
+        if (call := self.view.calls.of(self.key).get(int(self.name))) is None:
             raise Error(errno.ENOENT)
         return call
 

@@ -33,6 +33,7 @@ _last_seen: OrderedDict[int, tuple[int, int]] = OrderedDict()
 
 # Makes the node of a given name in a given directory.
 Maker = Callable[[Any, str], Node]
+Opener = Callable[[bool, bool], Handle]  # is told whether the open is to read, and whether to write
 
 
 class Directory(Node):
@@ -192,9 +193,7 @@ class StreamFile(Node):
 class Active(Node):
     """A file that acts or blocks. Its size is 0, and each open has its own state."""
 
-    def __init__(
-        self, parent: Directory, name: str, perm: int, opener: Callable[[bool, bool], Handle], identity: str = ""
-    ) -> None:
+    def __init__(self, parent: Directory, name: str, perm: int, opener: Opener, identity: str = "") -> None:
         super().__init__(parent, name, perm, identity)
         self._opener = opener
 
@@ -211,7 +210,7 @@ class Link(Node):
 
     kind = S_IFLNK
 
-    def __init__(self, parent: Directory, name: str, perm: int, opener: Callable[[bool, bool], Handle]) -> None:
+    def __init__(self, parent: Directory, name: str, perm: int, opener: Opener) -> None:
         super().__init__(parent, name, 0o777)
         self._file = Active(parent, name, perm, opener, identity=f"{name}@")
 

@@ -26,7 +26,7 @@ from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.reports import doctor
 from ninep_mcp.hub.view import View
-from ninep_mcp.ninep.node import Handle, Node
+from ninep_mcp.ninep.node import STARTED, Handle, Node
 from ninep_mcp.runtime.waits import Waiter
 
 README = b"""\
@@ -130,8 +130,11 @@ class Root(_Scope):
         return _pretty(doctor.examine(self.hub, str(self.daemon.facts()["config"]), only, found, waiter))
 
     def _facts(self) -> dict[str, Any]:
-        own = self.daemon.facts() if self.view.is_owner else {"version": __version__}
-        return own | status.facts(self.hub, self.view)
+        """Return the part of a report that takes no longer with more servers."""
+        hub, view = self.hub, self.view
+        found: dict[str, Any] = self.daemon.facts() if view.is_owner else {"version": __version__}
+        found |= {"view": view.name, "started": STARTED, "config_error": (view.is_owner and hub.config_error) or None}
+        return found | {"config_is_old": hub.is_config_old, "has_secret_argument": hub.has_secret_argument}
 
     def _report(self) -> dict[str, Any]:
         return self._facts() | status.report(self.hub, self.view)

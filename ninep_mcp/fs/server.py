@@ -8,23 +8,10 @@ from urllib.parse import unquote
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, names
-from ninep_mcp.fs import feed, outcome
+from ninep_mcp.fs import feed, files, outcome
 from ninep_mcp.fs.calls import CallsDirectory
 from ninep_mcp.fs.clone import open_clone
-from ninep_mcp.fs.files import (
-    READ,
-    READ_WRITE,
-    SEARCH,
-    Active,
-    Content,
-    Directory,
-    Link,
-    Maker,
-    StreamFile,
-    commands,
-    key_lines,
-    list_file,
-)
+from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Active, Content, Directory, Link, Maker, StreamFile, key_lines
 from ninep_mcp.fs.index import help_in_tree
 from ninep_mcp.fs.new import open_new
 from ninep_mcp.fs.outcome import PartFile
@@ -123,11 +110,11 @@ class ServerDirectory(_Callables):
             "restart": lambda waiter: self._backend.restart(waiter),
             "refresh": lambda waiter: self._backend.refresh(waiter),
         }
-        return commands(self, name, words)
+        return files.commands(self, name, words)
 
     table: ClassVar[Mapping[str, Maker]] = {
         ".status": lambda self, name: Content(self, name, lambda _: key_lines(describe(self.view, self._backend))),
-        ".schema": lambda self, name: list_file(self, name, TOOLS),
+        ".schema": lambda self, name: files.list_file(self, name, TOOLS),
         ".instructions": lambda self, name: Content(self, name, self._instructions),
         ".skills": SkillsDirectory,
         ".ctl": _control,

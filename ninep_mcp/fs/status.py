@@ -13,7 +13,6 @@ from ninep_mcp.hub.calls.call import Call
 from ninep_mcp.hub.events import ServerState
 from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.view import View
-from ninep_mcp.ninep.node import STARTED
 from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.quota import Share
 from ninep_mcp.runtime.waits import Waiter
@@ -26,13 +25,6 @@ class StatusFile(Content):
         if self._view.is_owner:
             return self._view.memory_quota.force(size)
         return self._view.spare.take(size) if size <= self._view.spare.room else super()._count(size)
-
-
-def facts(hub: Hub, view: View) -> dict[str, Any]:
-    """Return the part of a report that takes no longer with more servers."""
-    error = (view.is_owner and hub.config_error) or None
-    found = {"view": view.name, "started": STARTED, "config_error": error, "config_is_old": hub.is_config_old}
-    return found | {"has_secret_argument": hub.has_secret_argument}
 
 
 def report(hub: Hub, view: View) -> dict[str, Any]:

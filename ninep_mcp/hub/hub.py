@@ -139,7 +139,7 @@ class Hub:
     def _configure(self, view: View, config: ViewConfig, changed: Collection[str]) -> None:
         own = view.backends if view.config.isolate else {}
         view.secrets, view.server_names = self._secrets, self._names
-        view.search = self.config.search, self._cache.path_of("vectors.sqlite")
+        view.search = self.config.search, f"{self._cache.path}/vectors.sqlite"
         view.configure(config, partial(self._backend, view, own), self.config.servers, changed)
         if own is not view.backends:
             self._stop(each for name, each in own.items() if view.backends.get(name) is not each)

@@ -30,9 +30,8 @@ from ninep_mcp.hub.policy.standing import StandingApprovals
 from ninep_mcp.hub.policy.urls import leads_out
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.disk_cache import DiskCache
-from ninep_mcp.hub.servers.follower import Follower
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
-from ninep_mcp.hub.servers.resources import Resources, Snapshot
+from ninep_mcp.hub.servers.resources import Follower, Resources, Snapshot
 from ninep_mcp.runtime.pacing import Lock, paced
 from ninep_mcp.runtime.quota import Quota
 from ninep_mcp.runtime.span import Data, Span

@@ -16,6 +16,7 @@ from itertools import accumulate, count
 
 import gevent
 
+from ninep_mcp.errors import Error
 from ninep_mcp.runtime.heap import trim_soon
 from ninep_mcp.runtime.libc import LIBC
 from ninep_mcp.runtime.pacing import Pacer, paced
@@ -133,7 +134,7 @@ class Spill:
         """Write a buffer out, and return whether that worked. If not, it counts against memory again."""
         try:
             self._write(buffer, self._segment_for(buffer.size))
-        except OSError:
+        except (Error, OSError):
             self._is_failing, self._open_segment = True, lambda: None
             self._in_memory[next(self._numbers)] = buffer
             buffer.memory.resize(buffer.size)

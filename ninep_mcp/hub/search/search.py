@@ -7,7 +7,6 @@ the first search, and an index is dropped when it has not been used for a while.
 import contextlib
 import errno
 import sqlite3
-import time
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -34,7 +33,7 @@ from ninep_mcp.schema.ranking import Document, WordIndex, best_of
 
 _KEPT_SECONDS, _QUERY_SECONDS = 300.0, 30.0
 _CANDIDATES = 100  # that each ranking gives, at least, when two are merged
-PATIENCE = 20.0  # seconds from the start of a piece of work, however many searches then wait for it
+_PATIENCE = 20.0  # seconds from the start of a piece of work, however many searches then wait for it
 _MAX_WORK, _AFTER_FAILURE = 1800.0, 60.0  # seconds
 
 
@@ -55,7 +54,7 @@ class _Embedder:
         self._process: Any = None
         self._sent: weakref.WeakValueDictionary[str, _Texts] = weakref.WeakValueDictionary()
         self._job: Job[dict[int, float]] | None = None
-        self._deadline, self._failed_at = Deadline(0), -_AFTER_FAILURE
+        self._deadline = self._pause = Deadline(0)
         self._idle_timer: gevent.Greenlet[[], None] | None = None
 
     def cosines(
@@ -64,10 +63,10 @@ class _Embedder:
         """Return the nearest texts, by position. Raises Error if the model has failed, or is not ready in time."""
         while (job := self._job) is not None and not job.done.is_set:
             self._await(job, waiter)
-        if job is not None and job.error is not None and time.monotonic() < self._failed_at + _AFTER_FAILURE:
+        if job is not None and job.error is not None and self._pause.left:
             raise job.error.copy()
         request = {"view": view, "query": query, "among": [among.start, among.stop], "count": count}
-        self._job, self._deadline = (job := Job(partial(self._ask, request, texts))), Deadline(PATIENCE)
+        self._job, self._deadline = (job := Job(partial(self._ask, request, texts))), Deadline(_PATIENCE)
         self._await(job, waiter)
         return job.result(waiter)
 
@@ -96,7 +95,7 @@ class _Embedder:
             answer = {"error": str(error)}
         if "cosines" not in answer:
             self.close()
-            self._failed_at = time.monotonic()
+            self._pause = Deadline(_AFTER_FAILURE)
             raise Error(errno.EIO, answer["error"])
         if self.config.idle_timeout is not None:
             self._idle_timer = gevent.spawn_later(self.config.idle_timeout, self.close)

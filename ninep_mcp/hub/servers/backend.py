@@ -136,8 +136,7 @@ class Backend(Supervisor):
         self.perform(waiter, partial(self.live_list, TOOLS, waiter))
 
     def restart(self, waiter: Waiter) -> None:
-        self.disconnect(waiter)
-        self._forget_revision()
+        self.reset(waiter)
         self.connect(waiter)
 
     def refresh(self, waiter: Waiter) -> None:

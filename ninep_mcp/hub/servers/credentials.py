@@ -7,7 +7,6 @@ import errno
 import json
 import os
 import shlex
-import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -64,7 +63,7 @@ class Credentials:
         self._config, self._log = config, log
         self._login = config().login if target.login else None
         self._renewal: Job[None] | None = None
-        self._failed_at = 0.0
+        self._pause = Deadline(0)
         log.learn_token(self._login.access_token if self._login else "")
 
     @property
@@ -114,7 +113,7 @@ class Credentials:
     def _renew(self, login: Login) -> Job[None]:
         """Return the renewal job. Only one runs at a time, however many callers wait."""
         last = self._renewal
-        if last is None or (last.done.is_set and (last.error is None or time.monotonic() > self._failed_at + _PAUSE)):
+        if last is None or (last.done.is_set and (last.error is None or not self._pause.left)):
             last = self._renewal = Job(partial(self._run_renewal, login))
         return last
 
@@ -128,7 +127,7 @@ class Credentials:
             self._login = Login(**_run_helper("renew", {**request, "spent": login.access_token}, [descriptor]))
             self._log.learn_token(self._login.access_token)
         except Error as error:
-            self._failed_at = time.monotonic()
+            self._pause = Deadline(_PAUSE)
             if error.errno == errno.EPERM:
                 self.is_refused = True
                 raise Error(errno.EACCES, f"cannot renew the login: {error}; run: {self.command}") from None

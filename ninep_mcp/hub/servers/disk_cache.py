@@ -25,10 +25,10 @@ class DiskCache:
         self.name = name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
         self._view = ""
         self._folder: Folder | None = None
-        self._path = os.path.join(cache or places.cache_folder(), name)
-        self._has_lost_count = is_successor and not os.path.isdir(self._path)
+        self.path = os.path.join(cache or places.cache_folder(), name)
+        self._has_lost_count = is_successor and not os.path.isdir(self.path)
         with contextlib.suppress(Error):
-            self._folder = Folder(self._path)
+            self._folder = Folder(self.path)
 
     def of_view(self, view: str) -> "DiskCache":
         """Return a separate cache for a view, as its own servers may have other tools than the owner's."""
@@ -60,16 +60,10 @@ class DiskCache:
             yield from range(after + 1, after + _BLOCK + 1)
             after += _BLOCK
 
-    def path_of(self, file: str) -> str:
-        return os.path.join(self._path, file)
-
     def nameless_file(self) -> int:
-        """Return the descriptor of an unlinked file in the cache folder. Raises OSError."""
+        """Return the descriptor of an unlinked file in the cache folder. Raises Error or OSError."""
         if self._folder is None or not os.fstat(self._folder.fd).st_nlink:  # it may have been removed
-            try:
-                self._folder = Folder(self._path)
-            except Error as error:
-                raise OSError(error.errno, error.message) from None
+            self._folder = Folder(self.path)
         name = f"spill.{os.urandom(8).hex()}"
         fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder.fd)
         self._folder.remove(name)

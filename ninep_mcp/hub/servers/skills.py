@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -44,8 +43,7 @@ def layout(catalogue: Catalogue) -> Layout:
         try:
             if not name or root == uri or folder in found.folders[()]:
                 raise ValueError(f"its URI does not end in a name of its own and {_MAIN}")
-            files = dict(_files(catalogue.entries[uri], root))
-            _check(files)
+            files = _files(catalogue.entries[uri], root)
         except ValueError as error:
             found.problems.append(f"{uri[:300]}: {error}")
             continue
@@ -81,8 +79,8 @@ def _is_same(written: object, listed: object) -> bool:
     return bool(yaml.safe_load(str(written)) == listed) if is_word else written == listed
 
 
-def _files(entry: Entry, root: str) -> Iterator[tuple[Path, File]]:
-    listed = entry.fields().get("resources")
+def _files(entry: Entry, root: str) -> dict[Path, File]:
+    listed, files = entry.fields().get("resources"), {}
     if not isinstance(listed, list):
         raise ValueError("it gives no digests, so it cannot be checked; its files are still resources")
     if len(listed) > MAX_FILES:
@@ -94,13 +92,11 @@ def _files(entry: Entry, root: str) -> Iterator[tuple[Path, File]]:
         steps = [unquote(step) for step in uri.removeprefix(f"{root}/").split("/")]
         if not uri.startswith(f"{root}/") or any(it in ("", ".", "..") or re.search(r"[/\\]", it) for it in steps):
             raise ValueError(f"{uri[:300]} is not inside it")
-        yield tuple(map(names.escape, steps)), File(uri, str(digest), max(0, size))
-
-
-def _check(files: dict[Path, File]) -> None:
+        files[tuple(map(names.escape, steps))] = File(uri, str(digest), max(0, size))
     if (_MAIN,) not in files:
         raise ValueError(f"it does not list its {_MAIN}")
     if sum(file.size for file in files.values()) > MAX_SIZE or max(map(len, files)) > _MAX_DEPTH:
         raise ValueError(f"it has more than {MAX_SIZE >> 20} MiB, or {_MAX_DEPTH} levels")
     if any(path[:depth] in files for path in files for depth in range(1, len(path))):
         raise ValueError("one of its paths is both a file and a folder")
+    return files

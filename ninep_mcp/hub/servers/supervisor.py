@@ -133,6 +133,12 @@ class Supervisor:
         self._stop()
         self.wait_stopped(waiter)
 
+    def reset(self, waiter: Waiter) -> None:
+        """Disconnect, and find the revision anew in case of an upgrade; but not where that takes two starts."""
+        self.disconnect(waiter)
+        if not self._is_probe_costly and self._choice and self._choice.revision != revisions.MODERN:
+            self._choice = None
+
     def close(self) -> None:
         self.closed = True
         self._stop()
@@ -234,10 +240,9 @@ class Supervisor:
             deadline = Deadline(self.config.settings.connect_timeout, "connect_timeout")
             target = fetch_secrets(entry, self.log, waiter, deadline) if isinstance(entry, KeychainEntry) else entry
             access = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
-            wanted, remembered = (
-                TransportChoice(target.transport, target.protocol),
-                self._recall_choice(target.transport),
-            )
+            wanted, remembered = TransportChoice(target.transport, target.protocol), self._choice
+            if remembered is None and self._cache.recall(self.config, "way"):
+                remembered = TransportChoice(target.transport, revisions.MODERN)
             client = handshake.connect(dial_one, wanted, remembered, waiter, deadline)
             self._is_probe_costly = self._is_probe_costly if remembered else client.is_local and len(dialled) > 1
             client.set_log_level("debug" if self._listeners else "info")
@@ -280,16 +285,6 @@ class Supervisor:
         credentials = self.credentials
         credentials.token(waiter, deadline=deadline)
         return credentials
-
-    def _recall_choice(self, transport: str) -> TransportChoice | None:
-        if self._choice is None and self._cache.recall(self.config, "way"):
-            return TransportChoice(transport, revisions.MODERN)
-        return self._choice
-
-    def _forget_revision(self) -> None:
-        """Find the revision anew at the next start, in case of an upgrade; but not where that takes two starts."""
-        if not self._is_probe_costly and self._choice and self._choice.revision != revisions.MODERN:
-            self._choice = None
 
     def _failed(self, error: Error) -> Error:
         words = self.log.last_words() if self.credentials is None else ""
