@@ -27,43 +27,22 @@ _REPLY = outcome.error, outcome.attachment_names, outcome.out, outcome.json
 _MORE = b"more\n"  # begins a write of the first part of the arguments, from a caller who does not yet know their size
 
 
-def open_new(tool: Directory, reading: bool, writing: bool) -> Handle:
-    if not reading:
-        raise Error(errno.EACCES)
-    return _Conversation(tool) if writing else _Reservation(tool)
-
-
-class _Reservation(Handle):
-    _pickup = Pickup.DIRECTORY
-
-    def __init__(self, tool: Directory) -> None:
-        self._tool, self._view, self._key = tool, tool.view, tool.key
-        self._lease: Lease | None = None
-
-    def read(self, offset: int, count: int, waiter: Waiter) -> Data:
-        self._lease = self._lease or self._view.reserve(self._key, self._tool.caller, self._pickup)
-        return cut(b"%d\n" % self._lease.call.number, offset, count)
-
-    def close(self) -> None:
-        if self._lease is not None:
-            self._lease.close()
-
-
-class _Conversation(_Reservation):
+class Conversation(Handle):
     """Read the number, write the request, read the reply. A write that fails has started nothing.
 
     If the request says "again", a short reply ends the lease at once, and the open can be used for another call.
     """
 
-    _pickup = Pickup.LEASE
-
-    def __init__(self, tool: Directory) -> None:
-        super().__init__(tool)
+    def __init__(self, tool: Directory, reading: bool, writing: bool) -> None:
+        if not reading:
+            raise Error(errno.EACCES)
+        self._tool, self._view, self._key = tool, tool.view, tool.key
+        self._pickup = Pickup.LEASE if writing else Pickup.DIRECTORY
         self._input = ByteInput(tool.view)
         self._begin()
 
     def _begin(self) -> None:
-        self._lease = None
+        self._lease: Lease | None = None
         self._header: tuple[bytes, int] | None = None  # args or argv, and their size
         self._is_written = self._is_reused = False
         self._base: int | None = None  # the offset at which the reply starts
@@ -87,9 +66,10 @@ class _Conversation(_Reservation):
     def read(self, offset: int, count: int, waiter: Waiter) -> Data:
         if self._lease is None and offset:  # past the end of the last reply
             return b""
-        if self._lease is None or not (self._is_written or self._lease.call.done.is_set):
-            return super().read(offset, count, waiter)
+        self._lease = self._lease or self._view.reserve(self._key, self._tool.caller, self._pickup)
         call, base = self._lease.call, offset if self._base is None else self._base
+        if self._pickup is Pickup.DIRECTORY or not (self._is_written or call.done.is_set):
+            return cut(b"%d\n" % call.number, offset, count)
         self._base = base
         outcome.await_end(self._view, call, waiter)
         if offset < base:
@@ -113,7 +93,8 @@ class _Conversation(_Reservation):
 
     def close(self) -> None:
         self._input.close()
-        super().close()
+        if self._lease is not None:
+            self._lease.close()
 
     def _take(self, call: Call, data: bytes, waiter: Waiter) -> None:
         """Take a write, and start the call if that was the last."""

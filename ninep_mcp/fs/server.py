@@ -13,7 +13,7 @@ from ninep_mcp.fs.calls import CallsDirectory
 from ninep_mcp.fs.clone import open_clone
 from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Active, Content, Directory, Link, Maker, StreamFile, key_lines
 from ninep_mcp.fs.index import help_in_tree
-from ninep_mcp.fs.new import open_new
+from ninep_mcp.fs.new import Conversation
 from ninep_mcp.fs.outcome import PartFile
 from ninep_mcp.fs.resources import ResourcesDirectory, SkillsDirectory
 from ninep_mcp.hub.calls.call import Call
@@ -156,6 +156,6 @@ class _ToolDirectory(Directory):
         ".result": lambda self, name: PartFile(self, name, self._latest, outcome.text_or_error),
         ".result.json": lambda self, name: PartFile(self, name, self._latest, outcome.json),
         ".stream": StreamFile,
-        ".new": lambda self, name: Link(self, name, READ_WRITE, partial(open_new, self)),
+        ".new": lambda self, name: Link(self, name, READ_WRITE, partial(Conversation, self)),
         ".calls": CallsDirectory,
     }

@@ -15,6 +15,7 @@ from ninep_mcp.hub import contents
 from ninep_mcp.hub.events import Event, ListLearnt, ServersChanged
 from ninep_mcp.hub.keys import INSTRUCTIONS, RESOURCES, SKILLS, TEMPLATES, TOOLS
 from ninep_mcp.hub.servers import lists
+from ninep_mcp.hub.servers.credentials import login_command
 from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.hub.servers.lists import METHODS, Catalogue, Entry
 from ninep_mcp.hub.servers.supervisor import Supervisor
@@ -57,6 +58,16 @@ class Backend(Supervisor):
     @property
     def offers_skills(self) -> bool:
         return self.client is not None and self.client.offers(SKILLS)
+
+    @property
+    def login(self) -> tuple[str | None, str | None]:
+        """The state of its login, if it has or needs one, and the command that would fix it."""
+        login, lacking = self.config.login, self.credentials.lacking if self.credentials else ()
+        if (self.credentials and self.credentials.is_refused) or (login and login.is_needed):
+            return "needed", login_command(self.config.name, lacking)
+        if lacking:
+            return "needs more scope", login_command(self.config.name, lacking)
+        return "active" if login else None, None
 
     def cached_list(self, kind: str = TOOLS) -> Catalogue | None:
         """Return a list if we have it, and nothing says that it has changed."""

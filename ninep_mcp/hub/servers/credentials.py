@@ -28,16 +28,6 @@ _PAUSE = 2.0  # after a renewal has failed
 _MEANINGS = {errno.EPERM: errno.EPERM, **dict.fromkeys((errno.EACCES, errno.ENOENT, errno.ENODEV), errno.EACCES)}
 
 
-def login_state(config: Server, credentials: "Credentials | None") -> tuple[str | None, str | None]:
-    """Return the state of a server's login, if it has or needs one, and the command that would fix it."""
-    lacking = credentials.lacking if credentials else ()
-    if (credentials and credentials.is_refused) or (config.login and config.login.is_needed):
-        return "needed", _command(config.name, lacking)
-    if lacking:
-        return "needs more scope", _command(config.name, lacking)
-    return "active" if config.login else None, None
-
-
 def fetch_secrets(stored: KeychainEntry, log: Log, waiter: Waiter, deadline: Deadline) -> Program | Remote:
     job = Job(lambda _: _run_helper("secrets", {"items": stored.items}))
     if not waiter.wait_until(job.done, deadline):
@@ -51,7 +41,7 @@ def fetch_secrets(stored: KeychainEntry, log: Log, waiter: Waiter, deadline: Dea
     return server.target
 
 
-def _command(server: str, scopes: tuple[str, ...]) -> str:
+def login_command(server: str, scopes: tuple[str, ...]) -> str:
     return shlex.join(["mcpfs", "auth", server, *(f"--scope={scope}" for scope in scopes)])
 
 
@@ -68,7 +58,7 @@ class Credentials:
 
     @property
     def command(self) -> str:
-        return _command(self._config().name, self.lacking)
+        return login_command(self._config().name, self.lacking)
 
     @property
     def can_renew(self) -> bool:

@@ -17,7 +17,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
 from ninep_mcp.hub.events import Event, ListChanged, ResourceUpdated, ServerState, StateChanged
 from ninep_mcp.hub.keys import RESOURCES
-from ninep_mcp.hub.servers.credentials import Credentials, fetch_secrets, login_state
+from ninep_mcp.hub.servers.credentials import Credentials, fetch_secrets
 from ninep_mcp.hub.servers.dial import dial
 from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.hub.servers.log import MAX_EVENT_TEXT, Log
@@ -77,10 +77,6 @@ class Supervisor:
         target, ending = self.config.target, self._client and self._client.connection.problem
         reason = target.reason if isinstance(target, Broken) else str(ending or self._error or "")
         return self.log.mask(reason) or self._list_problem
-
-    @property
-    def login(self) -> tuple[str | None, str | None]:
-        return login_state(self.config, self.credentials)
 
     @property
     def connected(self) -> tuple[str, int | None, str, str] | None:
