@@ -141,7 +141,7 @@ class Root(_Scope):
         hub, view = self.hub, self.view
         found: dict[str, Any] = self.daemon.facts() if view.is_owner else {"version": __version__}
         found |= {"view": view.name, "started": STARTED, "config_error": (view.is_owner and hub.config_error) or None}
-        return found | {"config_is_old": hub.is_config_old, "has_secret_argument": hub.has_secret_argument}
+        return found | {"config_is_old": hub.is_config_old, "has_secret_argument": hub.config.has_secret_argument}
 
     def _report(self) -> dict[str, Any]:
         return self._facts() | status.report(self.hub, self.view)
