@@ -13,7 +13,7 @@ from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import Options, target_of, with_usage
 from ninep_mcp.clientlib import editing
 from ninep_mcp.clientlib.daemon import Json
-from ninep_mcp.config import entries, extract_secrets, foreign, foreign_entry, load, places, registry, store
+from ninep_mcp.config import entries, foreign, foreign_entry, load, places, registry, secrets, store
 from ninep_mcp.config.folder import Folder, open_config
 from ninep_mcp.config.records import Broken, Server
 from ninep_mcp.errors import Error, UsageError
@@ -140,7 +140,7 @@ def _take(folder: Folder, found: foreign.Found, known: dict[str, str]) -> list[s
         return [f"skipped {name}: {error}", *[f"  {_DIFFERS}"] * is_other]
     notes += filter(None, [_stale_token_note(folder, name, entry)])
     auth = dict(stored)
-    if keys := extract_secrets.move_secrets(entry, auth):
+    if keys := secrets.move_to_auth(entry, auth):
         where = " and ".join(filter(None, [found.table.file, _env_file(found)]))
         notes[:0] = f"copied to {store.auth_file(name)}: {', '.join(keys)}", f"still in {where}, {_STILL}"
     needed = re.findall(r"(?<!\$)\$\{(?:env:)?(\w+)\}", json.dumps(entry))
@@ -160,7 +160,7 @@ def _env_file(found: foreign.Found) -> str:
 
 def _differs(folder: Folder, name: str, entry: Json, stored: dict[str, str]) -> bool:
     """Return whether the server that has a name is another than importing this entry would have made."""
-    extract_secrets.move_secrets(entry, dict(stored))
+    secrets.move_to_auth(entry, dict(stored))
     return bool(load.read(folder).servers[name][name] != entry)
 
 

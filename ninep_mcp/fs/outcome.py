@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.terminal import escape_chunks
-from ninep_mcp.fs.files import READ, READ_WRITE, Directory, Snapshot
+from ninep_mcp.fs.files import READ, Directory, Snapshot
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.calls.call import Call, Pickup
 from ninep_mcp.hub.view import View
@@ -28,11 +28,14 @@ def text(call: Call) -> Data:
 
 
 def text_or_error(call: Call) -> Data:
-    return call.text
+    """Return the result as text, or "error: MESSAGE". It is empty until the end."""
+    return b"error: " + error(call) if call.error else text(call)
 
 
 def json(call: Call) -> Data:
-    return call.json
+    if call.result is None and call.error is not None:
+        return jsontext.line(jsontext.dumps({"error": {"errno": call.error.errno, "message": call.error.message}}))
+    return call.result.json if call.result else b""
 
 
 def error(call: Call) -> bytes:
@@ -41,7 +44,7 @@ def error(call: Call) -> bytes:
 
 def out(call: Call) -> Data:
     """Return what run prints."""
-    return call.json if call.wants_json else b"" if call.error else text(call)
+    return json(call) if call.wants_json else b"" if call.error else text(call)
 
 
 def attachment_names(call: Call) -> bytes:
@@ -53,6 +56,7 @@ def _escaped(part: Part) -> Part:
     return lambda call: contents.joined([*paced(escape_chunks(map(bytes, pieces(part(call), _PIECE))))])
 
 
+OUTPUTS: dict[str, Part] = {"text": text, "json": json, "error": error, "out": out}
 FOR_TERMINALS = {"out.tty": _escaped(out), "error.tty": _escaped(error)}
 
 
@@ -81,10 +85,8 @@ def render(view: View, call: Call, part: Part) -> Data:
 class PartFile(Node):
     """A part of whichever call find gives. An open keeps what it said at that moment."""
 
-    def __init__(
-        self, parent: Directory, name: str, find: Callable[[], Call | None], part: Part, *, writable: bool = False
-    ) -> None:
-        super().__init__(parent, name, READ_WRITE if writable else READ)
+    def __init__(self, parent: Directory, name: str, find: Callable[[], Call | None], part: Part) -> None:
+        super().__init__(parent, name, READ)
         self._view, self._find, self._part = parent.view, find, part
 
     def stat(self, waiter: Waiter) -> tuple[int, int]:

@@ -105,7 +105,7 @@ class Hub:
         return any(view.calls.is_awaited(call) for view in self.views.values() for call in view.calls.live_calls())
 
     def has_confined_server(self) -> bool:
-        return any(each.config.to_hide and each.supervisor.has_clients for each in self.active)
+        return any(each.config.to_hide and each.clients for each in self.active)
 
     def running(self) -> list[tuple[View, Call]]:
         return [(view, call) for view in self.views.values() for call in view.calls.running]
@@ -116,7 +116,7 @@ class Hub:
     def settle(self, waiter: Waiter) -> None:
         """Wait until every server that was told to stop has gone."""
         for backend in [*self._leaving, *self._every_backend()]:
-            backend.supervisor.wait_stopped(waiter)
+            backend.wait_stopped(waiter)
 
     def drain(self, given_up: Flag) -> None:
         """Send new calls on to the next daemon. Return once the others have ended, and there was time to read them."""
@@ -146,7 +146,7 @@ class Hub:
             while fetching.left and view.calls.is_awaited(call):
                 waiter.wait(Flag(), 0.02)
         for backend in self._every_backend():
-            backend.supervisor.close()
+            backend.close()
         self.settle(waiter)
 
     def _to_hide(self) -> dict[str, object]:
@@ -159,7 +159,7 @@ class Hub:
         view = self.views.get(name) or self._add_view(name, config)
         own = view.backends if view.config.isolate else {}
         config = view.original.config.for_job(config.job_folder) if view.original else config
-        view.whole, view.search = self.config, (self.config.search, self._cache.path_of("vectors.sqlite"))
+        view.whole, view.search = self.config, (self.config.search, f"{self._cache.path}/vectors.sqlite")
         view.configure(config, partial(self._backend, view, own), self.config.servers, changed)
         if own is not view.backends:
             self._stop(each for name, each in own.items() if view.backends.get(name) is not each)
@@ -172,14 +172,14 @@ class Hub:
 
     def _stop(self, backends: Iterable[Backend]) -> None:
         for backend in backends:
-            backend.supervisor.close()
-            if backend.supervisor.has_clients:
+            backend.close()
+            if backend.clients:
                 self._leaving.add(backend)
                 gevent.spawn(self._await_end, backend)
             self.active.pop(backend, None)
 
     def _await_end(self, backend: Backend) -> None:
-        backend.supervisor.wait_stopped(Waiter())
+        backend.wait_stopped(Waiter())
         self._leaving.discard(backend)
         trim_soon()
 

@@ -8,7 +8,7 @@ import copy
 import hashlib
 import os
 import time
-from typing import BinaryIO
+from collections.abc import Iterator
 
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
@@ -25,10 +25,10 @@ class DiskCache:
         self.name = name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
         self._view = ""
         self._folder: Folder | None = None
-        self._path = os.path.join(cache or places.cache_folder(), name)
-        self._has_lost_count = is_successor and not os.path.isdir(self._path)
+        self.path = os.path.join(cache or places.cache_folder(), name)
+        self._has_lost_count = is_successor and not os.path.isdir(self.path)
         with contextlib.suppress(Error):
-            self._folder = Folder(self._path)
+            self._folder = Folder(self.path)
 
     def of_view(self, view: str) -> "DiskCache":
         """Return a separate cache for a view, as its own servers may have other tools than the owner's."""
@@ -44,38 +44,30 @@ class DiskCache:
     def keep(self, server: Server, what: str, value: bytes) -> None:
         self._write(self._file(server, what), f"{server.identity}\n{value.decode(errors='replace')}")
 
-    def forget(self, server: Server, what: str) -> None:
-        if self._folder is not None:
-            self._folder.remove(self._file(server, what))
+    def call_numbers(self, view: str) -> Iterator[int]:
+        """Give call numbers that no earlier daemon used, so that an old path never shows another caller's result.
 
-    def call_numbers(self, view: str, after: int) -> range:
-        """Reserve call numbers that no earlier daemon used, so that an old path never shows another caller's result.
-
-        Where the count has been lost, or cannot be kept, they come from the clock.
+        They are reserved a block at a time. Where the count has been lost, or cannot be kept, they come from the clock.
         """
-        file = f"{names.escape(view, limit=200)}.numbers"
-        with contextlib.suppress(ValueError, TypeError):
-            after = max(after, int(jsontext.loads(self._read(file).encode())) % 10**15)
-        self._write(file, str(after + _BLOCK))
-        if (self._has_lost_count and not after) or self._read(file) != str(after + _BLOCK):
-            after = max(after, time.time_ns() // 10**4)
+        file, after = f"{names.escape(view, limit=200)}.numbers", 0
+        while True:
+            with contextlib.suppress(ValueError, TypeError):
+                after = max(after, int(jsontext.loads(self._read(file).encode())) % 10**15)
             self._write(file, str(after + _BLOCK))
-        return range(after + 1, after + _BLOCK + 1)
+            if (self._has_lost_count and not after) or self._read(file) != str(after + _BLOCK):
+                after = max(after, time.time_ns() // 10**4)
+                self._write(file, str(after + _BLOCK))
+            yield from range(after + 1, after + _BLOCK + 1)
+            after += _BLOCK
 
-    def path_of(self, file: str) -> str:
-        return os.path.join(self._path, file)
-
-    def nameless_file(self) -> BinaryIO:
-        """Open an unlinked temporary file in the cache folder. Raises OSError."""
+    def nameless_file(self) -> int:
+        """Return the descriptor of an unlinked file in the cache folder. Raises Error or OSError."""
         if self._folder is None or not os.fstat(self._folder.fd).st_nlink:  # it may have been removed
-            try:
-                self._folder = Folder(self._path)
-            except Error as error:
-                raise OSError(error.errno, error.message) from None
+            self._folder = Folder(self.path)
         name = f"spill.{os.urandom(8).hex()}"
         fd = os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._folder.fd)
         self._folder.remove(name)
-        return open(fd, "r+b")
+        return fd
 
     def _read(self, file: str) -> str:
         with contextlib.suppress(Error):
