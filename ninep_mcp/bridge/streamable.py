@@ -1,6 +1,6 @@
 """The server's side of Streamable HTTP: sessions, and the response to one request.
 
-No event has an id, so no stream is resumed. A status other than 200 always means that nothing was called, as clients
+No event has an id, so no stream is resumed. A status of 4xx or 503 always means that nothing was called, as clients
 send a request again after some of them.
 """
 

@@ -4,7 +4,7 @@ import errno
 import re
 import secrets
 
-from ninep_mcp.cli.usage import parse
+from ninep_mcp.cli.usage import Options, with_usage
 from ninep_mcp.clientlib import daemon, editing
 from ninep_mcp.config import certificate, load, store
 from ninep_mcp.config.folder import Folder, open_config
@@ -25,8 +25,8 @@ Options:
 """
 
 
-def token_(words: list[str]) -> None:
-    options = parse("token", _TOKEN, words)
+@with_usage(_TOKEN)
+def token_(options: Options) -> None:
     view, name, folder = options["VIEW"], options["--name"], open_config(options["--config"])
     if name is not None and not re.fullmatch(r"\w[-\w.@]{0,63}", name, re.ASCII):
         raise UsageError(f"{name!r} cannot name a token; use letters, digits, - and _")

@@ -8,11 +8,10 @@ from importlib.resources import files as package_files
 from itertools import pairwise
 from operator import itemgetter
 
-from ninep_mcp.cli import output
-from ninep_mcp.cli.commands import COMMANDS
-from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, REACH, connect, has_own_server, parse, target_of
+from ninep_mcp.cli import output, usage
+from ninep_mcp.cli.main import COMMANDS
+from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, REACH, Options, target_of, with_usage
 from ninep_mcp.clientlib import paths
-from ninep_mcp.clientlib import search as ranked
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.formats.terminal import escape_controls
@@ -20,49 +19,40 @@ from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema import argv
 from ninep_mcp.schema.search import rank, words_of
 
-_TOOLS = """Usage: mcpfs tools [options] [QUERY...]
+_VALUED: tuple[str, ...] = (*GLOBAL_OPTIONS, "--save", "--key", "--timeout", "--retry", "-P", "-n", "--stdio", "--url")
+_VALUED += ("--scope", "--redirect-uri", "--client-id", "--client-secret", "--client-key", "--client-metadata")
 
-List the tools that have every word of QUERY in their path, arguments or description. It starts only servers that
-have never been seen. The exit status is 1 if there is none.
 
-Options:
-  --json            as a JSON array
-"""
-_SEARCH = """Usage: mcpfs search [options] [--] WORD...
+@with_usage(f"""Usage: mcpfs search [options] [--] WORD...
 
 Find the best tools for a request in plain words, best first. The exit status is 1 if there is none.
 
 Options:
   -n N              how many [default: 10]
   --json            as a JSON array
-"""
-_COMPLETION = """Usage: mcpfs completion [options] SHELL
-
-Print the completion script for bash or zsh. In ~/.bashrc: source <(mcpfs completion bash)
-"""
-_VALUED: tuple[str, ...] = (*GLOBAL_OPTIONS, "--save", "--key", "--timeout", "--retry", "-P", "-n", "--stdio", "--url")
-_VALUED += ("--scope", "--redirect-uri", "--client-id", "--client-secret", "--client-key", "--client-metadata")
-
-
-def search_(words: list[str]) -> int:
-    options = parse("search", _SEARCH + REACH, words)
+{REACH}""")
+def search_(options: Options) -> int:
     words = ["-n", options["-n"], *["--json"] * options["--json"], "--", *options["WORD"]]
-    client = connect(options)
-    status, note, found = ranked.search(client, argv.pack([os.fsencode(word) for word in words], {}))
+    status, note, found = paths.search(usage.connect(options), argv.pack([os.fsencode(word) for word in words], {}))
     output.emit(found)
     if note:
         output.complain(note)
     return status
 
 
-def tools_(words: list[str]) -> int:
-    options = parse("tools", _TOOLS + ONE_OFF + REACH, words)
-    target = target_of(options)
-    if has_own_server(options):
-        from ninep_mcp.cli import one_off
+@with_usage(f"""Usage: mcpfs tools [options] [QUERY...]
 
-        target = one_off.start(options)
-        target.connect().read([one_off.SERVER, ".schema"])  # however long it takes, or why it fails
+List the tools that have every word of QUERY in their path, arguments or description. It starts only servers that
+have never been seen. The exit status is 1 if there is none.
+
+Options:
+  --json            as a JSON array
+{ONE_OFF}{REACH}""")
+def tools_(options: Options) -> int:
+    target = target_of(options)
+    if usage.has_own_server(options):
+        target = usage.start_own_server(options)
+        target.connect().read([usage.OWN_SERVER, ".schema"])  # however long it takes, or why it fails
     index = json.loads(target.connect(output.complain).read([".index.json"]))
     wanted = words_of(" ".join(options["QUERY"]))
     places = [(rank(wanted, it["path"], f"{it['signature']} {it['description']}"), it) for it in index["tools"]]
@@ -78,9 +68,12 @@ def tools_(words: list[str]) -> int:
     return int(not found and bool(options["QUERY"]))
 
 
-def completion_(words: list[str]) -> None:
-    shell = parse("completion", _COMPLETION, words)["SHELL"]
-    if shell not in ("bash", "zsh"):
+@with_usage("""Usage: mcpfs completion [options] SHELL
+
+Print the completion script for bash or zsh. In ~/.bashrc: source <(mcpfs completion bash)
+""")
+def completion_(options: Options) -> None:
+    if (shell := options["SHELL"]) not in ("bash", "zsh"):
         raise UsageError(f"there is completion for bash and zsh, not {shell}")
     output.emit([package_files("ninep_mcp.cli").joinpath(f"completion.{shell}").read_bytes()])
 
@@ -93,10 +86,8 @@ def complete_(words: list[str]) -> None:
     with contextlib.suppress(Error):
         if not plain:
             found = [command for command in COMMANDS if command != "complete"]
-        elif before[-1] in _VALUED:
-            found = []
         else:
-            found = _candidates(plain[0], plain[1:], word, target_of(options))
+            found = [] if before[-1] in _VALUED else _candidates(plain[0], plain[1:], word, target_of(options))
         print("".join(f"{each}\n" for each in found if each.startswith(word) and each.isprintable()), end="")
 
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from duckdb import DuckDBPyConnection
 
 from ninep_mcp.client import Client, about
-from ninep_mcp.clientlib.private import PrivateDaemon, literal
+from ninep_mcp.clientlib.private import PrivateDaemon
 from ninep_mcp.config.values import seconds
 from ninep_mcp.duckdb.guard import ARGUMENTS
 from ninep_mcp.duckdb.servers import UNGUARDED, Servers
@@ -50,26 +50,16 @@ def servers_of(connection: DuckDBPyConnection) -> Servers | None:
     return _registered[key]
 
 
-def register(
-    connection: DuckDBPyConnection,
-    *,
-    config: str | None = None,
-    view: str | None = None,
-    address: str | None = None,
-    token: str | None = None,
-    guard: bool | None = None,
-) -> None:
-    """Add mcp:// paths and the mcp_ functions. The options are those of ninep_mcp.client.connect.
+def register(connection: DuckDBPyConnection, *, guard: bool | None = None, **where: str | None) -> None:
+    """Add mcp:// paths and the mcp_ functions. The keywords are those of ninep_mcp.client.connect.
 
     With guard=False, any tool may be called anywhere in a query. Left out, it is as it last was for this database.
     """
-    connection = raw(connection)
-    if servers := servers_of(connection):
-        if any(option is not None for option in (config, view, address, token)):
-            servers.client = Client(config=config, view=view, address=address, token=token)
-    else:
-        servers = Servers(config=config, view=view, address=address, token=token)
-        _add_to_database(connection, servers)
+    connection, client = raw(connection), Client(**where)  # which refuses an unknown keyword, as fsspec would not
+    if (servers := servers_of(connection)) is None:
+        _add_to_database(connection, servers := Servers(**where))
+    elif any(option is not None for option in where.values()):
+        servers.client = client
     servers.is_guarded = servers.is_guarded if guard is None else guard
     connection.execute(_MACROS.format(guard=ARGUMENTS if servers.is_guarded else _NO_GUARD, no_guard=_NO_GUARD))
 
@@ -123,10 +113,9 @@ def attach(
     check_timeout(None if timeout == "never" else timeout)
     entry: dict[str, object]
     if url.startswith("stdio://"):
-        command = [literal(word) for word in (url.removeprefix("stdio://"), *args)]
-        entry = {"command": command, "env": _literals(env), "cwd": literal(os.getcwd())}
+        entry = {"command": [url.removeprefix("stdio://"), *map(str, args)], "env": _texts(env), "cwd": os.getcwd()}
     elif url.startswith(("http://", "https://")):
-        entry = {"url": literal(url), "headers": _literals(headers)}
+        entry = {"url": url, "headers": _texts(headers)}
     else:
         raise Error(errno.EINVAL, f"{name}: the URL must begin with stdio://, http:// or https://")
     register(connection)
@@ -138,14 +127,13 @@ def attach(
         if servers.daemon is None:
             servers.daemon = PrivateDaemon()
             servers.attached = Client(address=servers.daemon.socket, view="owner")
-        daemon = servers.daemon
         entries = {**servers.entries, name: {**entry, "timeout": timeout, "idle_timeout": "never"}}
         try:
-            daemon.configure(entries)
+            servers.daemon.configure(entries)
             with servers.attached.connection() as link, about(name):
                 link.write([*names.server_path(name), ".ctl"], b"connect")
         except BaseException:
-            daemon.configure(servers.entries)
+            servers.daemon.configure(servers.entries)
             raise
         schemes = allowed_resource_schemes
         servers.schemes[name] = None if schemes is None else frozenset(each.lower() for each in schemes)
@@ -167,5 +155,5 @@ def check_timeout(timeout: str | float | None) -> None:
         raise Error(errno.EINVAL, f"timeout must be seconds, or like 30s or 10m (above 0, at most a year): {timeout!r}")
 
 
-def _literals(pairs: Mapping[str, str] | None) -> dict[str, str]:
-    return {name: literal(value) for name, value in (pairs or {}).items()}
+def _texts(pairs: Mapping[str, str] | None) -> dict[str, str]:
+    return {name: str(value) for name, value in (pairs or {}).items()}

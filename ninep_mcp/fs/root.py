@@ -13,14 +13,13 @@ from ninep_mcp.config.records import ViewConfig
 from ninep_mcp.config.values import seconds
 from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats import jsontext, names
-from ninep_mcp.fs import feed, index, search, status
+from ninep_mcp.fs import feed, index, status
 from ninep_mcp.fs.approvals import ApprovalsDirectory
 from ninep_mcp.fs.bin import BinDirectory
 from ninep_mcp.fs.call_input import Answer
 from ninep_mcp.fs.export import Export
 from ninep_mcp.fs.files import READ, READ_WRITE, SEARCH, Active, Content, Directory, Link, Maker, commands
 from ninep_mcp.fs.job import JobHandle
-from ninep_mcp.fs.running import RunningDirectory
 from ninep_mcp.fs.server import ServerDirectory
 from ninep_mcp.fs.views import ViewsDirectory
 from ninep_mcp.hub.callers import Caller
@@ -28,7 +27,7 @@ from ninep_mcp.hub.hub import Hub
 from ninep_mcp.hub.keys import PROMPTS, TOOLS, Key
 from ninep_mcp.hub.reports import doctor
 from ninep_mcp.hub.view import View
-from ninep_mcp.ninep.node import Handle, Node
+from ninep_mcp.ninep.node import STARTED, Handle, Node
 from ninep_mcp.runtime.waits import Waiter
 
 README = b"""\
@@ -86,7 +85,7 @@ class _Scope(Directory):
         return _layout(tuple(self.view.backends)).get(self.path[1:], {})
 
     def _node(self, name: str, server: str | None) -> Node:
-        return _Scope(self, name) if server is None else ServerDirectory(self, name, server)
+        return _Scope(self, name) if server is None else ServerDirectory(self, name, Key(server, ""))
 
 
 @lru_cache(maxsize=64)
@@ -103,7 +102,7 @@ def _layout(servers: tuple[str, ...]) -> dict[str, dict[str, str | None]]:
 class Root(_Scope):
     def __init__(self, daemon: Daemon, view: View, caller: Caller) -> None:
         Node.__init__(self, None, "/", SEARCH)
-        self.daemon, self.hub, self.view, self.caller = daemon, daemon.hub, view, caller
+        self.daemon, self.hub, self.view, self.caller, self.key = daemon, daemon.hub, view, caller, Key("", "")
 
     def has(self, name: str) -> bool:
         return self.view.is_owner or name not in (".ctl", ".config", ".views", ".approvals", ".doctor")
@@ -126,7 +125,7 @@ class Root(_Scope):
         return Export(self.view)
 
     def _query(self, reading: bool, writing: bool) -> Handle:
-        return Answer(self.view, partial(search.answer, self.view))
+        return Answer(self.view, partial(index.answer, self.view))
 
     def _examine(self, written: bytes, waiter: Waiter) -> bytes:
         """written may have a line with the time to wait, and then a line for each server to look at."""
@@ -138,8 +137,11 @@ class Root(_Scope):
         return _pretty(doctor.examine(self.hub, str(self.daemon.facts()["config"]), only, found, waiter))
 
     def _facts(self) -> dict[str, Any]:
-        own = self.daemon.facts() if self.view.is_owner else {"version": __version__}
-        return own | status.facts(self.hub, self.view)
+        """Return the part of a report that takes no longer with more servers."""
+        hub, view = self.hub, self.view
+        found: dict[str, Any] = self.daemon.facts() if view.is_owner else {"version": __version__}
+        found |= {"view": view.name, "started": STARTED, "config_error": (view.is_owner and hub.config_error) or None}
+        return found | {"config_is_old": hub.is_config_old, "has_secret_argument": hub.config.has_secret_argument}
 
     def _report(self) -> dict[str, Any]:
         return self._facts() | status.report(self.hub, self.view)
@@ -155,16 +157,16 @@ class Root(_Scope):
 
     table: ClassVar[Mapping[str, Maker]] = {
         "README": lambda self, name: Content(self, name, lambda _: README),
-        "INDEX": lambda self, name: index.Index(self, name, index.as_lines),
-        ".index.json": lambda self, name: index.Index(self, name, index.as_json),
-        ".search": lambda self, name: Content(self, name, lambda _: search.SCRIPT, SEARCH),
+        "INDEX": lambda self, name: index.Index(self, name, lambda _: index.as_lines(self.view)),
+        ".index.json": lambda self, name: index.Index(self, name, lambda _: index.as_json(self.view)),
+        ".search": lambda self, name: Content(self, name, lambda _: index.SEARCH_SCRIPT, SEARCH),
         ".query": lambda self, name: Link(self, name, READ_WRITE, self._query),
         ".changes": lambda self, name: Active(self, name, READ, self._changes),
         ".export": lambda self, name: Active(self, name, READ, self._export),
         ".job": lambda self, name: Active(self, name, READ_WRITE, lambda *_: JobHandle(self)),
         ".views": lambda self, name: ViewsDirectory(self, name, self.daemon.add_view, self.daemon.add_agent_view),
         ".approvals": ApprovalsDirectory,
-        ".running": RunningDirectory,
+        ".running": status.RunningDirectory,
         ".doctor": lambda self, name: Active(self, name, READ_WRITE, lambda *_: Answer(self.view, self._examine)),
         ".bin": BinDirectory,
         ".status": lambda self, name: status.StatusFile(self, name, lambda _: status.as_lines(self._report())),

@@ -1,5 +1,6 @@
 """Keep the servers and the views in step with the config."""
 
+import contextlib
 import dataclasses
 import errno
 import math
@@ -12,13 +13,12 @@ import gevent
 
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import AGENT, OWNER, Broken, Config, ViewConfig
-from ninep_mcp.config.views import for_job
 from ninep_mcp.errors import RESTARTING_MESSAGE, Error
 from ninep_mcp.hub import events
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.calls.call import Call, State
 from ninep_mcp.hub.events import CallRef, ListChanged, ListLearnt, ServerState, StateChanged
-from ninep_mcp.hub.keys import Key
+from ninep_mcp.hub.keys import TOOLS, Key
 from ninep_mcp.hub.policy import on_approval
 from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.policy.standing import Standing, StandingApprovals
@@ -26,7 +26,6 @@ from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime.heap import trim_soon
-from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _BETWEEN_FILES = 1.0  # seconds in which a caller who has read one file of a call may open another
@@ -52,8 +51,6 @@ class Hub:
         before, self.config, self.config_error = self.config.servers, config, config.problem
         source = self._folder().project_file or self._folder().path
         self.audit.configure(config.audit, config.audit_size, os.fsencode(source).decode(errors="replace"))
-        self._secrets, self._names = config.secrets, (*config.servers, *config.disabled)
-        self.has_secret_argument = config.has_secret_argument
         if self.has_default_agent and AGENT in config.views:  # another view: it must never turn into the default again
             self.has_default_agent = False
             self._remove_view(AGENT)
@@ -65,26 +62,29 @@ class Hub:
         for name in self.views.keys() - wanted.keys():
             self._remove_view(name)
         for name, view_config in wanted.items():
-            self._configure(self.views.get(name) or self._add_view(name, view_config), view_config, changed)
+            self._put_view(name, view_config, changed)
+        self.standing.read_again()
+        with contextlib.suppress(Error):  # so that undoing a change brings none back
+            self.standing_in_force()
 
     def add_agent(self) -> None:
         """Add the default view for agents, unless there is one of that name. Until then it costs nothing."""
         if AGENT not in self.views:
             self.has_default_agent = True
-            self._configure(self._add_view(AGENT, self.config.agent), self.config.agent, ())
+            self._put_view(AGENT, self.config.agent)
 
     def add_temporary(self, name: str, config: ViewConfig) -> None:
         """Add a view that is in no file. No other is touched."""
         if name in self.views:
             raise Error(errno.EEXIST, f"there is already a view named {name}")
         self._temporary[name] = config
-        self._configure(self._add_view(name, config), config, ())
+        self._put_view(name, config)
 
     def remove_temporary(self, name: str) -> None:
         del self._temporary[name]
         self._remove_view(name)
         if written := self.config.views.get(name):
-            self._configure(self._add_view(name, written), written, ())
+            self._put_view(name, written)
 
     def standing_in_force(self) -> list[Standing]:
         """Return the standing approvals, less those that are known to be void. Those are forgotten for good."""
@@ -93,11 +93,10 @@ class Hub:
             view, key = self.views.get(each.view), Key(each.server, each.name, each.kind)
             if view is None or key.server not in view.backends:
                 return view is not None or each.view != AGENT  # the default one is made on demand
-            listed = None if each.folder else view.backends[key.server].last_list(key.kind)
-            entry = listed.entries.get(key.name) if listed else None
-            return entry is not None and key.server in view.backends and view.basis(key, entry) != each.basis
+            entry = None if each.folder or key.kind != TOOLS else view.backends[key.server].last_tool(key.name)
+            return not each.basis.startswith(view.basis(key, entry))
 
-        if void := {each.id for each in paced(self.standing.all()) if is_void(each)}:
+        if void := {each.id for each in self.standing.all() if is_void(each)}:
             self.standing.save([each for each in self.standing.all() if each.id not in void])
         return self.standing.all()
 
@@ -106,7 +105,7 @@ class Hub:
         return any(view.calls.is_awaited(call) for view in self.views.values() for call in view.calls.live_calls())
 
     def has_confined_server(self) -> bool:
-        return any(each.config.to_hide and each.supervisor.has_clients for each in self.active)
+        return any(each.config.to_hide and each.clients for each in self.active)
 
     def running(self) -> list[tuple[View, Call]]:
         return [(view, call) for view in self.views.values() for call in view.calls.running]
@@ -117,7 +116,7 @@ class Hub:
     def settle(self, waiter: Waiter) -> None:
         """Wait until every server that was told to stop has gone."""
         for backend in [*self._leaving, *self._every_backend()]:
-            backend.supervisor.wait_stopped(waiter)
+            backend.wait_stopped(waiter)
 
     def drain(self, given_up: Flag) -> None:
         """Send new calls on to the next daemon. Return once the others have ended, and there was time to read them."""
@@ -147,20 +146,20 @@ class Hub:
             while fetching.left and view.calls.is_awaited(call):
                 waiter.wait(Flag(), 0.02)
         for backend in self._every_backend():
-            backend.supervisor.close()
+            backend.close()
         self.settle(waiter)
 
     def _to_hide(self) -> dict[str, object]:
-        return {"secrets": [*self._secrets], "own_processes": self.has_secret_argument}
+        return {"secrets": [*self.config.secrets], "own_processes": self.config.has_secret_argument}
 
     def _every_backend(self) -> list[Backend]:
         return [each for view in self.views.values() if view.config.isolate for each in view.backends.values()]
 
-    def _configure(self, view: View, config: ViewConfig, changed: Collection[str]) -> None:
+    def _put_view(self, name: str, config: ViewConfig, changed: Collection[str] = ()) -> None:
+        view = self.views.get(name) or self._add_view(name, config)
         own = view.backends if view.config.isolate else {}
-        config = for_job(view.original.config, config.job_folder) if view.original else config
-        view.secrets, view.server_names = self._secrets, self._names
-        view.search = self.config.search, self._cache.path_of("vectors.sqlite")
+        config = view.original.config.for_job(config.job_folder) if view.original else config
+        view.whole, view.search = self.config, (self.config.search, f"{self._cache.path}/vectors.sqlite")
         view.configure(config, partial(self._backend, view, own), self.config.servers, changed)
         if own is not view.backends:
             self._stop(each for name, each in own.items() if view.backends.get(name) is not each)
@@ -173,14 +172,14 @@ class Hub:
 
     def _stop(self, backends: Iterable[Backend]) -> None:
         for backend in backends:
-            backend.supervisor.close()
-            if backend.supervisor.has_clients:
+            backend.close()
+            if backend.clients:
                 self._leaving.add(backend)
                 gevent.spawn(self._await_end, backend)
             self.active.pop(backend, None)
 
     def _await_end(self, backend: Backend) -> None:
-        backend.supervisor.wait_stopped(Waiter())
+        backend.wait_stopped(Waiter())
         self._leaving.discard(backend)
         trim_soon()
 

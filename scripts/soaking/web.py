@@ -1,4 +1,4 @@
-"""A client of MCP over HTTP, which believes that any status but 200 means that nothing was called."""
+"""A client of MCP over HTTP, which believes that an error status means that nothing was called."""
 
 import contextlib
 import http.client

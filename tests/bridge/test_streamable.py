@@ -162,7 +162,7 @@ def test_the_three_urls(daemon, team, era):
 
 def test_one_server_has_its_own_uris_and_instructions(team):
     one = Client(team, NEW, path="/s")
-    assert "Add first." in one.ask("server/discover")["instructions"]
+    assert one.ask("tools/list")["tools"] and "Add first." in one.ask("server/discover")["instructions"]
     assert [each["uri"] for each in one.ask("resources/list")["resources"]] == ["notes://all"]
     assert one.ask("resources/read", uri="notes://all")["contents"][0]["uri"] == "notes://all"
     assert Client(team, NEW, path="/nobody").send("tools/list").status == 404
@@ -469,10 +469,14 @@ def test_nothing_is_loaded_until_a_view_listens_and_a_restart_keeps_the_port(rig
     assert len(loaded()) == 4
     client = Client(url := url_of(rig, "team"))
     assert client.send("ping", headers={"Authorization": None}).status == 401
-    running = client.start("tools/call", name="m__do", arguments={"text": "across", "sleep": 1})
-    eventually(lambda: runs(rig, "across"))
-    rig.run("restart")
-    assert text(next(messages(running.getresponse()))["result"]) == "across"
+    running = messages(client.send("tools/call", name="m__do", arguments={"ask": QUESTION}))
+    question = next(running)
+    rig.write(".ctl", "restart")
+    eventually(lambda: rig.report()["restarting"])
+    assert client.send("tools/call", name="m__do", arguments={"text": "late"}).status == 503
+    client.post({"id": question["id"], "result": {"action": "decline"}})
+    assert "decline" in text(next(running)["result"]) and not runs(rig, "late")
+    eventually(lambda: rig.log().count("listening") == 2)
     assert client.send("ping").status == 404 and text(Client(url).call("m__do", {})) == "do"
 
 

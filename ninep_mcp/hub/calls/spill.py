@@ -13,10 +13,10 @@ from collections.abc import Callable
 from ctypes import c_int64
 from functools import partial
 from itertools import accumulate, count
-from typing import BinaryIO
 
 import gevent
 
+from ninep_mcp.errors import Error
 from ninep_mcp.runtime.heap import trim_soon
 from ninep_mcp.runtime.libc import LIBC
 from ninep_mcp.runtime.pacing import Pacer, paced
@@ -33,13 +33,12 @@ _PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 class _Segment:
     """A file that buffers share, to save descriptors. It goes when the last of them does."""
 
-    def __init__(self, file: BinaryIO, disk: Share) -> None:
-        self.fd, self.disk, self.end = file.fileno(), disk, 0
-        self._file = file
+    def __init__(self, fd: int, disk: Share) -> None:
+        self.fd, self.disk, self.end = fd, disk, 0
         self.can_free = self._punch(0, _BLOCK)
 
     def __del__(self) -> None:
-        self._file.close()
+        os.close(self.fd)
 
     def allocate(self, size: int) -> int:
         start = self.end
@@ -53,9 +52,8 @@ class _Segment:
             self.disk.release(_in_blocks(size))
 
     def _punch(self, start: int, size: int) -> bool:
-        return hasattr(LIBC, "fallocate64") and not LIBC.fallocate64(
-            self.fd, _PUNCH_HOLE, c_int64(start), c_int64(size)
-        )
+        fallocate = getattr(LIBC, "fallocate64", None)
+        return fallocate is not None and not fallocate(self.fd, _PUNCH_HOLE, c_int64(start), c_int64(size))
 
 
 class _Buffer:
@@ -81,7 +79,7 @@ class _Buffer:
 
 
 class Spill:
-    def __init__(self, memory: Quota, new_file: Callable[[], BinaryIO]) -> None:
+    def __init__(self, memory: Quota, new_file: Callable[[], int]) -> None:
         self.disk = Quota("bytes spilled", 0, errno.EFBIG)
         self._memory, self._new_file = memory, new_file
         self._in_memory: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()  # oldest first
@@ -136,7 +134,7 @@ class Spill:
         """Write a buffer out, and return whether that worked. If not, it counts against memory again."""
         try:
             self._write(buffer, self._segment_for(buffer.size))
-        except OSError:
+        except (Error, OSError):
             self._is_failing, self._open_segment = True, lambda: None
             self._in_memory[next(self._numbers)] = buffer
             buffer.memory.resize(buffer.size)
@@ -150,9 +148,8 @@ class Spill:
     def _segment_for(self, size: int) -> _Segment:
         """Return the open segment, or a new one. They are small where a part of one cannot be freed."""
         segment = self._open_segment()
-        if segment is None or segment.end + size > (
-            _SPARSE if segment.can_free else min(_SOLID, self.disk.limit // 16)
-        ):
+        most = _SPARSE if segment and segment.can_free else min(_SOLID, self.disk.limit // 16)
+        if segment is None or segment.end + size > most:
             segment = _Segment(self._new_file(), self.disk.force())
             self._open_segment = weakref.ref(segment)
         return segment

@@ -1,5 +1,6 @@
 """Put a marker in place of each secret in whatever leaves a view. What has no secret keeps its bytes."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -15,7 +16,7 @@ from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.events import Event
 from ninep_mcp.hub.keys import PROMPTS, TOOLS
-from ninep_mcp.hub.policy.definitions import rewritten
+from ninep_mcp.hub.policy import definitions, rules
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.mcp.context import Question
 from ninep_mcp.runtime import span
@@ -25,6 +26,7 @@ from ninep_mcp.runtime.span import Data
 Outgoing = TypeVar("Outgoing", bound=str | Raw | Entry | Error | Event | Question)
 MAX_AUDITED = 4096  # bytes of arguments, of a result or of an error
 _BASE64 = re.compile(rb'"[A-Za-z0-9+/]{1024}')  # its start, which is longer than a key
+_AUDITED = json.JSONDecoder(parse_float=Raw, parse_constant=int, object_pairs_hook=rules.once_each)
 
 
 class Mask:
@@ -49,7 +51,7 @@ class Mask:
                 masked = type(value)(**_each_text(msgspec.structs.asdict(value), self.text))
             case Entry() if (raw := self._json(whole := Raw(value.raw))) is not whole:
                 name = {"name": jsontext.dumps(value.name)} if value.kind in (TOOLS, PROMPTS) else {}  # to call it by
-                masked = rewritten(value, jsontext.join({**jsontext.members(raw), **name}))
+                masked = definitions.rewritten(value, jsontext.join({**jsontext.members(raw), **name}))
             case Question():
                 self._question(value)
         return masked  # type: ignore[no-any-return]
@@ -68,6 +70,12 @@ class Mask:
     def excerpt(self, data: Data) -> str:
         """Return the start of a text for the audit log, masked as arguments are."""
         text = str(span.load(data[:MAX_AUDITED]), errors="replace")
+        with contextlib.suppress(ValueError, RecursionError):
+            if (
+                text.startswith(("{", "["))
+                and (masked := _each_text(given := json.loads(text), str, by_name=True)) != given
+            ):
+                text = json.dumps(masked)
         return secrets.scrub(self.text(text) if len(data) <= MAX_AUDITED else self.text.unfinished(text))
 
     def _question(self, question: Question) -> None:
@@ -131,12 +139,3 @@ def _each_text(value: Any, change: Callable[[str], str], *, by_name: bool = Fals
     if isinstance(value, list):
         return [*map(inner, value)]
     return change(value) if type(value) is str else value
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("a key is there twice")
-    return found
-
-
-_AUDITED = json.JSONDecoder(parse_float=Raw, parse_constant=int, object_pairs_hook=_once_each)
