@@ -6,6 +6,7 @@ import http.client
 import itertools
 import json
 import os
+import select
 import shutil
 import socket as sockets
 import statistics
@@ -153,6 +154,9 @@ class Http:
         request = f"POST {self._path} HTTP/1.1\r\n{head}\r\n".encode() + body
 
         def exchange() -> None:
+            if select.select([self._link.sock], [], [], 0)[0]:  # mcp-proxy closes a connection that is idle for 5 s
+                self._link.close()
+                self._link.connect()
             self._link.sock.sendall(request % next(self._ids))
             reply = b""
             while not reply.endswith((b"}}", b"}}\n")):

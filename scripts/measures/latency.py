@@ -42,7 +42,7 @@ def latency(scratch: Path) -> Iterator[Figure]:
         native = Stdio([str(Path(sys.executable).with_name("mcp-compressor")), "-n", "m", "--", *MOCK], env)
         stack.callback(native.process.communicate)
         invoke = {"name": "m_invoke_tool", "arguments": {"tool_name": "do", "tool_input": call["arguments"]}}
-        post = stack.enter_context(proxy(MOCK, env)).repeater(call)  # last, as it drops a connection idle for 5 s
+        post = stack.enter_context(proxy(MOCK, env)).repeater(call)
         bare, by_9p, by_bridge, peer, by_native = medians(
             partial(timed, direct.exchange, encoded(call)),
             partial(timed, wire.converse, requests),

@@ -476,7 +476,7 @@ def test_nothing_is_loaded_until_a_view_listens_and_a_restart_keeps_the_port(rig
     assert client.send("tools/call", name="m__do", arguments={"text": "late"}).status == 503
     client.post({"id": question["id"], "result": {"action": "decline"}})
     assert "decline" in text(next(running)["result"]) and not runs(rig, "late")
-    eventually(lambda: rig.log().count("listening") == 2)
+    eventually(lambda: rig.log().count("listening on") == 2)
     assert client.send("ping").status == 404 and text(Client(url).call("m__do", {})) == "do"
 
 
