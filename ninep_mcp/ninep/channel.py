@@ -18,10 +18,6 @@ _PIECE = 256 * 1024
 heap.map_apart_from(2 * codec.MAX_MSIZE)
 
 
-class Hangup(Exception):
-    """The peer has gone, or has sent something that is not a frame."""
-
-
 class Channel:
     def __init__(self, sock: socket.SocketType, memory: Callable[[], Quota]) -> None:
         """Replies that wait to leave, and a frame that has not all come, count against memory."""
@@ -35,7 +31,7 @@ class Channel:
         self.send, self.send_both = self._outbox.put, self._outbox.put_both
 
     def receive(self, limit: int) -> bytes:
-        """Return the next frame."""
+        """Return the next frame. Raises EOFError if the peer has gone, or has sent something that is not a frame."""
         buffer = self._buffer
         if buffer:  # it came with the last one, so nobody else has had a turn
             self._wait_for_room()
@@ -45,7 +41,7 @@ class Channel:
             self._pace = Pacer()
         size = int.from_bytes(buffer[:4], "little")
         if not codec.HEADER.size <= size <= limit:
-            raise Hangup
+            raise EOFError
         if len(buffer) < size:
             with self._memory().force(size):
                 while len(buffer) < size:
@@ -64,9 +60,9 @@ class Channel:
         except BlockingIOError:
             return b""
         except OSError:
-            raise Hangup from None
+            raise EOFError from None
         if not data:
-            raise Hangup
+            raise EOFError
         return data
 
     @property

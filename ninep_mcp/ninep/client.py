@@ -47,9 +47,6 @@ class _Unsent(Lost):
 class NoSuchName(Error):
     """A walk came to a name that is not there."""
 
-    def __init__(self) -> None:
-        super().__init__(errno.ENOENT)
-
 
 class Entry(namedtuple("Entry", "name mode size mtime")):
     name: str
@@ -62,7 +59,7 @@ class Entry(namedtuple("Entry", "name mode size mtime")):
         return bool(self.mode & codec.DMDIR)
 
 
-class Client:
+class Client(contextlib.AbstractContextManager["Client"]):
     def __init__(self, address: str, token: str = "", patience: float | None = None) -> None:
         """Connect and attach. Raises OSError if nothing listens there. Each answer may take patience seconds."""
         self.address, self.token, self._patience = address, token, patience
@@ -80,7 +77,7 @@ class Client:
             raise Error(errno.EACCES, f"{address} needs all that mcpfs token prints, which ends in a fingerprint")
         self.attach_name = token if where.path else f"{token}/{os.getuid()}"
         self._socket = _dial(where, fingerprint)
-        self._in_step = True
+        self.is_usable = True
         self.kept: tuple[Path, int] | None = None  # an open fid that one user of the connection leaves for the next
         self._msize = codec.MAX_MSIZE
         try:
@@ -101,22 +98,14 @@ class Client:
             self.close()
             raise Error(errno.ENOTCONN, f"{self.address} now shows another view or config")
 
-    def __enter__(self) -> "Client":
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     @property
     def numeric_address(self) -> str:
         """As a kernel would dial it, which looks up no names."""
-        return (
-            self.address if self._socket.family == _socket.AF_UNIX else "tcp!{}!{}".format(*self._socket.getpeername())
-        )
-
-    @property
-    def is_usable(self) -> bool:
-        return self._in_step
+        is_local = self._socket.family == _socket.AF_UNIX
+        return self.address if is_local else "tcp!{}!{}".format(*self._socket.getpeername())
 
     def switch(self, protocol: str) -> "socket.socket":
         """The connection, for another protocol."""
@@ -127,7 +116,7 @@ class Client:
         """The connection, for the caller to go on with."""
         import socket
 
-        self._in_step = False
+        self.is_usable = False
         self._socket = socket.socket(fileno=self._socket.detach())
         return self._socket
 
@@ -157,7 +146,7 @@ class Client:
 
     def _await_end(self) -> bool:
         """Close the connection once the daemon has. Returns False if it was lost already."""
-        was_usable, self._in_step = self._in_step, False
+        was_usable, self.is_usable = self.is_usable, False
         if was_usable and self.before_reply is not None:
             self.before_reply()
         try:
@@ -182,7 +171,7 @@ class Client:
                 time.sleep(0.05)
 
     def close(self) -> None:
-        self._in_step = False
+        self.is_usable = False
         self._socket.close()
 
     def fileno(self) -> int:
@@ -190,9 +179,9 @@ class Client:
         return self._socket.fileno()
 
     def ask(self, request: Message, reply: Message, *fields: object) -> Fields:
-        if not self._in_step:
+        if not self.is_usable:
             raise Lost
-        self._in_step = False  # and stays so if a signal takes us out of here
+        self.is_usable = False  # and stays so if a signal takes us out of here
         is_sent = False
         try:
             self._socket.sendall(request.encode(codec.NOTAG if request is codec.Tversion else 1, fields))
@@ -209,7 +198,7 @@ class Client:
             advice = f"; if a signal has stopped the daemon, run: kill -CONT {pid}" if pid else ""
             seconds = self._patience or _GREETING_TIMEOUT
             raise Error(errno.ETIMEDOUT, f"no answer from {self.address} in {seconds:g} s{advice}") from None
-        self._in_step = True
+        self.is_usable = True
         if frame[4] == reply.number:
             return reply.decode(frame)
         message, number = codec.Rerror_native.decode(frame)
@@ -253,7 +242,7 @@ class Client:
             if fid == file.fid:
                 file.close()
             if error.errno == errno.ENOENT:
-                raise NoSuchName from None
+                raise NoSuchName(errno.ENOENT) from None
             raise
         return file
 
@@ -279,15 +268,12 @@ class Client:
         return list(_entries(self.read(path)))
 
 
-class File:
+class File(contextlib.AbstractContextManager["File"]):
     def __init__(self, client: Client, fid: int) -> None:
         self.fid = fid
         self.is_directory = False  # known once it is open
         self._client = client
         self._offset = 0
-
-    def __enter__(self) -> "File":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -331,10 +317,8 @@ class File:
             self._offset += self._client.ask(codec.Twrite, codec.Rwrite, self.fid, self._offset, piece)[0]
 
     def close(self) -> None:
-        try:
+        with contextlib.suppress(Lost):  # the fid went with the connection
             self._client.ask(codec.Tclunk, codec.Rclunk, self.fid)
-        except Lost:
-            return  # the fid went with the connection
 
 
 def retry_if_lost(step: "Callable[[], T]") -> "T":

@@ -158,7 +158,7 @@ def error_reply(version: str, msize: int, tag: int, error: Error) -> bytes:
 # Both dialects.
 Tversion = Message(100, "msize[4] version[s]")
 Rversion = Message(101, "msize[4] version[s]")
-Rattach = Message(105, "qid[q]")
+Rattach = Rlattach = Message(105, "qid[q]")
 Tflush = Message(108, "oldtag[2]")
 Rflush = Message(109)
 Twalk = Message(110, "fid[4] newfid[4] names[*s]")

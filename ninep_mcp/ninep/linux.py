@@ -2,13 +2,12 @@
 
 import errno
 from itertools import chain
-from typing import ClassVar, NoReturn
+from typing import NoReturn
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.codec import Fields
-from ninep_mcp.ninep.dialect import Dialect, Request, Table
-from ninep_mcp.ninep.fids import Listing
+from ninep_mcp.ninep.dialect import Dialect, Fid, Listing, Request
 
 # Not v9fs's own number: GNU tail takes that for a local disk, and waits for inotify events that never come.
 _FS_TYPE = int.from_bytes(b"mcpf")
@@ -19,39 +18,21 @@ _LOCK_GRANTED, _UNLOCKED = 0, 2
 
 
 class Linux(Dialect):
-    table: ClassVar[Table] = [
-        *Dialect.table,
-        (codec.Tlauth, "auth", None),
-        (codec.Tlattach, "attach", codec.Rattach),
-        (codec.Tstatfs, "statfs", codec.Rstatfs),
-        (codec.Tlopen, "open", codec.Rlopen),
-        (codec.Treadlink, "readlink", codec.Rreadlink),
-        (codec.Tgetattr, "getattr", codec.Rgetattr),
-        (codec.Tsetattr, "setattr", codec.Rsetattr),
-        (codec.Treaddir, "readdir", codec.Rreaddir),
-        (codec.Tfsync, "fsync", codec.Rfsync),
-        (codec.Tlock, "lock", codec.Rlock),
-        (codec.Tgetlock, "getlock", codec.Rgetlock),
-        (codec.Txattrwalk, "xattr", None),
-        (codec.Txattrcreate, "xattr", None),
-        *[(request, "alter", None) for request in (codec.Tlcreate, codec.Tsymlink, codec.Tmknod, codec.Tmkdir)],
-        *[(request, "alter", None) for request in (codec.Tlink, codec.Trename, codec.Trenameat, codec.Tunlinkat)],
-    ]
+    Tlauth, Tlattach = Dialect.auth, Dialect.attach
+    Tlcreate = Tsymlink = Tmknod = Tmkdir = Tlink = Trename = Trenameat = Tunlinkat = Dialect.alter
 
-    def statfs(self, request: Request, number: int) -> Fields:
-        self.fid(request, number)
+    def Tstatfs(self, request: Request, fid: Fid) -> Fields:
         return _FS_TYPE, 4096, 0, 0, 0, 0, 0, 0, 255
 
-    def open(self, request: Request, number: int, flags: int) -> Fields:
+    def Tlopen(self, request: Request, fid: Fid, flags: int) -> Fields:
         if flags & 3 == 3:
             raise Error(errno.EINVAL)
-        return self.open_fid(request, number, flags & 3, bool(flags & _O_TRUNC))
+        return self.open_fid(request, fid, flags & 3, bool(flags & _O_TRUNC))
 
-    def readlink(self, request: Request, number: int) -> Fields:
-        return (self.fid(request, number).node.readlink(),)
+    def Treadlink(self, request: Request, fid: Fid) -> Fields:
+        return (fid.node.readlink(),)
 
-    def getattr(self, request: Request, number: int, mask: int) -> Fields:
-        fid = self.fid(request, number)
+    def Tgetattr(self, request: Request, fid: Fid, mask: int) -> Fields:
         node, tree = fid.node, self.tree
         size, mtime = self.size_and_time(request, fid)
         seconds, nanos = divmod(mtime, 1_000_000_000)
@@ -61,22 +42,20 @@ class Linux(Dialect):
             size, 4096, (size + 511) >> 9, seconds, nanos, seconds, nanos, seconds, nanos, 0, 0, 0, 0,
         )  # fmt: skip
 
-    def setattr(self, request: Request, number: int, valid: int, mode: int, uid: int, gid: int, *rest: int) -> Fields:
+    def Tsetattr(self, request: Request, fid: Fid, valid: int, mode: int, uid: int, gid: int, *rest: int) -> Fields:
         """Truncation and new times, which the shell's > sends, are accepted and change nothing."""
-        node = self.fid(request, number).node
         changes = (
-            (_SET_MODE, mode & 0o7777, self.tree.mode(node.perm)),
+            (_SET_MODE, mode & 0o7777, self.tree.mode(fid.node.perm)),
             (_SET_UID, uid, self.tree.uid),
             (_SET_GID, gid, self.tree.gid),
         )
         if any(valid & bit and new != old for bit, new, old in changes):
             raise Error(errno.EPERM)
         if valid & _SET_SIZE:
-            self.check_writable(node)
+            self.check_writable(fid.node)
         return ()
 
-    def readdir(self, request: Request, number: int, offset: int, count: int) -> Fields:
-        fid = self.fid(request, number)
+    def Treaddir(self, request: Request, fid: Fid, offset: int, count: int) -> Fields:
         listing, node = fid.handle, fid.node
         if not isinstance(listing, Listing):
             raise Error(errno.EBADF if listing is None else errno.ENOTDIR)
@@ -86,19 +65,17 @@ class Linux(Dialect):
             listing.load(pack(each.qid, after, each.kind >> 12, name) for after, (name, each) in enumerate(named, 1))
         return (listing.entries(offset, self.fit(count)),)
 
-    def fsync(self, request: Request, number: int, datasync: bytes) -> Fields:
-        self.fid(request, number)
+    def Tfsync(self, request: Request, fid: Fid, datasync: bytes) -> Fields:
         return ()
 
-    def lock(self, request: Request, number: int, *fields: object) -> Fields:
+    def Tlock(self, request: Request, fid: Fid, *fields: object) -> Fields:
         """Always granted: the client's kernel has already settled it among its own processes."""
-        self.fid(request, number)
         return (_LOCK_GRANTED,)
 
-    def getlock(self, request: Request, number: int, kind: int, *fields: object) -> Fields:
-        self.fid(request, number)
+    def Tgetlock(self, request: Request, fid: Fid, kind: int, *fields: object) -> Fields:
         return _UNLOCKED, *fields
 
-    def xattr(self, request: Request, number: int, *fields: object) -> NoReturn:
-        self.fid(request, number)
+    def Txattrwalk(self, request: Request, fid: Fid, *fields: object) -> NoReturn:
         raise Error(errno.EOPNOTSUPP)
+
+    Txattrcreate = Txattrwalk

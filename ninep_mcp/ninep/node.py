@@ -116,7 +116,7 @@ class Tree:
         raise Error(errno.EACCES)
 
     def switch(self, protocol: str) -> Callable[[Channel], None]:
-        """What will speak another protocol on the connection, until that raises Hangup."""
+        """What will speak another protocol on the connection, until that raises EOFError."""
         raise Error(errno.EOPNOTSUPP)
 
     def close(self) -> None:

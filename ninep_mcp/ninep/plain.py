@@ -2,41 +2,31 @@
 
 import errno
 from stat import S_IFDIR
-from typing import ClassVar
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.codec import Fields
-from ninep_mcp.ninep.dialect import Dialect, Request, Table
-from ninep_mcp.ninep.fids import Listing
+from ninep_mcp.ninep.dialect import Dialect, Fid, Listing, Request
 from ninep_mcp.ninep.node import Node, owner_names
 
 _KEEP_4, _KEEP_8 = 2**32 - 1, 2**64 - 1  # in Twstat: leave this field as it is
 
 
 class Plain(Dialect):
-    table: ClassVar[Table] = [
-        *Dialect.table,
-        (codec.Tauth, "auth", None),
-        (codec.Tattach, "attach", codec.Rattach),
-        (codec.Topen, "open", codec.Ropen),
-        (codec.Tcreate, "alter", None),
-        (codec.Tstat, "stat", codec.Rstat),
-        (codec.Twstat, "wstat", codec.Rwstat),
-    ]
+    Tauth, Tattach, Tcreate = Dialect.auth, Dialect.attach, Dialect.alter
 
     def shown(self, node: Node) -> Node:
         return node.follow()
 
-    def walk(self, request: Request, number: int, new_number: int, names: list[str]) -> Fields:
-        if self.fid(request, number).handle is not None:
+    def Twalk(self, request: Request, fid: Fid, new_number: int, names: list[str]) -> Fields:
+        if fid.handle is not None:
             raise Error(errno.EBADF, "bad use of fid")
-        return super().walk(request, number, new_number, names)
+        return super().Twalk(request, fid, new_number, names)
 
-    def open(self, request: Request, number: int, mode: int) -> Fields:
+    def Topen(self, request: Request, fid: Fid, mode: int) -> Fields:
         if mode & codec.ORCLOSE:
-            self.alter(request, number)
-        return self.open_fid(request, number, mode & 3, bool(mode & codec.OTRUNC))
+            self.alter(request, fid)
+        return self.open_fid(request, fid, mode & 3, bool(mode & codec.OTRUNC))
 
     def read_directory(self, request: Request, node: Node, listing: Listing, offset: int, count: int) -> bytes:
         if not offset or not listing.loaded:
@@ -47,13 +37,12 @@ class Plain(Dialect):
         listing.end = offset + len(data)
         return data
 
-    def stat(self, request: Request, number: int) -> Fields:
-        fid = self.fid(request, number)
+    def Tstat(self, request: Request, fid: Fid) -> Fields:
         return (self._pack(fid.node, *self.size_and_time(request, fid)),)
 
-    def wstat(self, request: Request, number: int, stat: bytes) -> Fields:
+    def Twstat(self, request: Request, fid: Fid, stat: bytes) -> Fields:
         """Truncation and new times are accepted and change nothing."""
-        node = self.fid(request, number).node
+        node = fid.node
         (_, _, _, mode, _, _, length, name, user, group, _), _ = codec.Stat.unpack(stat, 2)
         owner = owner_names(self.tree.uid, self.tree.gid)
         same_owner = user in ("", owner[0]) and group in ("", owner[1])

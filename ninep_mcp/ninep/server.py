@@ -62,25 +62,20 @@ class Server:
                     tree = self._admit(sock)
                     Session(tree.socket or sock, tree)
             except Error as error:
-                self._refuse(sock, error)
+                if self._refusing.room:
+                    refused = Session(sock, _Refusal(error, self._refusing.take()))
+                    gevent.spawn_later(_TIME_TO_HEAR_REFUSAL, refused.hang_up)
+                else:
+                    sock.close()
             except OSError:  # it has already gone
                 sock.close()
-
-    def _refuse(self, sock: socket.SocketType, error: Error) -> None:
-        try:
-            share = self._refusing.take()
-        except Error:
-            sock.close()
-        else:
-            gevent.spawn_later(_TIME_TO_HEAR_REFUSAL, Session(sock, _Refusal(error, share)).hang_up)
 
 
 class _Refusal(Tree):
     def __init__(self, error: Error, share: Share) -> None:
         nothing = Quota("a refused connection", 0, error.errno)
         super().__init__(nothing, nothing)
-        self._error = error
-        self._share = share
+        self._error, self._share = error, share
 
     def attach(self, name: str, dialect: str) -> Node:
         raise self._error.copy()

@@ -15,7 +15,7 @@ from greenlet import getcurrent
 
 from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.ninep import codec
-from ninep_mcp.ninep.channel import Channel, Hangup
+from ninep_mcp.ninep.channel import Channel
 from ninep_mcp.ninep.dialect import Dialect, Request
 from ninep_mcp.ninep.linux import Linux
 from ninep_mcp.ninep.node import Tree
@@ -92,7 +92,7 @@ class Session:
                 if self._successor is not None:
                     self._reset()
                     self._successor(channel)
-        except Hangup:
+        except EOFError:
             self._reset()
             channel.close()
             self._tree.close()
@@ -107,7 +107,7 @@ class Session:
         request.fid = None
         try:
             if request.type in dialect.methods and request.tag not in self._waiting:
-                self._reply(request, *_perform(dialect, request, frame))
+                self._reply(request, *dialect.perform(request, request.type, request.tag, frame))
             elif reply := self._answer_about_session(request.tag, frame):
                 self._reply(request, reply)
         except Interrupted:
@@ -126,7 +126,11 @@ class Session:
     def _answer_about_session(self, tag: int, frame: bytes) -> bytes:
         """Return the reply; empty if none is due."""
         if frame[4] == codec.Tversion.number:
-            return codec.Rversion.encode(tag, self._version(*codec.Tversion.decode(frame)))
+            msize, version = codec.negotiate(*codec.Tversion.decode(frame))
+            self._reset()
+            if version:
+                self._dialect = (Linux if version == codec.LINUX else Plain)(self._tree, version, msize)
+            return codec.Rversion.encode(tag, (msize, version or "unknown"))
         if tag in self._waiting:
             # Any reply would be taken for the answer to the other request.
             self.hang_up()
@@ -157,13 +161,6 @@ class Session:
         if request.fid is not None:
             request.fid.release()
 
-    def _version(self, msize: int, version: str) -> tuple[int, str]:
-        msize, version = codec.negotiate(msize, version)
-        self._reset()
-        if version:
-            self._dialect = (Linux if version == codec.LINUX else Plain)(self._tree, version, msize)
-        return msize, version or "unknown"
-
     def _reset(self) -> None:
         """Abandon every request and clunk every fid."""
         waiting, self._waiting = self._waiting, {}
@@ -171,16 +168,3 @@ class Session:
             request.interrupt()
         self._dialect.reset()
         self._dialect = Dialect(self._tree, "", codec.FIRST_MSIZE)
-
-
-def _perform(dialect: Dialect, request: _Reader, frame: bytes) -> tuple[bytes, Data]:
-    """Carry out a request, and return its reply in two parts. Only an Rread has a second."""
-    message, method, reply_message = dialect.methods[request.type]
-    fields = method(dialect, request, *message.decode(frame))
-    if reply_message is codec.Rread:  # its count was cut to fit, and its data is not worth copying
-        return codec.read_header(request.tag, len(fields[0])), fields[0]
-    assert reply_message is not None
-    reply = reply_message.encode(request.tag, fields)
-    if len(reply) > dialect.msize:
-        raise Error(errno.EMSGSIZE)
-    return reply, b""

@@ -20,11 +20,11 @@ class Tunnel:
     def __init__(self, context: ssl.SSLContext, wire: socket.socket) -> None:
         """Shake hands. Raises OSError."""
         self._wire, self._incoming, self._outgoing = wire, ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._tls = context.wrap_bio(self._incoming, self._outgoing, context.protocol == ssl.PROTOCOL_TLS_SERVER)
-        self._lock = threading.Lock()  # for _tls; it is never held across a wait
+        self.tls = context.wrap_bio(self._incoming, self._outgoing, context.protocol == ssl.PROTOCOL_TLS_SERVER)
+        self._lock = threading.Lock()  # for tls; it is never held across a wait
         while True:
             try:
-                self._tls.do_handshake()
+                self.tls.do_handshake()
                 return
             except ssl.SSLWantReadError:
                 pass
@@ -33,17 +33,13 @@ class Tunnel:
             if not self._incoming.write(wire.recv(_PIECE)):
                 raise ConnectionResetError(errno.ECONNRESET, "it hung up during the TLS handshake")
 
-    @property
-    def peer_fingerprint(self) -> str:
-        return fingerprint(self._tls.getpeercert(binary_form=True) or b"")
-
     def carry(self, local: socket.socket, spawn: Callable[[Callable[[], None]], Callable[[], object]]) -> None:
         """Copy both ways until local ends, then close both sockets. spawn starts work, and returns what joins it."""
         join = spawn(lambda: self._receive(local))
         with contextlib.suppress(OSError):
             while data := local.recv(_PIECE):
                 with self._lock:
-                    self._tls.write(data)
+                    self.tls.write(data)
                     data = self._outgoing.read()
                 self._wire.sendall(data)
         for each in (self._wire, local):
@@ -55,11 +51,9 @@ class Tunnel:
 
     def _receive(self, local: socket.socket) -> None:
         with contextlib.suppress(OSError):
-            data = b""  # the handshake may have read ahead
-            while True:
+            local.sendall(self._decrypt(b""))  # the handshake may have read ahead
+            while data := self._wire.recv(_PIECE):
                 local.sendall(self._decrypt(data))
-                if not (data := self._wire.recv(_PIECE)):
-                    break
         with contextlib.suppress(OSError):
             local.shutdown(socket.SHUT_WR)
 
@@ -67,7 +61,7 @@ class Tunnel:
         pieces = []
         with self._lock, contextlib.suppress(ssl.SSLWantReadError):
             self._incoming.write(data)
-            while piece := self._tls.read(_PIECE):
+            while piece := self.tls.read(_PIECE):
                 pieces.append(piece)
         return b"".join(pieces)
 
@@ -84,7 +78,7 @@ def connect(wire: socket.socket, expected: str) -> socket.socket:
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # no authority is trusted; the fingerprint is
     try:
         tunnel = Tunnel(context, wire)
-        if tunnel.peer_fingerprint != expected:
+        if fingerprint(tunnel.tls.getpeercert(binary_form=True) or b"") != expected:
             raise Error(errno.EACCES, "the daemon's certificate has another fingerprint, so the token was not sent")
     except BaseException:
         wire.close()
