@@ -8,17 +8,19 @@ import socket
 import threading
 import time
 
+from ninep_mcp.clientlib.connector import Stopped
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.relay.frames import FrameSocket
 from ninep_mcp.relay.session import ProtocolError, Session
-from ninep_mcp.relay.upstream import RECONNECTING, Link, Upstream, may_pass
+from ninep_mcp.relay.upstream import RECONNECTING, Link, Upstream
 from ninep_mcp.runtime.backoff import Backoff
 
 PATIENCE = 30.0  # seconds after a loss for which requests wait
 _LATER_PATIENCE = 3.0  # for each request after that
 _PAUSES = 0.05, 2.0  # the first and the longest, between tries
 _MAX_BACKLOG, _MAX_KEPT = codec.MAX_MSIZE, 64 << 20  # past these bytes, no more is read
+_MAY_PASS = errno.ENOTCONN, errno.ECONNRESET, errno.ETIMEDOUT  # failures to connect that are worth waiting out
 _OURS = codec.Tversion.number, codec.Thealth.number  # the requests that the relay answers itself
 
 
@@ -46,8 +48,8 @@ class Connection:
         """Move frames for as long as this connection to the daemon lasts."""
         client, poll = self._client, select.poll()
         while self._daemon is daemon:
-            poll.register(client.fd, client.events(may_read=self._has_room(daemon.backlog)))
-            poll.register(daemon.fd, daemon.events(may_read=client.backlog <= _MAX_BACKLOG))
+            poll.register(client.fd, client.events(may_read=self._has_room(len(daemon.queued))))
+            poll.register(daemon.fd, daemon.events(may_read=len(client.queued) <= _MAX_BACKLOG))
             for fd, events in poll.poll():
                 if fd == client.fd:
                     self._serve_client(events)
@@ -71,14 +73,15 @@ class Connection:
             if fd == self._client.fd:
                 self._serve_client(events)
             elif self._dialling is not None:
-                self._take_outcome(self._dialling.outcome())
+                self._take_outcome(self._dialling.outcome)
 
     def _take_outcome(self, outcome: Link | Error) -> None:
-        now, self._dialling = time.monotonic(), None
+        now = time.monotonic()
+        self._hang_up()
         if isinstance(outcome, Link):
             self._daemon, self._backoff = FrameSocket(outcome.socket), Backoff(*_PAUSES)
             self._session.connected(self._daemon.put, outcome.attach_name, outcome.daemon)
-        elif may_pass(outcome) and now < self._waits_until:
+        elif outcome.errno in _MAY_PASS and not isinstance(outcome, Stopped) and now < self._waits_until:
             self._upstream.health = RECONNECTING
             self._next_try = now + self._backoff.next()
         else:
@@ -86,9 +89,7 @@ class Connection:
             self._session.fail_held(outcome, before=now)
 
     def _serve_client(self, events: int) -> None:
-        if events & select.POLLOUT:
-            self._client.flush()
-        for frame in self._client.receive() if events & ~select.POLLOUT else ():
+        for frame in self._client.serve(events):
             if len(frame) > self._session.msize:
                 raise ProtocolError
             if frame[4] in _OURS:
@@ -97,10 +98,8 @@ class Connection:
                 self._session.from_client(frame.tobytes())
 
     def _serve_daemon(self, daemon: FrameSocket, events: int) -> None:
-        if events & select.POLLOUT:
-            daemon.flush()
         try:
-            for frame in daemon.receive() if events & ~select.POLLOUT else ():
+            for frame in daemon.serve(events):
                 self._session.from_daemon(frame)
         except (EOFError, ProtocolError):
             self._hang_up()
@@ -123,7 +122,7 @@ class Connection:
         return codec.Rversion.encode(tag, (msize, version or "unknown"))
 
     def _has_room(self, backlog: int) -> bool:
-        return max(backlog, self._client.backlog) <= _MAX_BACKLOG and self._session.kept <= _MAX_KEPT
+        return max(backlog, len(self._client.queued)) <= _MAX_BACKLOG and self._session.kept <= _MAX_KEPT
 
     def _hang_up(self) -> None:
         if self._daemon is not None:
@@ -137,15 +136,11 @@ class _Dial:
     """One try to connect. It runs in a thread, so that the client can still flush its requests."""
 
     def __init__(self, upstream: Upstream, session: Session) -> None:
-        self._outcome: Link | Error = Error(errno.EIO, "internal error in the relay")
+        self.outcome: Link | Error = Error(errno.EIO, "internal error in the relay")
 
         def work() -> None:
             with signal:
-                self._outcome = upstream.dial(session.msize, session.version)
+                self.outcome = upstream.dial(session.msize, session.version)
 
         self.done, signal = socket.socketpair()  # readable once there is an outcome
         threading.Thread(target=work, daemon=True).start()
-
-    def outcome(self) -> Link | Error:
-        self.done.close()
-        return self._outcome

@@ -1,14 +1,13 @@
 """What the relay remembers of a fid, and what it knows of the tree's names."""
 
-import struct
-from collections import deque
+from collections.abc import Generator
 
 from ninep_mcp.ninep import codec
 
 CALL_FILES = (".call", ".call.json")
 RESULT_FILES = (".result", ".result.json")
-_MODE_AT = 11  # in a Topen or a Tlopen
-_TAG = struct.Struct("<H")
+
+Restoration = Generator[bytes, bytes, bytes]
 
 
 class Fid:
@@ -34,30 +33,18 @@ class Fid:
             self.name != ".index" and not {".resources", ".skills", ".views"}.isdisjoint(path[:-1])
         )
 
-    @property
-    def is_write_only(self) -> bool:
-        return bool(self.opened_by) and self.opened_by[_MODE_AT] & 3 == codec.OWRITE
 
-
-class Restoration:
-    """The requests that give a fid to a new connection: attach, walk and open. They go one at a time, under one tag."""
-
-    def __init__(self, fid: Fid, attach: bytes) -> None:
-        self.fid = fid
-        self.failure = b""  # the daemon's reply to the step that failed
-        walks = (codec.Twalk.encode(0, (fid.number, fid.number, [name])) for name in fid.path)
-        self._steps = deque([attach, *walks, *([fid.opened_by] if fid.opened_by and not fid.is_broken else [])])
-        self._is_attached = False
-
-    def next_step(self, reply: bytes = b"") -> bytes:
-        """Take the reply to the last step, and return the next; or nothing, at the end."""
-        if reply and not self.failure:
-            if reply[4] != self._steps.popleft()[4] + 1:
-                self.failure = reply
-                return codec.Tclunk.encode(0, (self.fid.number,)) if self._is_attached else b""
-            self._is_attached = True
-        return self._steps[0] if self._steps and not self.failure else b""
+def restore(fid: Fid, attach: bytes) -> Restoration:
+    """Give a fid to a new connection: yield each request, and take its reply. Return the reply that failed, if any."""
+    walks = (codec.Twalk.encode(0, (fid.number, fid.number, [name])) for name in fid.path)
+    for step in [attach, *walks, *([fid.opened_by] if fid.opened_by and not fid.is_broken else [])]:
+        reply = yield step
+        if reply[4] != step[4] + 1:
+            if step is not attach:
+                yield codec.Tclunk.encode(0, (fid.number,))
+            return reply
+    return b""
 
 
 def with_tag(frame: bytes, tag: int) -> bytes:
-    return frame[:5] + _TAG.pack(tag) + frame[7:]
+    return frame[:5] + tag.to_bytes(2, "little") + frame[7:]

@@ -15,9 +15,10 @@ from collections.abc import Callable
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.relay import streams
-from ninep_mcp.relay.fids import CALL_FILES, RESULT_FILES, Fid, Restoration, with_tag
+from ninep_mcp.relay.fids import CALL_FILES, RESULT_FILES, Fid, Restoration, restore, with_tag
 
 MAX_FIDS = 1 << 17
+_MODE_AT = 11  # in a Topen or a Tlopen
 _NUMBER = struct.Struct("<I").unpack_from
 _READ, _WRITE, _WALK, _FLUSH = codec.Tread.number, codec.Twrite.number, codec.Twalk.number, codec.Tflush.number
 _ATTACH, _OPENS = codec.Tattach.number, (codec.Topen.number, codec.Tlopen.number)
@@ -61,7 +62,7 @@ class Session:
         self._reply, self._drop_client, self._unread = reply, drop_client, unread
         self._requests: dict[int, _Request] = {}
         self._fids: dict[int, Fid] = {}
-        self._restorations: dict[int, Restoration] = {}  # by tag
+        self._restorations: dict[int, tuple[Fid, Restoration]] = {}  # by tag
         self._streams = streams.Streams()
         self._send: Callable[[bytes], int] | None = None
         self._link, self._attach_name = 1, ""
@@ -83,8 +84,9 @@ class Session:
             request.is_use = False
         for fid in self._fids.values():
             fid.is_broken |= fid.uses > 0
-        while self._restorations:
-            self._restorations.popitem()[1].fid.busy_with = None
+        for fid, _ in self._restorations.values():
+            fid.busy_with = None
+        self._restorations.clear()
         self.held = dict(self._requests)
         for request in list(self.held.values()):
             if request.type == _FLUSH:
@@ -184,7 +186,7 @@ class Session:
         if fid is None:
             frame = with_tag(self._attach(request.made), request.tag) if request.made else frame
         elif fid.link != self._link:
-            self._begin_restoring(fid)
+            self._begin_restoring(fid, self._send)
             return False
         elif kind == _READ and fid.name == streams.NAME:
             if gap := self._streams.read_in_gap(fid.path, frame, self.msize - codec.READ_HEADER):
@@ -227,7 +229,7 @@ class Session:
         return reply
 
     def _expect_result(self, fid: Fid) -> None:
-        if fid.name in CALL_FILES and fid.is_write_only:
+        if fid.name in CALL_FILES and fid.opened_by and fid.opened_by[_MODE_AT] & 3 == codec.OWRITE:
             self._unread[fid.path[:-1]] = self._daemon
 
     def _release(self) -> None:
@@ -245,25 +247,26 @@ class Session:
         is_linux = self.version == codec.LINUX
         return codec.Tlattach.encode(0, (*fields, codec.NOFID)) if is_linux else codec.Tattach.encode(0, fields)
 
-    def _begin_restoring(self, fid: Fid) -> None:
+    def _begin_restoring(self, fid: Fid, send: Callable[[bytes], int]) -> None:
         free = (it for it in reversed(range(codec.NOTAG)) if it not in self._requests and it not in self._restorations)
         if (tag := next(free, None)) is None:
             raise ProtocolError
-        fid.busy_with = self._restorations[tag] = Restoration(fid, self._attach(fid))
-        self._restore(tag, b"")
+        fid.busy_with = steps = restore(fid, self._attach(fid))
+        self._restorations[tag] = fid, steps
+        send(with_tag(next(steps), tag))
 
     def _restore(self, tag: int, reply: bytes) -> None:
         """Take the next step of a restoration. If it fails, so do the requests that wait for it."""
-        restoration = self._restorations[tag]
+        fid, steps = self._restorations[tag]
         assert self._send is not None
-        if step := restoration.next_step(reply):
-            self._send(with_tag(step, tag))
-            return
-        fid = self._restorations.pop(tag).fid
-        fid.busy_with, fid.link = None, 0 if restoration.failure else self._link
-        for request in list(self.held.values()) if restoration.failure else ():
-            if request.fid is fid and request.type not in _CLUNKS:
-                self._give_up(request, with_tag(restoration.failure, request.tag))
+        try:
+            self._send(with_tag(steps.send(reply), tag))
+        except StopIteration as end:
+            del self._restorations[tag]
+            fid.busy_with, fid.link = None, 0 if end.value else self._link
+            for request in list(self.held.values()) if end.value else ():
+                if request.fid is fid and request.type not in _CLUNKS:
+                    self._give_up(request, with_tag(end.value, request.tag))
 
     def _answer_clunk(self, request: _Request) -> None:
         """Answer a clunk that the daemon will not. Closing argv is what starts its call, so that cannot succeed."""

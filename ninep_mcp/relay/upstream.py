@@ -11,7 +11,6 @@ from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 
 CONNECTED, RECONNECTING, STOPPED, FAILING = "connected", "reconnecting", "no daemon", "failing"
-_MAY_PASS = errno.ENOTCONN, errno.ECONNRESET, errno.ETIMEDOUT
 
 
 class Link(NamedTuple):
@@ -51,8 +50,3 @@ class Upstream:
             return error
         self.health, self.problem = CONNECTED, ""
         return Link(client.detach(), client.attach_name, facts["started"])
-
-
-def may_pass(error: Error) -> bool:
-    """Return whether it is worth keeping requests waiting after this failure to connect."""
-    return error.errno in _MAY_PASS and not isinstance(error, Stopped)
