@@ -15,7 +15,7 @@ from ninep_mcp.config.folder import Folder, read_text
 from ninep_mcp.config.records import Broken, KeychainEntry, Remote
 from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.login import flow
-from ninep_mcp.login.callback import Callback
+from ninep_mcp.login.browser import Callback
 from ninep_mcp.mcp import challenge
 
 _MAX_LINE = 65536
@@ -89,7 +89,7 @@ def _send(callback: Callback, browser: list[str] | None) -> None:
     except OSError:
         command = []
     output.complain("if no browser opens, go to this address:" if command else "open this address in a browser:")
-    print(callback.authorization.url, flush=True)
+    print(callback.login_url, flush=True)
     if not command:
         output.complain("the browser ends on a page that may not load; paste that page's address here")
     if not command or _has_terminal():

@@ -13,6 +13,7 @@ from ninep_mcp.mcp import challenge
 from ninep_mcp.mcp.challenge import Challenge
 from ninep_mcp.mcp.transport import web
 
+PUBLIC, BASIC, POST, JWT = "none", "client_secret_basic", "client_secret_post", "private_key_jwt"  # proofs of a client
 _ENVELOPE = {
     f"{META}protocolVersion": revisions.MODERN,
     f"{META}clientInfo": IDENTITY,
@@ -38,6 +39,10 @@ class Authority(NamedTuple):
     def lists(self, name: str, value: str) -> bool:
         values = self.metadata.fields.get(f"{name}_supported")
         return isinstance(values, list) and value in values
+
+    def method_for_secret(self) -> str:
+        only_post = self.lists("token_endpoint_auth_methods", POST)
+        return POST if only_post and not self.lists("token_endpoint_auth_methods", BASIC) else BASIC
 
 
 def discover(http: LoginHttp, transport: str, preferred: str = "") -> Authority:
@@ -102,10 +107,8 @@ def _server_metadata(http: LoginHttp, issuer: str) -> Answer:
         if answer.status == 200 and answer.text("token_endpoint"):
             # With no path, a final slash changes neither the URL nor where its document is.
             bare = issuer.removesuffix("/")
-            if answer.text("issuer") not in ((issuer,) if urlsplit(bare).path else (bare, f"{bare}/")):
-                raise Error(
-                    errno.EPROTO, f"the metadata of {issuer} is another issuer's: {answer.text('issuer')[:200]!a}"
-                )
+            if (named := answer.text("issuer")) not in ((issuer,) if urlsplit(bare).path else (bare, f"{bare}/")):
+                raise Error(errno.EPROTO, f"the metadata of {issuer} is another issuer's: {named[:200]!a}")
             return answer
     raise Error(errno.EPROTO, f"there is no OAuth metadata at {issuer}; the server may want a token that you paste")
 

@@ -10,9 +10,9 @@ from ninep_mcp.config import keychain, logins
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import MACHINE, PERSON, Login, Remote, place_of
 from ninep_mcp.errors import Error
-from ninep_mcp.login import discovery, oauth, tokens
-from ninep_mcp.login.callback import Callback
-from ninep_mcp.login.discovery import Authority
+from ninep_mcp.login import browser, discovery, tokens
+from ninep_mcp.login.browser import Callback
+from ninep_mcp.login.discovery import JWT, PUBLIC, Authority
 from ninep_mcp.login.http import LoginHttp
 
 
@@ -40,12 +40,7 @@ def log_in(
     old = old if old and old.place == place_of(target.url) else None
     authority = discovery.discover(http, target.transport, old.issuer if old else "")
     login = _draft(authority, target, _remembering(options, old, authority), old, item)
-    if login.grant == MACHINE:
-        login = tokens.fetch(http, login)
-    else:
-        oauth.endpoint(http, authority)
-        http.checked(login.token_endpoint, "token endpoint")
-        login = _with_browser(http, authority, login, browse)
+    login = tokens.fetch(http, login) if login.grant == MACHINE else browser.log_in(http, authority, login, browse)
     tokens.usable(login)
     with logins.locked(folder, server), logins.saving(folder, server) as save:
         replaced = _stored(folder, server)
@@ -111,10 +106,10 @@ def _remembering(options: LoginOptions, old: Login | None, authority: Authority)
             "give --client-id again if you trust that, or --logout first",
         )
     options = options._replace(client_id=old.client_id, machine=options.machine or old.grant == MACHINE)
-    if options.client_secret or options.client_key or old.client_method == oauth.PUBLIC:
+    if options.client_secret or options.client_key or old.client_method == PUBLIC:
         return options
     secret = logins.with_secrets(old).client_secret
-    if old.client_method == oauth.JWT:
+    if old.client_method == JWT:
         return options._replace(client_key=secret)
     return options._replace(client_secret=secret)
 
@@ -127,9 +122,8 @@ def _draft(authority: Authority, target: Remote, options: LoginOptions, old: Log
     if (proof or options.machine) and not (client_id and proof):
         raise Error(errno.EINVAL, "this needs --client-id, and --client-secret or --client-key")
     if not client_id and not authority.metadata.text("registration_endpoint"):
-        raise Error(
-            errno.EACCES, f"{authority.issuer} registers no client by itself; make one there, and give --client-id"
-        )
+        advice = "make one there, and give --client-id"
+        raise Error(errno.EACCES, f"{authority.issuer} registers no client by itself; {advice}")
     earlier = old.scope.split() if old and old.issuer == authority.issuer else []
     if old and old.issuer == authority.issuer and options.scopes:  # asking for any replaces what it gave by default
         earlier += old.granted.split()
@@ -137,7 +131,7 @@ def _draft(authority: Authority, target: Remote, options: LoginOptions, old: Log
     # On its own, offline_access would replace the scopes that the issuer gives by default.
     if scopes and not options.machine and authority.lists("scopes", "offline_access"):
         scopes.append("offline_access")
-    method = oauth.JWT if options.client_key else oauth.method_for_secret(authority) if proof else oauth.PUBLIC
+    method = JWT if options.client_key else authority.method_for_secret() if proof else PUBLIC
     return Login(
         id=os.urandom(8).hex(),
         place=place_of(target.url),
@@ -155,14 +149,3 @@ def _draft(authority: Authority, target: Remote, options: LoginOptions, old: Log
         redirect_uri=options.redirect_uri,
         keychain=item,
     )
-
-
-def _with_browser(http: LoginHttp, authority: Authority, login: Login, browse: Callable[[Callback], None]) -> Login:
-    callback = Callback(login.redirect_uri)
-    if not login.client_id:
-        # Register each time: an issuer that has forgotten a client says so only to the browser.
-        login = oauth.register(http, authority, login, callback.redirect_uri)
-    authorization = oauth.Authorization(http, authority, login, callback.redirect_uri)
-    callback.open(authorization)
-    browse(callback)
-    return tokens.fetch(http, login, authorization.grant(callback.wait()))
