@@ -20,7 +20,7 @@ class Question:
         fields = jsontext.loads(params)
         self.mode = str(fields.get("mode") or "form") if isinstance(fields, dict) else "form"
         self.url = str(fields.get("url")) if self.mode == "url" else ""  # for a person to open; we never do
-        self.done = Flag()
+        self.done = Flag()  # it has been answered or withdrawn
         self.trace: Trace | None = None
         self.on_answer = on_answer
 
@@ -30,9 +30,6 @@ class Question:
             if self.trace is not None:
                 self.trace(">", b'{"jsonrpc":"2.0","result":%b}' % result)
             self.on_answer(result)
-
-    def withdraw(self) -> None:
-        self.done.set()
 
 
 class RequestContext:

@@ -40,7 +40,9 @@ def connect(
         try:
             return _speak(client, remembered.revision, waiter, deadline, exactly=False)
         except Error as error:
-            if error.errno == errno.EACCES or deadline.left == 0 or (client.is_local and _died(client, remembered)):
+            # One that was downgraded from modern may have died of server/discover, and not by itself.
+            has_died = client.is_local and not client.connection.alive and remembered.revision != revisions.MODERN
+            if error.errno == errno.EACCES or deadline.left == 0 or has_died:
                 raise
             _close(client, waiter)
     if wanted.transport == "stdio":
@@ -56,20 +58,14 @@ def connect(
             raise (second if second.errno == errno.EACCES else error) from None
 
 
-def _died(client: McpClient, remembered: TransportChoice) -> bool:
-    """Return whether the server died by itself. One downgraded from modern may have died of server/discover."""
-    return not client.connection.alive and remembered.revision != revisions.MODERN
-
-
 def _speak(client: McpClient, revision: str, waiter: Waiter, deadline: Deadline, *, exactly: bool) -> McpClient:
     if revision == revisions.MODERN:
         client.discover(waiter, deadline)
     else:
         client.initialize(revision if exactly else revisions.LEGACY[0], waiter, deadline)
         if exactly and client.revision != revision:
-            raise Error(
-                errno.ENOTCONN, f"the config asks for revision {revision}, but the server chose {client.revision}"
-            )
+            chosen = client.revision
+            raise Error(errno.ENOTCONN, f"the config asks for revision {revision}, but the server chose {chosen}")
     return client
 
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,10 +13,11 @@ from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.formats.revisions import META
 from ninep_mcp.mcp.context import CANCEL, Question, RequestContext
 from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, Connection, Exchange
-from ninep_mcp.runtime.waits import Deadline, Flag
+from ninep_mcp.runtime.waits import Flag
 
 LISTS = ("tools", "prompts", "resources")
 _CHANGES = {f"notifications/{each}/list_changed": each for each in LISTS}
+_NO_METHOD = jsontext.dumps({"code": METHOD_NOT_FOUND, "message": "Method not found"})
 _MAX_QUESTIONS = 16  # of one call, at once
 _MIN_DOUBT = 60.0
 # Past this many abandoned requests, dismiss every question that names no call, until the last has timed out.
@@ -36,11 +38,11 @@ class _Doubt(NamedTuple):
     """An abandoned request, and until when a question from the server may still be about it."""
 
     audience: object
-    for_the_same: Deadline
-    for_others: Deadline
+    for_the_same: float
+    for_others: float
 
     def bars(self, context: RequestContext) -> bool:
-        return (self.for_the_same if context.audience is self.audience else self.for_others).left != 0
+        return time.monotonic() < (self.for_the_same if context.audience is self.audience else self.for_others)
 
 
 class Inbox:
@@ -52,7 +54,7 @@ class Inbox:
         self.on_output, self.on_end = owner.on_output, owner.on_end
         self._owner = owner
         self._calls: dict[int, tuple[RequestContext, dict[bytes, Question]]] = {}
-        self._tasks: dict[str, int] = {}  # each with the request that made it
+        self.tasks: dict[str, int] = {}  # each with the request that made it
         self._given_up: dict[int, _Doubt] = {}
 
     def track(self, exchange: Exchange, context: RequestContext) -> None:
@@ -63,22 +65,15 @@ class Inbox:
         context, questions = self._calls.pop(exchange.id)
         if exchange.sent and not exchange.done.is_set:
             # One that was waiting for our answer now gets it, and ends. Any other may run on for a whole time-out.
-            long = Deadline(timeout and max(timeout, _MIN_DOUBT))
+            now = time.monotonic()
+            long = math.inf if timeout is None else now + (timeout and max(timeout, _MIN_DOUBT))
             was_asking = any(not question.done.is_set for question in questions.values())
-            self._given_up[exchange.id] = _Doubt(context.audience, Deadline(1.0) if was_asking else long, long)
+            self._given_up[exchange.id] = _Doubt(context.audience, now + 1 if was_asking else long, long)
             if len(self._given_up) > _MAX_GIVEN_UP:
-                last = max((each.for_others for each in self._given_up.values()), key=_time_left)
+                last = max(each.for_others for each in self._given_up.values())
                 self._given_up = {0: _Doubt(None, last, last)}
         for question in questions.values():
             question.answer(CANCEL)
-
-    @contextlib.contextmanager
-    def tracking_task(self, task: str, exchange: Exchange) -> Iterator[None]:
-        self._tasks[task] = exchange.id
-        try:
-            yield
-        finally:
-            self._tasks.pop(task, None)
 
     def on_late_reply(self, number: int) -> None:
         if number:
@@ -110,7 +105,7 @@ class Inbox:
             self.connection.cancelled_by_server(fields.get("requestId"))
             for _, questions in self._calls.values():
                 if question := questions.pop(jsontext.dumps(fields.get("requestId")), None):
-                    question.withdraw()
+                    question.done.set()
 
     def on_request(self, request_id: Raw, method: str, params: Raw, origin: Exchange | None) -> None:
         if method == "ping":
@@ -121,13 +116,15 @@ class Inbox:
             question = Question(bytes(params), partial(self.connection.answer, request_id.copy()))
             self._route(jsontext.dumps(jsontext.loads(request_id)), question, origin)
         else:
-            self.connection.refuse(request_id, METHOD_NOT_FOUND, "Method not found")
+            self.connection.answer(request_id, _NO_METHOD, b"error")
 
     def _route(self, key: bytes, question: Question, origin: Exchange | None) -> None:
         """Pass a question to its call. A shared stream names no call, so dismiss it unless only one can be meant."""
-        call = self._calls.get(origin.id) if origin else None
-        if (task := _task_of(question.params)) is not None:
-            call = self._calls.get(self._tasks.get(task, 0), call)
+        call, task = self._calls.get(origin.id) if origin else None, None
+        with contextlib.suppress(KeyError, TypeError):
+            task = str(jsontext.loads(question.params)["_meta"][f"{META}related-task"]["taskId"])
+        if task is not None:
+            call = self._calls.get(self.tasks.get(task, 0), call)
         elif call is None and (origin is None or origin.method == "tasks/result") and len(self._calls) == 1:
             (only,) = self._calls.values()
             call = None if any(doubt.bars(only[0]) for doubt in self._given_up.values()) else only
@@ -145,18 +142,6 @@ class Inbox:
         question.answer(CANCEL)
 
 
-def _time_left(deadline: Deadline) -> float:
-    return math.inf if deadline.left is None else deadline.left
-
-
 def _trace(context: RequestContext | None, method: str, params: jsontext.Text) -> None:
     if context is not None and context.trace is not None:
         context.trace("<", jsontext.join({"jsonrpc": b'"2.0"', "method": jsontext.dumps(method), "params": params}))
-
-
-def _task_of(params: bytes) -> str | None:
-    """Return the task that a server's request says it belongs to."""
-    try:
-        return str(jsontext.loads(params)["_meta"][f"{META}related-task"]["taskId"])
-    except (KeyError, TypeError):
-        return None

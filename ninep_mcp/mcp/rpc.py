@@ -136,9 +136,6 @@ class Connection:
 
     def abandon(self, exchange: Exchange) -> None:
         """Stop sending a request, or tell the server that its answer is not wanted."""
-        raise NotImplementedError
-
-    def notify_cancelled(self, exchange: Exchange) -> None:
         if exchange.sent and exchange.method not in ("initialize", "server/discover"):
             self.notify("notifications/cancelled", b'{"requestId":%d}' % exchange.id)
 
@@ -190,12 +187,8 @@ class Connection:
     def notify(self, method: str, params: bytes = b"{}") -> None:
         self.send(b'{"jsonrpc":"2.0","method":"%b","params":%b}\n' % (method.encode(), params))
 
-    def answer(self, request_id: Raw, result: bytes) -> None:
-        self.send(jsontext.line(b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (request_id, result)))
-
-    def refuse(self, request_id: Raw, code: int, message: str) -> None:
-        error = jsontext.dumps({"code": code, "message": message})
-        self.send(jsontext.line(b'{"jsonrpc":"2.0","id":%b,"error":%b}' % (request_id, error)))
+    def answer(self, request_id: Raw, body: bytes, key: bytes = b"result") -> None:
+        self.send(jsontext.line(b'{"jsonrpc":"2.0","id":%b,"%b":%b}' % (request_id, key, body)))
 
     def fail(self, exchange: Exchange, error: Error) -> None:
         if self._pending.pop(exchange.id, None):
@@ -253,9 +246,8 @@ class Connection:
             self.fail(exchange, error)
 
     def too_large(self) -> Error:
-        return Error(
-            errno.EFBIG, f"the server's reply is past the limit on result ({self.max_message} bytes)", public=True
-        )
+        message = f"the server's reply is past the limit on result ({self.max_message} bytes)"
+        return Error(errno.EFBIG, message, public=True)
 
     def _dispatch(self, message: dict[str, Raw], origin: Exchange | None) -> bool:
         method, params = jsontext.loads(message.get("method")), message.get("params", Raw(b"{}"))
@@ -270,16 +262,13 @@ class Connection:
             number = int(number)
         if type(number) not in (int, float) or not message.keys() & {"jsonrpc", "result", "error"}:
             return False
-        self._deliver(number, message, origin)
-        return True
-
-    def _deliver(self, number: int, message: dict[str, Raw], origin: Exchange | None) -> None:
         exchange = self._pending.get(number)
         # No waiter means a late or repeated reply. One for a request not yet sent, or on another's stream, is wrong.
         if exchange is not None and exchange.sent and origin in (None, exchange):
             self._settle(exchange, message)
         elif exchange is None:
             self.listener.on_late_reply(number)
+        return True
 
     def _settle(self, exchange: Exchange, reply: dict[str, Raw]) -> None:
         if exchange.trace is not None:

@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from ninep_mcp.errors import Error
@@ -177,9 +176,7 @@ class McpClient:
                 kind, fields = _kind_of(result, "task" in members) if self.is_modern or "task" in members else _PLAIN
                 if kind == "task":
                     task = tasks.Task(self, fields, context, waiter, deadline)
-                    answer = self._answerer(context, waiter, deadline)  # a task has its own count
-                    with task, self.inbox.tracking_task(task.id, exchange):
-                        return task.poll_for_result(answer) if self.is_modern else task.wait_for_result()
+                    return task.follow(exchange, self._answerer(context, waiter, deadline))  # with its own count
             finally:
                 context.sent = context.sent or exchange.sent
                 self.inbox.untrack(exchange, deadline.seconds)
@@ -194,9 +191,7 @@ class McpClient:
                 raise deadline.error(f"with no final answer to {method}")
         raise Error(errno.EIO, f"the server still wanted input after {MAX_ROUNDS} rounds")
 
-    def _answerer(
-        self, context: RequestContext, waiter: Waiter, deadline: Deadline
-    ) -> Callable[[dict[str, Raw]], Members]:
+    def _answerer(self, context: RequestContext, waiter: Waiter, deadline: Deadline) -> tasks.Answerer:
         """Return what answers each round of requests for input, until too many in a row have been declined."""
         declined = 0
 
@@ -204,9 +199,18 @@ class McpClient:
             nonlocal declined
             if declined == MAX_DECLINED:
                 raise Error(errno.EIO, f"the server still asks, after {declined} questions were declined", public=True)
-            responses = self._fulfil(wanted, context, waiter, deadline)
-            declined = declined + 1 if _is_declined(responses.get("inputResponses", b"{}")) else 0
-            return responses
+            try:
+                requests = wanted["inputRequests"] if jsontext.loads(wanted.get("inputRequests")) else b"{}"
+                asked = {key: jsontext.members(request) for key, request in jsontext.members(requests).items()}
+            except ValueError:
+                raise Error(errno.EIO, "the server's request for input is malformed") from None
+            answers = {key: self._fulfil(request, context, waiter, deadline) for key, request in asked.items()}
+            actions = [each.get("action") for each in map(jsontext.loads, answers.values()) if isinstance(each, dict)]
+            declined = declined + 1 if any(actions) and "accept" not in actions else 0
+            follow_up = {"inputResponses": jsontext.join(answers)} if answers else {}
+            if jsontext.loads(wanted.get("requestState")) is not None:
+                follow_up["requestState"] = jsontext.flat(wanted["requestState"])
+            return follow_up
 
         return answer
 
@@ -216,31 +220,21 @@ class McpClient:
             found = found.get(key) if isinstance(found, dict) else None
         return found
 
-    def _fulfil(self, wanted: dict[str, Raw], context: RequestContext, waiter: Waiter, deadline: Deadline) -> Members:
-        answers: dict[str, bytes] = {}
+    def _fulfil(self, request: dict[str, Raw], context: RequestContext, waiter: Waiter, deadline: Deadline) -> bytes:
+        method = jsontext.loads(request.get("method"))
+        if method == "roots/list":
+            return self.inbox.roots
+        if method != "elicitation/create":
+            raise Error(errno.EIO, f"the server needs {method}, which mcpfs does not offer")
+        answers: list[bytes] = []
+        question = Question(bytes(request.get("params", b"{}")), answers.append)
         try:
-            requests = jsontext.members(wanted["inputRequests"]) if jsontext.loads(wanted.get("inputRequests")) else {}
-            asked = {key: jsontext.members(request) for key, request in requests.items()}
-        except ValueError:
-            raise Error(errno.EIO, "the server's request for input is malformed") from None
-        for key, request in asked.items():
-            method = jsontext.loads(request.get("method"))
-            if method == "roots/list":
-                answers[key] = self.inbox.roots
-            elif method == "elicitation/create":
-                question = Question(bytes(request.get("params", b"{}")), partial(answers.__setitem__, key))
-                try:
-                    context.on_question(question)
-                    if not waiter.wait_until(question.done, deadline):
-                        raise deadline.error("with the server's question unanswered")
-                finally:
-                    question.withdraw()
-            else:
-                raise Error(errno.EIO, f"the server needs {method}, which mcpfs does not offer")
-        follow_up = {"inputResponses": jsontext.join(answers)} if answers else {}
-        if jsontext.loads(wanted.get("requestState")) is not None:
-            follow_up["requestState"] = jsontext.flat(wanted["requestState"])
-        return follow_up
+            context.on_question(question)
+            if not waiter.wait_until(question.done, deadline):
+                raise deadline.error("with the server's question unanswered")
+        finally:
+            question.done.set()
+        return answers[0]
 
     def _envelope(self) -> dict[str, object]:
         ours = {**self._ours, "extensions": {tasks.EXTENSION: {}}}
@@ -257,12 +251,6 @@ class McpClient:
 def _lists_modern(reply: Any) -> bool:
     supported = reply.get("supportedVersions") if isinstance(reply, dict) else None
     return isinstance(supported, list) and revisions.MODERN in supported
-
-
-def _is_declined(responses: bytes) -> bool:
-    """Return whether some question was declined or dismissed, and none was answered."""
-    actions = [each.get("action") for each in jsontext.loads(responses).values() if isinstance(each, dict)]
-    return any(actions) and "accept" not in actions
 
 
 def _kind_of(result: Raw, is_task_asked: bool) -> tuple[str, dict[str, Raw]]:

@@ -1,34 +1,28 @@
 """Subscribe to changes. Legacy revisions take a request per resource; the modern one takes one long request for all."""
 
+import contextlib
 import time
-from collections.abc import Collection, Mapping
-from typing import Protocol
+from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import gevent
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
-from ninep_mcp.mcp.inbox import LISTS, Inbox
-from ninep_mcp.mcp.rpc import Connection, Exchange, RpcError
+from ninep_mcp.mcp.inbox import LISTS
+from ninep_mcp.mcp.rpc import RpcError
 from ninep_mcp.runtime.backoff import Backoff
 from ninep_mcp.runtime.waits import Deadline, Flag, Interrupted, Waiter
+
+if TYPE_CHECKING:
+    from ninep_mcp.mcp.session import McpClient
 
 _PATIENCE = 5.0
 _AT_ONCE = 16
 
 
-class Session(Protocol):
-    connection: Connection
-    inbox: Inbox
-
-    @property
-    def is_modern(self) -> bool: ...
-    def offers(self, feature: str, option: str = "") -> bool: ...
-    def request(self, method: str, members: Mapping[str, bytes]) -> Exchange: ...
-
-
 class Subscriptions:
-    def __init__(self, client: Session) -> None:
+    def __init__(self, client: "McpClient") -> None:
         self._client = client
         self._uris: frozenset[str] = frozenset()
         self._listener: Waiter | None = None
@@ -76,21 +70,18 @@ class Subscriptions:
 
     def _keep_open(self, wanted: bytes, waiter: Waiter, accepted: Flag) -> None:
         client, backoff = self._client, Backoff()
-        exchange: Exchange | None = None
-        try:
+        is_reopened = False
+        with contextlib.suppress(Interrupted):  # another has taken its place
             while client.connection.alive:
-                reopened, opened = exchange is not None, time.monotonic()
-                exchange = client.request("subscriptions/listen", {"notifications": wanted})
-                if reopened:
+                opened, exchange = time.monotonic(), client.request("subscriptions/listen", {"notifications": wanted})
+                if is_reopened:
                     client.inbox.on_gap()
                 try:
                     client.connection.wait(exchange, waiter, Deadline(None))
-                except RpcError:
-                    return
-                except Error:
-                    pass  # it broke, or the server ended it; either way it is opened again
+                except Error as error:
+                    if isinstance(error, RpcError):  # any other end, a break or the server's own, has it opened again
+                        return
                 finally:
                     accepted.set()
+                is_reopened = True
                 waiter.wait(client.connection.ended, backoff.next(lasted=time.monotonic() - opened))
-        except Interrupted:
-            pass  # another has taken its place

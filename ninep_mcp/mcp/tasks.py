@@ -5,16 +5,19 @@ Every request here may be sent again, so a connection that drops only costs a pa
 
 import errno
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.mcp import headers
 from ninep_mcp.mcp.context import RequestContext
-from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Connection, Exchange, RpcError
+from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, Exchange, RpcError
 from ninep_mcp.runtime.backoff import Backoff
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
+
+if TYPE_CHECKING:
+    from ninep_mcp.mcp.session import McpClient
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 _FIRST_POLL, _USUAL_POLL, _MIN_POLL, _MAX_POLL = 0.1, 1.0, 0.05, 60.0  # seconds
@@ -23,19 +26,12 @@ _LOST = (INVALID_PARAMS, METHOD_NOT_FOUND)  # the server does not know the task;
 _ENDS = ("completed", "failed", "cancelled")
 
 Fields = dict[str, Raw]
-
-
-class Session(Protocol):
-    connection: Connection
-
-    @property
-    def is_modern(self) -> bool: ...
-    def request(self, method: str, members: Mapping[str, bytes], **options: Any) -> Exchange: ...
+Answerer = Callable[[Fields], Mapping[str, bytes]]  # gives the responses to a round of requests for input
 
 
 class Task:
     def __init__(
-        self, client: Session, made: Fields, context: RequestContext, waiter: Waiter, deadline: Deadline
+        self, client: "McpClient", made: Fields, context: RequestContext, waiter: Waiter, deadline: Deadline
     ) -> None:
         self.id = jsontext.loads(made.get("taskId"))
         if not isinstance(self.id, str):
@@ -44,23 +40,25 @@ class Task:
         self._pause, self._message, self._is_over = _FIRST_POLL, "", False
         self._report(made)
 
-    def __enter__(self) -> "Task":
-        self._client.connection.open_tasks += 1
-        return self
+    def follow(self, origin: Exchange, answer: Answerer) -> Raw:
+        """Return the task's result, or cancel it. origin is the request that made it."""
+        client = self._client
+        client.connection.open_tasks += 1
+        client.inbox.tasks[self.id] = origin.id
+        try:
+            return self._poll_for_result(answer) if client.is_modern else self._wait_for_result()
+        finally:
+            client.connection.open_tasks -= 1
+            client.inbox.tasks.pop(self.id, None)
+            if not self._is_over:
+                client.connection.ignore_answer(self._send("tasks/cancel"))
 
-    def __exit__(self, *exception: object) -> None:
-        """Cancel the task unless it has ended."""
-        connection = self._client.connection
-        connection.open_tasks -= 1
-        if not self._is_over:
-            connection.ignore_answer(self._send("tasks/cancel"))
-
-    def poll_for_result(self, answer: Callable[[Fields], Mapping[str, bytes]]) -> Raw:
-        """Follow a task of the extension. answer gives the responses to requests for input."""
+    def _poll_for_result(self, answer: Answerer) -> Raw:
+        """Follow a task of the extension."""
         answered: set[str] = set()
         while True:
             self._sleep(Flag())
-            state = self._state()
+            state = self._take_state(self._ask("tasks/get"))
             status = jsontext.loads(state.get("status"))
             self._is_over = status in _ENDS
             if status == "completed" and "result" in state:
@@ -75,7 +73,7 @@ class Task:
                 self._ask("tasks/update", answer({"inputRequests": Raw(jsontext.join(new))}))
                 self._pause = _FIRST_POLL
 
-    def wait_for_result(self) -> Raw:
+    def _wait_for_result(self) -> Raw:
         """Follow a task of 2025-11-25. Its result is asked for at once, as its questions come by that request."""
         connection, backoff = self._client.connection, Backoff(_FIRST_POLL, _MAX_PAUSE)
         has_failed_before = False
@@ -86,7 +84,7 @@ class Task:
                 self._report_until(exchange.done)
                 result = connection.wait(exchange, self._waiter, self._deadline)
             except RpcError as error:  # the tool's own, if the task has come to its end
-                status = jsontext.loads(self._state().get("status"))
+                status = jsontext.loads(self._take_state(self._ask("tasks/get")).get("status"))
                 self._is_over = status in _ENDS
                 if status == "cancelled":
                     raise Error(errno.EIO, "the server has cancelled its task", public=True) from None
@@ -122,9 +120,6 @@ class Task:
         if self._deadline.left == 0 and not done.is_set:
             raise self._deadline.error("with its task unfinished")
         return self._waiter.wait(done, self._deadline.within(self._pause).left)
-
-    def _state(self) -> Fields:
-        return self._take_state(self._ask("tasks/get"))
 
     def _take_state(self, raw: Raw) -> Fields:
         state = _members(raw)

@@ -24,8 +24,8 @@ def run(task: str, request: Mapping[str, object], descriptors: Sequence[int] = (
         )
     except OSError as error:
         raise Error(errno.ENOTCONN, f"cannot start the process that gets the credentials: {error.strerror}") from None
-    with process.sparing(child.pid):
-        said = child.communicate(json.dumps(request).encode())[0]
+    process.spare(child)
+    said = child.communicate(json.dumps(request).encode())[0]
     if not said.endswith(b"\n"):
         raise Error(errno.ENOTCONN, "the process that gets the credentials failed; see the daemon's log")
     answer = json.loads(said)

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import gevent
 
 from ninep_mcp.errors import OUR_FAULT, Error
-from ninep_mcp.formats import jsontext
+from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.mcp import challenge
 from ninep_mcp.mcp.rpc import Connection, Exchange, Listener, RpcError, ServerError
 from ninep_mcp.mcp.transport import web
@@ -47,16 +47,10 @@ class Http(Connection):
     exclusive = False
 
     def __init__(
-        self,
-        web_client: Web,
-        url: str,
-        headers: Mapping[str, str],
-        credentials: Credentials,
-        listener: Listener,
-        max_message: int,
+        self, client: Web, url: str, headers: Mapping[str, str], credentials: Credentials, listener: Listener, size: int
     ) -> None:
-        super().__init__(listener, max_message)
-        self._web, self._url, self._headers = web_client, url, headers
+        super().__init__(listener, max_message=size)
+        self._web, self._url, self._headers = client, url, headers
         self._credentials = credentials
         self._workers: dict[gevent.Greenlet[Any, Any], Exchange | None] = {}
         self._notices: deque[tuple[bytes, Flag]] = deque()  # each with a flag that is set once it has been sent
@@ -84,6 +78,8 @@ class Http(Connection):
             self._turn = self._notices[-1][1]
 
     def abandon(self, exchange: Exchange) -> None:
+        if self.name == "sse" or self.revision != revisions.MODERN:  # or closing the stream is the cancellation
+            super().abandon(exchange)
         # Closing a response from outside leaves its reader stuck, so the reader is killed, and closes it.
         gevent.killall([worker for worker, its in self._workers.items() if its is exchange], block=False)
         self._close_if_spent()
@@ -187,11 +183,8 @@ class Http(Connection):
         gevent.joinall(list(self._senders), timeout=0 if self.problem else _FAREWELL_SECONDS)  # send cancellations
         gevent.killall(list(self._workers))
         if self.problem is None:
-            try:
-                with at_most(_FAREWELL_SECONDS):
-                    self._goodbye()
-            except Error:
-                pass  # ending the session is optional
+            with contextlib.suppress(Error), at_most(_FAREWELL_SECONDS):  # ending the session is optional
+                self._goodbye()
         self._web.close()
         self.finish()
 
@@ -233,13 +226,13 @@ def _seconds_until(when: str) -> int:
         return 0
 
 
-def body_start(response: Response, size: int = 65536) -> bytes:
+def body_start(response: Response) -> bytes:
     """Return enough of a body to explain an error, and close the response."""
     data = b""
     with response, contextlib.suppress(Unreachable), at_most(2):
         for chunk in web.chunks(response):
             data += chunk
-            if len(data) >= size:
+            if len(data) >= 65536:
                 break
     return data
 
@@ -252,6 +245,10 @@ def at_most(seconds: float) -> gevent.Timeout:
 def was_prompt(exchange: Exchange) -> bool:
     """Return whether the answer came at once. A refusal does; after a slow answer the work may have been done."""
     return time.monotonic() - exchange.sent_at < _PROMPT_SECONDS
+
+
+def is_stream(response: Response) -> bool:
+    return response.status_code == 200 and web.media_type(response) == EVENT_STREAM
 
 
 def _may_have_run(exchange: Exchange | None) -> bool:

@@ -1,12 +1,13 @@
 """The HTTP+SSE pair of revision 2024-11-05: one GET stream carries every reply, and names where to POST."""
 
+import contextlib
 import errno
 from urllib.parse import urljoin
 
 from ninep_mcp.errors import Error
 from ninep_mcp.mcp.rpc import Exchange
 from ninep_mcp.mcp.transport import sse, web
-from ninep_mcp.mcp.transport.http import EVENT_STREAM, Http, body_start
+from ninep_mcp.mcp.transport.http import EVENT_STREAM, Http, body_start, is_stream
 from ninep_mcp.mcp.transport.web import Response
 from ninep_mcp.runtime.pacing import Pacer
 from ninep_mcp.runtime.waits import Flag
@@ -21,10 +22,6 @@ class HttpSse(Http):
         self._spawn(self._listen)
         return self
 
-    def abandon(self, exchange: Exchange) -> None:
-        self.notify_cancelled(exchange)
-        super().abandon(exchange)
-
     def _post(self, message: bytes, exchange: Exchange | None) -> Response:
         return self._request("POST", self._endpoint, {"Content-Type": "application/json"}, message, exchange)
 
@@ -38,7 +35,7 @@ class HttpSse(Http):
         problem = Error(errno.ENOTCONN, "the server ended its event stream")
         try:
             with self._request("GET", self._url, {"Accept": EVENT_STREAM}, None, None) as response:
-                if response.status_code != 200 or web.media_type(response) != EVENT_STREAM:
+                if not is_stream(response):
                     raise self._rejection(response, None)
                 parser, pace = sse.Parser(self.max_message), Pacer()
                 for chunk in web.chunks(response):
@@ -53,12 +50,8 @@ class HttpSse(Http):
         self.close()
 
     def _take_endpoint(self, base: str, reference: str) -> None:
-        try:
-            endpoint = urljoin(base, reference)
-            same = web.origin(endpoint) == web.origin(base)
-        except ValueError:
-            same = False
-        if not same:
-            raise Error(errno.ENOTCONN, "the server wants messages sent to another origin, which would get our secrets")
-        self._endpoint = endpoint
-        self._turn.set()
+        with contextlib.suppress(ValueError):
+            if web.origin(endpoint := urljoin(base, reference)) == web.origin(base):
+                self._endpoint = endpoint
+                return self._turn.set()
+        raise Error(errno.ENOTCONN, "the server wants messages sent to another origin, which would get our secrets")

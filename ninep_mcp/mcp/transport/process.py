@@ -5,10 +5,13 @@ import errno
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import gevent
-from gevent import socket, subprocess
+from gevent import socket
+from gevent.subprocess import DEVNULL, Popen
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats.names import native
@@ -17,21 +20,18 @@ from ninep_mcp.runtime.libc import LIBC
 from ninep_mcp.runtime.outbox import Outbox
 from ninep_mcp.runtime.pacing import pause
 from ninep_mcp.runtime.processes import python_command
-from ninep_mcp.runtime.waits import Flag
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LAUNCH_SECONDS = 60.0
 
+_Plan = Mapping[str, object]
+_Start = Callable[..., "Popen[Any]"]
 _spared: set[int] = set()
 
 
 class Process:
     def __init__(
-        self,
-        commands: Sequence[Sequence[str]],
-        env: Mapping[str, str],
-        cwd: str,
-        confinement: Mapping[str, object] | None = None,
+        self, commands: Sequence[Sequence[str]], env: Mapping[str, str], cwd: str, confinement: _Plan | None
     ) -> None:
         """Start the first of the commands that exists. Our ends of its pipes do not block.
 
@@ -50,13 +50,16 @@ class Process:
                 os.set_blocking(pipe[our_end], False)
             env = {native(name): native(value) for name, value in {**env, process_tree.MARK: mark}.items()}
             commands, cwd = [[*map(native, words)] for words in commands], native(cwd)
+            # gevent's Popen waits for the exec without blocking, so a cwd or PATH inside our own mount cannot deadlock.
+            start: _Start = partial(Popen, stdin=theirs[0], stdout=theirs[1], stderr=theirs[2], start_new_session=True)
             if confinement is None:
-                self._child = _start(commands, env, cwd, theirs)
+                child = _start_first(partial(start, env=env, cwd=cwd), commands)
             else:
-                self._child = _launch({"commands": commands, "env": env, "cwd": cwd, **confinement}, mark, theirs)
+                child = _launch(start, {"commands": commands, "env": env, "cwd": cwd, **confinement}, mark)
         except (OSError, Error) as error:
             _watchdog.forget(0)
-            _close(ours)
+            for fd in ours:
+                os.close(fd)
             if isinstance(error, Error):
                 raise
             in_folder = error.filename == cwd
@@ -64,19 +67,13 @@ class Process:
             why = "command not found" if error.errno == errno.ENOENT and not in_folder else error.strerror
             raise Error(errno.ENOTCONN, f"cannot {what}: {why}") from None
         finally:
-            _close(theirs)
+            for fd in theirs:
+                os.close(fd)
         self.stdin, self.stdout, self.stderr = ours
-        self.pid: int = self._child.pid
-        self.exited = Flag()
-        gevent.spawn(self._child.wait).rawlink(lambda _: self.exited.set())
+        self.pid: int = child.pid
+        self.exit = gevent.spawn(child.wait)  # its value is the exit status
         self._tree = process_tree.ProcessTree(mark, {self.pid}, process_tree.birth())
         _watchdog.name(self.pid)
-
-    def how_it_ended(self) -> str:
-        status = self._child.returncode
-        if status is not None and status < 0:
-            return f"was killed by signal {-status}"
-        return f"exited with status {status}"
 
     def end_tree(self) -> None:
         process_tree.end(self.find_members, gevent.sleep)
@@ -111,15 +108,9 @@ class _Watchdog:
             self._pipe = Outbox(self._fd, lambda: None)
             self._tell()
             python = [sys.executable, "-I", "-S", process_tree.__file__, self.mark, str(process_tree.birth())]
+            command = ["/bin/sh", "-c", self._SCRIPT, "mcpfs-undertaker", *python]
             try:
-                shell = subprocess.Popen(
-                    ["/bin/sh", "-c", self._SCRIPT, "mcpfs-undertaker", *python],
-                    stdin=source,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
-                gevent.spawn(_spare_until_end, shell)
+                spare(Popen(command, stdin=source, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True))
             finally:
                 os.close(source)
 
@@ -140,11 +131,6 @@ class _Watchdog:
             self._pipe.put(" ".join(map(str, self._sessions)).encode() + b"\n")
 
 
-def _spare_until_end(child: "subprocess.Popen[bytes]") -> None:
-    with sparing(child.pid):
-        child.wait()
-
-
 _watchdog = _Watchdog()
 
 
@@ -154,50 +140,31 @@ def adopt_orphans() -> None:
         LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-@contextlib.contextmanager
-def sparing(pid: int) -> Iterator[None]:
+def spare(child: "Popen[Any]") -> None:
     """Keep end_descendants away from a child that is not a server and must be left to finish."""
-    _spared.add(pid)
-    try:
-        yield
-    finally:
-        _spared.remove(pid)
+    _spared.add(child.pid)
+    gevent.spawn(child.wait).rawlink(lambda _: _spared.discard(child.pid))
 
 
 def end_descendants() -> None:
     process_tree.end(lambda: process_tree.descendants(os.getpid()) - _spared, gevent.sleep)
 
 
-def _start(
-    commands: Sequence[Sequence[str]], env: Mapping[str, str], cwd: str, streams: list[int], *more: int
-) -> "subprocess.Popen[bytes]":
-    # gevent's Popen waits for the exec without blocking, so a cwd or PATH inside our own mount cannot deadlock.
-    stdin, stdout, stderr = streams
-    try:
-        return subprocess.Popen(
-            commands[0],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            env=env,
-            cwd=cwd,
-            start_new_session=True,
-            pass_fds=more,
-        )
-    except FileNotFoundError:
-        if len(commands) == 1:
-            raise
-        return _start(commands[1:], env, cwd, streams)
+def _start_first(start: _Start, commands: Sequence[Sequence[str]]) -> "Popen[Any]":
+    for command in commands[:-1]:
+        with contextlib.suppress(FileNotFoundError):
+            return start(command)
+    return start(commands[-1])
 
 
-def _launch(plan: Mapping[str, object], mark: str, streams: list[int]) -> "subprocess.Popen[bytes]":
-    """Start a server by the launcher, and wait until it runs. Raises OSError as _start does, or Error."""
+def _launch(start: _Start, plan: _Plan, mark: str) -> "Popen[Any]":
+    """Start a server by the launcher, and wait until it runs. Raises OSError as start does, or Error."""
     near, far = socket.socketpair()
     with near:
         with far:
             os.set_blocking(far.fileno(), True)
             command = python_command("ninep_mcp.confine", str(far.fileno()))
-            child = _start([command], {**os.environ, process_tree.MARK: mark}, "/", streams, far.fileno())
+            child = start(command, env={**os.environ, process_tree.MARK: mark}, cwd="/", pass_fds=[far.fileno()])
         near.settimeout(_LAUNCH_SECONDS)
         try:
             near.sendall(json.dumps(plan).encode() + b"\n")
@@ -210,8 +177,3 @@ def _launch(plan: Mapping[str, object], mark: str, streams: list[int]) -> "subpr
     if failure:
         raise OSError(*failure)
     return child
-
-
-def _close(fds: list[int]) -> None:
-    for fd in fds:
-        os.close(fd)

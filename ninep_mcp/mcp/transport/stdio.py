@@ -39,7 +39,7 @@ class Stdio(Connection):
         self._line = Capped(max_message)
         self._pumps = _Pump(process.stdout, self._take, by_line=True), _Pump(process.stderr, listener.on_output)
         gevent.spawn(self._supervise)
-        gevent.spawn(self._await_exit)
+        process.exit.rawlink(lambda _: self._end())  # the end of its output is not enough: a grandchild can hold that
 
     def close(self) -> None:
         self._asked = self._asked or self.alive
@@ -53,7 +53,7 @@ class Stdio(Connection):
 
     def abandon(self, exchange: Exchange) -> None:
         self._outbox.withdraw(exchange.message)
-        self.notify_cancelled(exchange)
+        super().abandon(exchange)
 
     def _started(self, exchange: Exchange, position: int) -> None:
         exchange.sent = True
@@ -73,11 +73,6 @@ class Stdio(Connection):
         self.alive, self.is_closing = False, True
         self._ending.set()
 
-    def _await_exit(self) -> None:
-        # The end of its output is not enough: a grandchild can hold the pipes open.
-        Waiter().wait(self._process.exited)
-        self._end()
-
     def _supervise(self) -> None:
         process, waiter = self._process, Waiter()
         waiter.wait(self._ending)
@@ -85,14 +80,16 @@ class Stdio(Connection):
         process.find_members()  # while the child still runs
         if self._asked:
             os.close(process.stdin)
-        exited = waiter.wait(process.exited, _EXIT_GRACE)
+        process.exit.join(_EXIT_GRACE)
+        status = process.exit.value
         process.end_tree()
         draining = Deadline(_EXIT_GRACE)
         for pump in self._pumps:
             waiter.wait_until(pump.dry, draining)
             pump.close()
         if not self._asked:
-            how = process.how_it_ended() if exited else "closed its input or output"
+            how = f"was killed by signal {-status}" if status and status < 0 else f"exited with status {status}"
+            how = "closed its input or output" if status is None else how
             self.problem = Error(errno.ENOTCONN, f"the server {how}")
             self._mark_unread()
             os.close(process.stdin)

@@ -14,7 +14,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, UNSUPPORTED_VERSION, Capped, Exchange, RpcError
 from ninep_mcp.mcp.transport import sse, web
-from ninep_mcp.mcp.transport.http import EVENT_STREAM, PING, Http, at_most, body_start, was_prompt
+from ninep_mcp.mcp.transport.http import EVENT_STREAM, PING, Http, at_most, body_start, is_stream, was_prompt
 from ninep_mcp.mcp.transport.web import Response, Unreachable
 from ninep_mcp.runtime.backoff import Backoff
 from ninep_mcp.runtime.pacing import Pacer
@@ -28,11 +28,6 @@ _REPEATABLE = ("tools/list", "prompts/list", "resources/list", "resources/templa
 class Streamable(Http):
     name = "http"
     _session = ""
-
-    def abandon(self, exchange: Exchange) -> None:
-        if self.revision != revisions.MODERN:  # in the modern revision, closing the stream is the cancellation
-            self.notify_cancelled(exchange)
-        super().abandon(exchange)
 
     def begin(self) -> None:
         if self.revision != revisions.MODERN:
@@ -129,7 +124,7 @@ class Streamable(Http):
             except Unreachable as error:
                 lost, fruitless = error, fruitless + 1
                 continue
-            if not _is_stream(response):
+            if not is_stream(response):
                 raise Error(errno.EIO, f"the stream of the reply cannot be resumed: {self._rejection(response, None)}")
             lost, fruitless = self._read_events(response, parser, exchange), 0
             if parser.last_id != last_id:
@@ -161,7 +156,7 @@ class Streamable(Http):
             parser, opened = sse.Parser(self.max_message, last_id), time.monotonic()
             try:
                 response = self._get(last_id)
-                if _is_stream(response):
+                if is_stream(response):
                     if missed:
                         self.listener.on_gap()
                     self._read_events(response, parser, None)
@@ -182,7 +177,3 @@ class Streamable(Http):
             if self.alive:
                 gevent.sleep(max(parser.retry or 0, backoff.next(lasted=time.monotonic() - opened)))
         self._close_if_spent()
-
-
-def _is_stream(response: Response) -> bool:
-    return response.status_code == 200 and web.media_type(response) == EVENT_STREAM

@@ -13,6 +13,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -26,6 +27,7 @@ from ninep_mcp.formats.address import is_loopback
 
 Response = requests.Response
 
+_USUAL = {"User-Agent": f"mcpfs/{__version__}".encode(), "Accept-Encoding": b"identity"}
 _POOL = 128
 _MAX_REDIRECTS = 5
 # A request that meets a server closing an idle connection cannot be sent again, so a connection is reused only
@@ -40,20 +42,15 @@ class Unreachable(Error):
     """The network failed, as opposed to the server answering something."""
 
 
-class Web:
+class Web(HTTPAdapter):
+    """An adapter with no Session, which would read the environment, and the whole body of a redirect."""
+
     def __init__(
         self, *, ca_file: str, client_cert: str, client_key: str, proxy: str, trust_system_too: bool = False
     ) -> None:
-        self._proxy = proxy
-        self._session = requests.Session()
-        self._session.trust_env = False
-        self._session.headers = {"User-Agent": f"mcpfs/{__version__}", "Accept-Encoding": "identity"}
-        self._files = ca_file, client_cert, client_key, trust_system_too
-        self._session.adapters.clear()
-        self._session.mount("http://", _Adapter(None))
-
-    def close(self) -> None:
-        self._session.close()
+        super().__init__(pool_maxsize=_POOL)
+        self._proxy, self._cookies = proxy, requests.cookies.RequestsCookieJar()
+        self._context = cache(partial(_tls, ca_file, client_cert, client_key, trust_system_too))
 
     def request(
         self,
@@ -65,23 +62,35 @@ class Web:
         timeout: float | None = None,
     ) -> Response:
         """Send a request and return the response, its body unread. on_send runs once connected, before any write."""
-        if url.lower().startswith("https:") and "https://" not in self._session.adapters:
-            self._session.mount("https://", _Adapter(_tls(*self._files)))
         _on_send.set(on_send)
-        encoded = {name: value.encode() if isinstance(value, str) else value for name, value in headers.items()}
+        encoded = _USUAL | {name: it.encode() if isinstance(it, str) else it for name, it in headers.items()}
         for _ in range(_MAX_REDIRECTS):
             with _failures(url, "cannot reach"):
-                prepared = self._session.prepare_request(requests.Request(method, url, encoded, data=body))
-                # Not Session.send, which reads the whole body of a redirect.
-                adapter = self._session.get_adapter(url)
-                response = adapter.send(prepared, stream=True, timeout=timeout, proxies=self._proxies(url))
-                self._session.cookies.update(response.cookies)
+                prepared = requests.Request(method, url, encoded, data=body, cookies=self._cookies).prepare()
+                response = self.send(prepared, stream=True, timeout=timeout, proxies=self._proxies(url))
+                self._cookies.update(response.cookies)
                 target = urljoin(url, response.headers.get("Location", ""))
                 if response.status_code not in (307, 308) or origin(target) != origin(url):
                     break
-            _discard(response)
+            if response.headers.get("Content-Length") == "0":  # only then can its connection be kept without a wait
+                response.raw.drain_conn()
+                response.raw.release_conn()
+            else:
+                response.close()
             url = target
         return response
+
+    def get_connection_with_tls_context(self, request: Any, verify: Any, proxies: Any = None, cert: Any = None) -> Any:
+        if (requests.utils.select_proxy(request.url, proxies) or "").lower().startswith("socks"):
+            raise ValueError("a SOCKS proxy is not supported")  # its connections would not tell when a request leaves
+        pool: Any = super().get_connection_with_tls_context(request, verify, proxies, cert)
+        pool.ConnectionCls = _TlsConnection if pool.scheme == "https" else _Connection
+        if request.url.lower().startswith("https:"):
+            pool.conn_kw["ssl_context"] = self._context()
+        return pool
+
+    def cert_verify(self, *args: Any, **options: Any) -> None:
+        """Do nothing: our TLS context verifies, and requests must not add its own certificates to it."""
 
     def _proxies(self, url: str) -> dict[str, str]:
         if self._proxy:
@@ -95,15 +104,6 @@ def chunks(response: Response) -> Iterator[bytes]:
         while data := response.raw.read1(65536, decode_content=True):
             yield data
             time.sleep(0)  # in the daemon this is gevent's: a flood must not keep the others waiting
-
-
-def _discard(response: Response) -> None:
-    """Discard a response without waiting for its body. The connection is kept only if the body is empty."""
-    if response.headers.get("Content-Length") == "0":
-        response.raw.drain_conn()
-        response.raw.release_conn()
-    else:
-        response.close()
 
 
 def media_type(response: Response) -> str:
@@ -180,31 +180,3 @@ class _Connection(urllib3.connection.HTTPConnection):
 
 class _TlsConnection(_Connection, urllib3.connection.HTTPSConnection):
     pass
-
-
-class _Pool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _Connection
-
-
-class _TlsPool(urllib3.HTTPSConnectionPool):
-    ConnectionCls = _TlsConnection
-
-
-class _Adapter(HTTPAdapter):
-    def __init__(self, context: ssl.SSLContext | None) -> None:
-        self._options: dict[str, Any] = {"ssl_context": context} if context else {}
-        super().__init__(pool_maxsize=_POOL)
-
-    def init_poolmanager(self, connections: int, maxsize: int, block: bool = False, **options: Any) -> None:
-        super().init_poolmanager(connections, maxsize, block, **options, **self._options)
-        self.poolmanager.pool_classes_by_scheme = {"http": _Pool, "https": _TlsPool}
-
-    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
-        if proxy.lower().startswith("socks"):  # its connections would not tell us when a request leaves
-            raise ValueError("a SOCKS proxy is not supported")
-        manager = super().proxy_manager_for(proxy, **options, **self._options)
-        manager.pool_classes_by_scheme = self.poolmanager.pool_classes_by_scheme
-        return manager
-
-    def cert_verify(self, *args: Any, **options: Any) -> None:
-        """Do nothing: our TLS context verifies, and requests must not add its own certificates to it."""
