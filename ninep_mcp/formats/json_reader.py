@@ -73,7 +73,10 @@ class ObjectReader:
         return found
 
     def _feed(self, data: bytes) -> bytes | None:
-        text = self._carry + self._decode(data)
+        try:
+            text = self._carry + self._decoder.decode(data)
+        except UnicodeDecodeError:
+            raise Error(errno.EINVAL, "not a JSON object: the text is not valid UTF-8") from None
         was_complete = self.complete
         start = 0 if self.begun else _end(_LEAD, text, 0)
         end = self._scan(text, start)
@@ -87,12 +90,6 @@ class ObjectReader:
         pieces, self._pieces = self._pieces, []
         pieces[-1] = pieces[-1].rstrip()
         return b"".join(pieces)
-
-    def _decode(self, data: bytes) -> str:
-        try:
-            return self._decoder.decode(data)
-        except UnicodeDecodeError:
-            raise Error(errno.EINVAL, "not a JSON object: the text is not valid UTF-8") from None
 
     def _scan(self, text: str, at: int) -> int:
         """Consume every whole token, and return where the rest begins."""

@@ -63,19 +63,14 @@ def paced_messages(messages: Sequence[T]) -> Iterator[T]:
             gevent.sleep(0)
 
 
-class Lock:
+class Lock(RLock):
     """A re-entrant lock for work that pauses. Waiting for it counts as a pause."""
 
-    def __init__(self) -> None:
-        self._lock = RLock()
-
-    def __enter__(self) -> None:
-        if not self._lock.acquire(blocking=False):
+    def __enter__(self) -> bool:
+        if not self.acquire(blocking=False):
             _announce_pause()
-            self._lock.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+            self.acquire()
+        return True
 
 
 def pause() -> None:

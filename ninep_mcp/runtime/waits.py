@@ -4,8 +4,11 @@ Work is cancelled at a named wait, never by killing its greenlet: a killed green
 A function that may block takes a Waiter, and blocks only through it.
 """
 
+import contextlib
 import errno
 import time
+from collections import OrderedDict
+from collections.abc import Iterator
 
 from gevent.hub import Waiter as Sleeper
 
@@ -130,3 +133,30 @@ class Deadline:
     def error(self, state: str) -> Error:
         advice = self._setting and f" (the setting is {self._setting})"
         return Error(errno.EIO, f"timed out after {self.seconds:g} s, {state}{advice}", public=True)
+
+
+class FairSemaphore:
+    """Let so many in at once, and the others in the order that they came."""
+
+    def __init__(self) -> None:
+        self.limit: int | None = None
+        self._inside = 0
+        self._queue = OrderedDict[Flag, None]()
+
+    def set_limit(self, limit: int | None) -> None:
+        self.limit = limit
+        while self._queue and (self.limit is None or self._inside < self.limit):
+            self._inside += 1
+            self._queue.popitem(last=False)[0].set()
+
+    @contextlib.contextmanager
+    def acquired(self, waiter: Waiter) -> Iterator[None]:
+        self._queue[ours := Flag()] = None
+        self.set_limit(self.limit)
+        try:
+            waiter.wait(ours)
+            yield
+        finally:
+            self._queue.pop(ours, None)
+            self._inside -= ours.is_set
+            self.set_limit(self.limit)

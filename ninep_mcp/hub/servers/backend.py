@@ -33,8 +33,7 @@ from ninep_mcp.mcp.context import RequestContext
 from ninep_mcp.mcp.session import McpClient
 from ninep_mcp.runtime.job import Job
 from ninep_mcp.runtime.pacing import Lock, Pacer
-from ninep_mcp.runtime.semaphore import FairSemaphore
-from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
+from ninep_mcp.runtime.waits import Deadline, FairSemaphore, Flag, Waiter
 
 _LIST_TRIES = 3  # when a list changes while it is being fetched
 _JUST_NOW, _BETWEEN_MISSES, _MISS_PATIENCE = 0.02, 1.0, 2.0  # seconds
