@@ -133,11 +133,6 @@ def _take(kind: str, data: bytes, at: int) -> tuple[Any, int]:
     return values, at
 
 
-def read_header(tag: int, count: int) -> bytes:
-    """Return all of an Rread but its data."""
-    return HEADER.pack(READ_HEADER + count, Rread.number, tag) + _put("4", count)
-
-
 def negotiate(msize: int, version: str) -> tuple[int, str]:
     """Return the fields of the reply to a Tversion. The version is empty if we have none to offer."""
     if msize < MIN_MSIZE:

@@ -10,6 +10,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
 from stat import S_IFDIR
+from struct import Struct
 from typing import ClassVar, NoReturn
 
 from ninep_mcp.errors import RESTARTING, Error
@@ -22,6 +23,7 @@ from ninep_mcp.runtime.span import Data, Span
 from ninep_mcp.runtime.waits import Waiter
 
 _LONG_PATH = 512  # a fid with a longer one counts it against memory
+_READ_HEADER = Struct("<IBHI")
 _NO_FID = "fid unknown or out of range"
 _STEP = 1 << 16  # a listing is counted against memory each time that it has grown by this much
 # These get their fid as a number, as it may be yet to be made, or its file may have gone.
@@ -112,7 +114,7 @@ class Dialect:
         number, *rest = message.decode(frame)
         fields = method(self, request, number if kind in _BY_NUMBER else self._fid(request, number), *rest)
         if reply_message is codec.Rread:  # its count was cut to fit, and its data is not worth copying
-            return codec.read_header(tag, len(fields[0])), fields[0]
+            return _READ_HEADER.pack(_READ_HEADER.size + len(fields[0]), kind + 1, tag, len(fields[0])), fields[0]
         assert reply_message is not None
         reply = reply_message.encode(tag, fields)
         if len(reply) > self.msize:
@@ -123,9 +125,6 @@ class Dialect:
         if error.errno == RESTARTING and self._is_for_relay:
             return codec.Rrestart.encode(tag)
         return codec.error_reply(self.version, self.msize, tag, error)
-
-    def shown(self, node: Node) -> Node:
-        return node
 
     def reset(self) -> None:
         for fid in self._fids.values():
@@ -248,9 +247,10 @@ class Dialect:
     def _step(self, node: Node, name: str, request: Request) -> Node:
         if node.kind != S_IFDIR:
             raise Error(errno.ENOTDIR)
-        if name == "..":
-            return node.parent
-        return node if name == "." else self.shown(node.walk(name, request))
+        if name in (".", ".."):
+            return node if name == "." else node.parent
+        child = node.walk(name, request)
+        return child if self.version == codec.LINUX else child.follow()  # plain 9P2000 has no links
 
     def _add(self, number: int, node: Node) -> None:
         if number in self._fids or number == codec.NOFID:

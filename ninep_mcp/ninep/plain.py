@@ -15,9 +15,6 @@ _KEEP_4, _KEEP_8 = 2**32 - 1, 2**64 - 1  # in Twstat: leave this field as it is
 class Plain(Dialect):
     Tauth, Tattach, Tcreate = Dialect.auth, Dialect.attach, Dialect.alter
 
-    def shown(self, node: Node) -> Node:
-        return node.follow()
-
     def Twalk(self, request: Request, fid: Fid, new_number: int, names: list[str]) -> Fields:
         if fid.handle is not None:
             raise Error(errno.EBADF, "bad use of fid")

@@ -3,15 +3,17 @@
 import contextlib
 import errno
 import json
+import mmap
 import select
 import socket
+import struct
 import threading
 import time
+from collections.abc import Iterator
 
 from ninep_mcp.clientlib.connector import Stopped
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
-from ninep_mcp.relay.frames import FrameSocket
 from ninep_mcp.relay.session import ProtocolError, Session
 from ninep_mcp.relay.upstream import RECONNECTING, Link, Upstream
 from ninep_mcp.runtime.backoff import Backoff
@@ -22,13 +24,83 @@ _PAUSES = 0.05, 2.0  # the first and the longest, between tries
 _MAX_BACKLOG, _MAX_KEPT = codec.MAX_MSIZE, 64 << 20  # past these bytes, no more is read
 _MAY_PASS = errno.ENOTCONN, errno.ECONNRESET, errno.ETIMEDOUT  # failures to connect that are worth waiting out
 _OURS = codec.Tversion.number, codec.Thealth.number  # the requests that the relay answers itself
+_SIZE, _MIN_SIZE = struct.Struct("<I").unpack_from, codec.HEADER.size
+
+
+class _FrameSocket:
+    """Whole frames to and from a socket that never blocks."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.socket, self.fd = sock, sock.fileno()
+        self.written = self._taken = 0
+        self.queued = bytearray()
+        self._buffer = memoryview(mmap.mmap(-1, codec.MAX_MSIZE, mmap.MAP_PRIVATE))  # only what is used takes memory
+        self._filled = 0
+        self._is_deaf = False  # the peer takes nothing more, though it may have more to say
+
+    def put(self, frame: bytes | memoryview) -> int:
+        """Send a frame, or queue it. Returns how many bytes have been put so far."""
+        done = 0 if self.queued else self._write(frame)
+        if done < len(frame) and not self._is_deaf:
+            self.queued += frame[done:]
+        self._taken += len(frame)
+        return self._taken
+
+    def shut_down(self) -> None:
+        """Send nothing more, and make both ends see the end."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def events(self, *, may_read: bool) -> int:
+        return select.POLLIN * may_read | select.POLLOUT * bool(self.queued)
+
+    def serve(self, events: int) -> Iterator[memoryview]:
+        """Send what is queued, and give the frames that have come, each good until the next. May raise EOFError."""
+        if events & select.POLLOUT:
+            del self.queued[: self._write(self.queued)]
+        if events == select.POLLOUT:
+            return
+        buffer = self._buffer
+        try:
+            count = self.socket.recv_into(buffer[self._filled :])
+        except BlockingIOError:
+            return
+        except OSError:
+            raise EOFError from None
+        if not count:
+            raise EOFError
+        at, end = 0, self._filled + count
+        while end - at >= _MIN_SIZE:
+            (size,) = _SIZE(buffer, at)
+            if not _MIN_SIZE <= size <= codec.MAX_MSIZE:
+                raise EOFError
+            if at + size > end:
+                break
+            yield buffer[at : at + size]
+            at += size
+        self._filled = end - at
+        if at and self._filled:
+            buffer[: self._filled] = buffer[at:end]
+
+    def _write(self, data: bytes | bytearray | memoryview) -> int:
+        try:
+            count = 0 if self._is_deaf else self.socket.send(data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            self._is_deaf = True
+            self.queued.clear()
+            return 0
+        self.written += count
+        return count
 
 
 class Connection:
     def __init__(self, sock: socket.socket, upstream: Upstream) -> None:
-        self._client, self._upstream = FrameSocket(sock), upstream
+        self._client, self._upstream = _FrameSocket(sock), upstream
         self._session = Session(self._client.put, self._client.shut_down, upstream.unread)
-        self._daemon: FrameSocket | None = None
+        self._daemon: _FrameSocket | None = None
         self._dialling: _Dial | None = None
         self._waits_until = self._next_try = 0.0
         self._backoff = Backoff(*_PAUSES)
@@ -44,7 +116,7 @@ class Connection:
             finally:
                 self._hang_up()
 
-    def _forward(self, daemon: FrameSocket) -> None:
+    def _forward(self, daemon: _FrameSocket) -> None:
         """Move frames for as long as this connection to the daemon lasts."""
         client, poll = self._client, select.poll()
         while self._daemon is daemon:
@@ -79,7 +151,7 @@ class Connection:
         now = time.monotonic()
         self._hang_up()
         if isinstance(outcome, Link):
-            self._daemon, self._backoff = FrameSocket(outcome.socket), Backoff(*_PAUSES)
+            self._daemon, self._backoff = _FrameSocket(outcome.socket), Backoff(*_PAUSES)
             self._session.connected(self._daemon.put, outcome.attach_name, outcome.daemon)
         elif outcome.errno in _MAY_PASS and not isinstance(outcome, Stopped) and now < self._waits_until:
             self._upstream.health = RECONNECTING
@@ -97,7 +169,7 @@ class Connection:
             else:
                 self._session.from_client(frame.tobytes())
 
-    def _serve_daemon(self, daemon: FrameSocket, events: int) -> None:
+    def _serve_daemon(self, daemon: _FrameSocket, events: int) -> None:
         try:
             for frame in daemon.serve(events):
                 self._session.from_daemon(frame)

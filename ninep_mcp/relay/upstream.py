@@ -36,17 +36,15 @@ class Upstream:
         try:
             with self._lock:
                 client, facts = self._connector.open(), self._connector.facts
-            try:
+            with client:
                 if facts["view"] != self._connector.target.view:
                     raise Error(errno.EACCES, f"{client.address} now shows another view")
                 if client.ask(codec.Tversion, codec.Rversion, msize, version) != (msize, version):
                     raise Error(errno.EPROTO, f"the daemon no longer speaks {version}")
-            except BaseException:
-                client.close()
-                raise
+                link = Link(client.detach().dup(), client.attach_name, facts["started"])
         except (Error, OSError) as fault:
             error = fault if isinstance(fault, Error) else Error(errno.ENOTCONN, str(fault))
             self.health, self.problem = STOPPED if isinstance(error, Stopped) else FAILING, error.message
             return error
         self.health, self.problem = CONNECTED, ""
-        return Link(client.detach(), client.attach_name, facts["started"])
+        return link

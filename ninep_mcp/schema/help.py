@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ninep_mcp.schema.shape import Shape
-from ninep_mcp.schema.words import JSON_HAS_TWO_MEANINGS
+from ninep_mcp.schema.words import JSON_HAS_TWO_MEANINGS, compact
 
 _MAX_DEPTH = 5
 _MAX_LINES = 1000
@@ -132,15 +132,11 @@ def _arguments(shape: Shape, depth: int, above: tuple[frozenset[int], ...]) -> I
         inner = each.child("items") if "array" in each.types and not each.properties else each
         facts = [_type(each), *(["required"] if name in shape.required else [])]
         if choices := each.choices or inner.choices:
-            facts.append("one of " + " ".join(map(_compact, choices)))
-        facts += [f"{key} {_compact(each.get(key))}" for key in ("default", *_BOUNDS) if each.get(key) is not None]
+            facts.append("one of " + " ".join(map(compact, choices)))
+        facts += [f"{key} {compact(each.get(key))}" for key in ("default", *_BOUNDS) if each.get(key) is not None]
         yield f"{indent}{name}: {', '.join(facts)}"
         yield from (f"{indent}    {line}".rstrip() for line in each.description.splitlines())
         if inner.properties and (depth == _MAX_DEPTH or inner.identity in (*above, shape.identity)):
             yield f"{indent}    (nested further; see .schema)"
         else:
             yield from _arguments(inner, depth + 1, (*above, shape.identity))
-
-
-def _compact(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

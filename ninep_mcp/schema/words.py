@@ -64,8 +64,8 @@ def parse(words: Sequence[str], schema: object, read: Callable[[str], bytes], pa
     lacking = {name: _shape_of(name, shape).get("default", _NONE) for name in shape.required if name not in given}
     if missing := [name for name, default in lacking.items() if default is _NONE or not _json(json.dumps(default))]:
         _refuse(f"missing {'argument' if len(missing) == 1 else 'arguments'}: {', '.join(missing)}")
-    members = [f"{_string(name)}:{typed(name, values, _shape_of(name, shape), pace)}" for name, values in given.items()]
-    members += [f"{_string(name)}:{json.dumps(default)}" for name, default in lacking.items()]
+    members = [f"{compact(name)}:{typed(name, values, _shape_of(name, shape), pace)}" for name, values in given.items()]
+    members += [f"{compact(name)}:{json.dumps(default)}" for name, default in lacking.items()]
     return Invocation(f"{{{','.join(members)}}}".encode(errors="backslashreplace"), as_json)
 
 
@@ -137,10 +137,10 @@ def _value(name: str, text: str, shape: Shape) -> str:
     """Return the value as JSON. Where a string is allowed it stays one, so an id of digits is not made a number."""
     types, word = shape.types, text.strip()
     if not types:
-        return _json(text) or _string(text)
+        return _json(text) or compact(text)
     if "string" in types and not (word.startswith("{") and "object" in types and _json(text)):
         limited = len(types) > 1 and shape.choices and text not in shape.choices and _json(text)
-        return limited or _string(text)
+        return limited or compact(text)
     number = _NUMBER.fullmatch(word)
     if number and ("number" in types or ("integer" in types and not (number[3] or "").strip(".0") and not number[4])):
         fraction = (number[3] or "").removesuffix(".") if "number" in types else ""
@@ -162,8 +162,8 @@ def _json(text: str) -> str | None:
     return text.strip()
 
 
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def compact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _refuse(message: str) -> NoReturn:

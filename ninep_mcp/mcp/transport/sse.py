@@ -23,16 +23,10 @@ class Parser:
         self._limit = limit
         self._id = last_id
         self._name = ""
-        self._data: Capped | None = None
+        self.pending = Capped(limit)  # the data of the incomplete event
         self._line = b""  # the start of the line, until it is known to be data
-        self._in_data = False
-        self._after_cr = False
+        self._has_data = self._in_data = self._after_cr = False
         self._first = True
-
-    @property
-    def pending(self) -> int:
-        """The size of the incomplete event."""
-        return len(self._data.data) if self._data else 0
 
     def feed(self, chunk: bytes, pace: Callable[[], None] = lambda: None) -> Iterator[Event]:
         """Yield the events that this piece completes. pace is called for each line, and may pause."""
@@ -48,8 +42,7 @@ class Parser:
 
     def _extend(self, text: bytes) -> None:
         if self._in_data:
-            assert self._data is not None
-            self._data.add(text)
+            self.pending.add(text)
             return
         line = self._line + text
         if self._first and not _BOM.startswith(line):
@@ -61,11 +54,8 @@ class Parser:
             self._line = line[: _MAX_FIELD + 1]
 
     def _add_data(self, text: bytes) -> None:
-        if self._data is None:
-            self._data = Capped(self._limit)
-        else:
-            self._data.add(b"\n")
-        self._data.add(text)
+        self.pending.add(b"\n" + text if self._has_data else text)
+        self._has_data = True
 
     def _end_line(self) -> Event | None:
         line, was_data = self._line.removeprefix(_BOM) if self._first else self._line, self._in_data
@@ -73,8 +63,8 @@ class Parser:
         if was_data or len(line) > _MAX_FIELD:
             return None
         if not line:
-            event = None if self._data is None else Event(self._name or "message", self._data)
-            self.last_id, self._name, self._data = self._id, "", None
+            event = Event(self._name or "message", self.pending) if self._has_data else None
+            self.last_id, self._name, self.pending, self._has_data = self._id, "", Capped(self._limit), False
             return event
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")

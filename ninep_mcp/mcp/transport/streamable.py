@@ -142,7 +142,7 @@ class Streamable(Http):
                     if exchange is not None:
                         if exchange.done.is_set:
                             break
-                        exchange.on_partial_reply(parser.pending)
+                        exchange.on_partial_reply(len(parser.pending.data))
                 with at_most(_DRAIN_SECONDS):  # only a fully read stream frees its connection
                     all(itertools.islice(body, 16))
             except Unreachable as error:
