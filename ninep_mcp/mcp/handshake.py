@@ -63,8 +63,7 @@ def _speak(client: McpClient, revision: str, waiter: Waiter, deadline: Deadline,
         client.discover(waiter, deadline)
     else:
         client.initialize(revision if exactly else revisions.LEGACY[0], waiter, deadline)
-        if exactly and client.revision != revision:
-            chosen = client.revision
+        if exactly and (chosen := client.connection.revision) != revision:
             raise Error(errno.ENOTCONN, f"the config asks for revision {revision}, but the server chose {chosen}")
     return client
 
@@ -80,8 +79,9 @@ def _stdio(dial: Callable[[str], McpClient], forced: str, waiter: Waiter, deadli
             client.discover(waiter, deadline.within(_PROBE_SECONDS))
             return client
         raise
-    is_modern = client.revision == revisions.LEGACY[0] and client.knows_modern(waiter)
-    if client.revision != revisions.LEGACY[0] or (not is_modern and client.connection.alive):
+    is_newest = client.connection.revision == revisions.LEGACY[0]
+    is_modern = is_newest and client.knows_modern(waiter)
+    if not is_newest or (not is_modern and client.connection.alive):
         return client
     _close(client, waiter)
     client = dial("stdio")

@@ -37,10 +37,6 @@ class McpClient:
         self.subscriptions = Subscriptions(self)
 
     @property
-    def revision(self) -> str:
-        return self.connection.revision
-
-    @property
     def is_modern(self) -> bool:
         return self.connection.revision == revisions.MODERN
 

@@ -12,6 +12,7 @@ from ninep_mcp.runtime import heap
 from ninep_mcp.runtime.outbox import READABLE, Outbox
 from ninep_mcp.runtime.pacing import Pacer
 from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.waits import Waiter
 
 _MAX_BACKLOG = codec.MAX_MSIZE
 _PIECE = 256 * 1024
@@ -74,7 +75,7 @@ class Channel:
     def _wait_for_room(self) -> None:
         """Take no more requests from a client that is not reading its replies. It stalls only itself."""
         while self.is_congested:
-            self._outbox.wait_until_empty()
+            Waiter().wait(self._outbox.emptied)
 
     def hang_up(self) -> None:
         """Make the reader see the end. Any greenlet may call this."""

@@ -17,9 +17,8 @@ from ninep_mcp.errors import OUR_FAULT, Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.channel import Channel
 from ninep_mcp.ninep.dialect import Dialect, Request
-from ninep_mcp.ninep.linux import Linux
 from ninep_mcp.ninep.node import Tree
-from ninep_mcp.ninep.plain import Plain
+from ninep_mcp.ninep.versions import Linux, Plain
 from ninep_mcp.runtime import workers
 from ninep_mcp.runtime.pacing import before_pause
 from ninep_mcp.runtime.quota import Share

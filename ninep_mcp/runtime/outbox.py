@@ -29,7 +29,7 @@ class Outbox:
         self._queue: deque[tuple[Data, Started | None, Share | None]] = deque()
         self._done = 0  # bytes of the first queued message that have left
         self._watcher = gevent.get_hub().loop.io(fd, _WRITABLE)
-        self._emptied = Flag()
+        self.emptied = Flag()  # made anew whenever there comes to be a backlog
         self._closed = False
 
     def __len__(self) -> int:
@@ -43,7 +43,7 @@ class Outbox:
             if done == len(message) or self._closed:
                 return
             self._done = done
-            self._emptied = Flag()
+            self.emptied = Flag()
             self._watcher.start(self._drain)
         cost = _ENTRY if isinstance(message, Span) else _ENTRY + len(message)
         self._queue.append((message, started, self._memory().force(cost) if self._memory else None))
@@ -72,17 +72,13 @@ class Outbox:
                 self.backlog -= len(message)
                 return
 
-    def wait_until_empty(self) -> None:
-        if self.backlog:
-            Waiter().wait(self._emptied)
-
     def close(self) -> None:
         if not self._closed:
             self._closed = True
             self._watcher.close()
             while self._queue:
                 self._pop()
-            self._emptied.set()
+            self.emptied.set()
 
     def _write(self, data: Data, started: Started | None) -> int:
         try:
@@ -106,7 +102,7 @@ class Outbox:
                 return
             self._pop()
         self._watcher.stop()
-        self._emptied.set()
+        self.emptied.set()
 
     def _pop(self) -> None:
         message, _, share = self._queue.popleft()

@@ -105,7 +105,7 @@ class Backend:
         if (client := self.supervisor.client) is None:
             return None
         name = " ".join(str(client.info[key])[:100] for key in ("name", "version") if client.info.get(key))
-        return Connected(client.connection.name, client.connection.pid, name, client.revision)
+        return Connected(client.connection.name, client.connection.pid, name, client.connection.revision)
 
     @property
     def offers_skills(self) -> bool:

@@ -239,7 +239,7 @@ class Supervisor:
         except Error as error:
             waiter.check()
             raise self._failed(error) from None
-        self._choice = TransportChoice(client.connection.name, client.revision)
+        self._choice = TransportChoice(client.connection.name, client.connection.revision)
         if self.credentials is not None:
             self.credentials.is_refused = False
         if client.is_modern:  # an old server is asked again by each daemon, as it may have been upgraded

@@ -192,7 +192,8 @@ class Http(Connection):
         """Turn an unexpected response into an Error, and mark the request as unsent if it cannot have run."""
         is_in_doubt = response.status_code in _FROM_BEHIND and _may_have_run(exchange)
         status, body = response.status_code, body_start(response)
-        refusal = _refusal_in(body)
+        error = error_in(body)
+        refusal = RpcError(error) if isinstance(error, dict) and isinstance(error.get("code"), int) else None
         if exchange is not None and status in _NOT_RUN and not is_in_doubt:
             exchange.sent = False
         if refusal is not None and status in (200, 400, 404, 422):
@@ -259,12 +260,11 @@ def _challenge(response: Response) -> challenge.Challenge | None:
     return challenge.parse(response.headers.get("WWW-Authenticate", ""))
 
 
-def _refusal_in(body: bytes) -> RpcError | None:
+def error_in(body: jsontext.Text) -> Any:
     try:
-        error = jsontext.loads(jsontext.members(body).get("error"))
+        return jsontext.loads(jsontext.members(body).get("error"))
     except ValueError:
         return None
-    return RpcError(error) if isinstance(error, dict) and isinstance(error.get("code"), int) else None
 
 
 def _words(data: bytes) -> str:

@@ -14,7 +14,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, UNSUPPORTED_VERSION, Capped, Exchange, RpcError
 from ninep_mcp.mcp.transport import sse, web
-from ninep_mcp.mcp.transport.http import EVENT_STREAM, PING, Http, at_most, body_start, is_stream, was_prompt
+from ninep_mcp.mcp.transport.http import EVENT_STREAM, PING, Http, at_most, body_start, error_in, is_stream, was_prompt
 from ninep_mcp.mcp.transport.web import Response, Unreachable
 from ninep_mcp.runtime.backoff import Backoff
 from ninep_mcp.runtime.pacing import Pacer
@@ -103,9 +103,8 @@ class Streamable(Http):
         self.receive(body, exchange)
         if not exchange.done.is_set:
             # This is the only answer that it will get, so an error counts whatever its id.
-            with contextlib.suppress(ValueError):
-                if error := jsontext.loads(jsontext.members(body.data).get("error")):
-                    raise RpcError(error)
+            if error := error_in(body.data):
+                raise RpcError(error)
             raise Error(errno.EIO, f"the server answered HTTP {response.status_code} with no reply to the request")
 
     def _follow(self, response: Response, exchange: Exchange) -> None:

@@ -74,9 +74,7 @@ class Web(HTTPAdapter):
                     break
             if response.headers.get("Content-Length") == "0":  # only then can its connection be kept without a wait
                 response.raw.drain_conn()
-                response.raw.release_conn()
-            else:
-                response.close()
+            response.close()
             url = target
         return response
 
