@@ -1,21 +1,15 @@
 """The requests that plain 9P2000 and 9P2000.L do not share. dialect.py has the rest."""
 
 import errno
-from stat import S_IFDIR
-
-from ninep_mcp.errors import Error
-from ninep_mcp.ninep import codec
-from ninep_mcp.ninep.codec import Fields
-from ninep_mcp.ninep.dialect import Dialect, Fid, Listing, Request
-from ninep_mcp.ninep.node import Node, owner_names
-import errno
 from itertools import chain
+from stat import S_IFDIR
 from typing import NoReturn
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.ninep.codec import Fields
 from ninep_mcp.ninep.dialect import Dialect, Fid, Listing, Request
+from ninep_mcp.ninep.node import Node, owner_names
 
 _KEEP_4, _KEEP_8 = 2**32 - 1, 2**64 - 1  # in Twstat: leave this field as it is
 # Not v9fs's own number: GNU tail takes that for a local disk, and waits for inotify events that never come.

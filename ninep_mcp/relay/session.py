@@ -14,8 +14,7 @@ from collections.abc import Callable
 
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
-from ninep_mcp.relay import streams
-from ninep_mcp.relay.fids import CALL_FILES, RESULT_FILES, Fid, Restoration, restore, with_tag
+from ninep_mcp.relay.fids import CALL_FILES, RESULT_FILES, STREAM, Fid, Path, Restoration, Streams, restore, with_tag
 
 MAX_FIDS = 1 << 17
 _MODE_AT = 11  # in a Topen or a Tlopen
@@ -52,18 +51,16 @@ class _Request:
 
 
 class Session:
-    def __init__(
-        self, reply: Callable[[Frame], object], drop_client: Callable[[], None], unread: dict[tuple[str, ...], object]
-    ) -> None:
+    def __init__(self, reply: Callable[[Frame], object], drop: Callable[[], None], unread: dict[Path, object]) -> None:
         """unread has the tools whose .result the relay's clients have yet to read, each with the daemon that has it."""
         self.version, self.msize = "", codec.FIRST_MSIZE
         self.kept = 0  # bytes of requests that have no answer yet
         self.held: dict[int, _Request] = {}  # those of them that the daemon does not have, oldest first
-        self._reply, self._drop_client, self._unread = reply, drop_client, unread
+        self._reply, self._drop_client, self._unread = reply, drop, unread
         self._requests: dict[int, _Request] = {}
         self._fids: dict[int, Fid] = {}
         self._restorations: dict[int, tuple[Fid, Restoration]] = {}  # by tag
-        self._streams = streams.Streams()
+        self._streams = Streams()
         self._send: Callable[[bytes], int] | None = None
         self._link, self._attach_name = 1, ""
         self._daemon: object = None
@@ -188,7 +185,7 @@ class Session:
         elif fid.link != self._link:
             self._begin_restoring(fid, self._send)
             return False
-        elif kind == _READ and fid.name == streams.NAME:
+        elif kind == _READ and fid.name == STREAM:
             if gap := self._streams.read_in_gap(fid.path, frame, self.msize - codec.READ_HEADER):
                 self._finish(request, codec.Rread.encode(request.tag, (gap,)))
                 return True
@@ -219,7 +216,7 @@ class Session:
             fid.opened_by = request.frame
         elif request.type == _WRITE:
             self._expect_result(fid)  # again, as someone may have read the one before meanwhile
-        elif fid.name == streams.NAME:
+        elif fid.name == STREAM:
             return self._streams.for_client(fid.path, request.frame, bytes(reply))
         elif self._unread and fid.name in RESULT_FILES and request.type == _READ and fid.path[:-1] in self._unread:
             if len(reply) > codec.READ_HEADER:
@@ -315,5 +312,5 @@ class Session:
         if fid.path in self._streams.gaps and fid.path not in self._open_paths():
             del self._streams.gaps[fid.path]
 
-    def _open_paths(self) -> set[streams.Path]:
+    def _open_paths(self) -> set[Path]:
         return {fid.path for fid in self._fids.values() if fid.opened_by}

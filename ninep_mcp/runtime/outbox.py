@@ -8,7 +8,7 @@ import gevent
 
 from ninep_mcp.runtime.quota import Quota, Share
 from ninep_mcp.runtime.span import Data, Span, cut, load
-from ninep_mcp.runtime.waits import Flag, Waiter
+from ninep_mcp.runtime.waits import Flag
 
 READABLE, _WRITABLE = 1, 2  # what a watcher of the event loop waits for
 _PIECE = 1 << 18  # about what a socket takes at once

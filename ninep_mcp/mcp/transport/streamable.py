@@ -3,7 +3,6 @@
 Before revision 2026-07-28 there are also a session, resumable streams, and a GET stream for notifications.
 """
 
-import contextlib
 import errno
 import itertools
 import time
@@ -11,7 +10,7 @@ import time
 import gevent
 
 from ninep_mcp.errors import Error
-from ninep_mcp.formats import jsontext, revisions
+from ninep_mcp.formats import revisions
 from ninep_mcp.mcp.rpc import HEADER_MISMATCH, UNSUPPORTED_VERSION, Capped, Exchange, RpcError
 from ninep_mcp.mcp.transport import sse, web
 from ninep_mcp.mcp.transport.http import EVENT_STREAM, PING, Http, at_most, body_start, error_in, is_stream, was_prompt
