@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 import gevent
 
-from ninep_mcp.config.records import Broken, KeychainEntry, Program, Remote, Server
+from ninep_mcp.config.records import NO_JOB, Broken, KeychainEntry, Program, Remote, Server
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
 from ninep_mcp.hub.events import ServerState
@@ -200,7 +200,7 @@ class Supervisor:
             waiter.check()
             self._client = None
             if isinstance(target, Broken):
-                raise Error(errno.ENOTCONN, self.problem)
+                raise Error(errno.ENOTCONN, self.problem, public=target.reason == NO_JOB)
             if self._error is not None and (delay := self._retry_at - time.monotonic()) > 0:
                 raise Error(
                     self._error.errno,
