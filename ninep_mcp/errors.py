@@ -1,7 +1,8 @@
 """The one error type, and the exit statuses of a call."""
 
+import contextlib
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from errno import EINVAL, ENOENT, EPERM
 
@@ -79,10 +80,19 @@ def from_os(error: OSError, doing: str) -> Error:
     return Error(error.errno or 5, f"{doing}: {error.strerror or error}")
 
 
-def require_known(kind: str, name: str, known: Collection[str]) -> None:
-    """Raise unless a name is known. kind is what the message calls it, such as "server"."""
+@contextlib.contextmanager
+def failing_as(doing: str) -> Iterator[None]:
+    """Turn an OSError in the block into an Error, whose message begins with doing."""
+    try:
+        yield
+    except OSError as error:
+        raise from_os(error, doing) from None
+
+
+def require_known(kind: str, name: str, known: Collection[str], advice: str = "") -> None:
+    """Raise unless a name is known. kind is what the message calls it, and advice ends it if no name is near."""
     if name not in known:
-        raise Error(ENOENT, f"there is no {kind} {name}{suggestion(name, known)}")
+        raise Error(ENOENT, f"there is no {kind} {name}{suggestion(name, known) or advice}")
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
-"""A call, as a record. dispatch.py runs it, and store.py changes its state."""
+"""A call, as a record, and the answers to its questions. dispatch.py runs it, and store.py changes its state."""
 
+import errno
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,11 @@ from ninep_mcp.mcp.context import DECLINE, Question
 from ninep_mcp.runtime.quota import Share
 from ninep_mcp.runtime.span import Data
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
+from ninep_mcp.schema.shape import Shape
 
 MAX_MESSAGE = 64 * 1024  # of an error, or a question
 _MAX_URL = 2000
+_ACTIONS = ("accept", "decline", "cancel")
 QUEUED = "waiting for its turn at the server"
 WAITING = "waiting for the owner's approval"
 
@@ -50,7 +53,7 @@ class Call:
 
     state: State = State.NEW
     created: int = field(default_factory=time.time_ns)
-    changed: int = field(init=False)
+    changed: int = field(default_factory=time.time_ns)
     started: int | None = None
     arguments: Data = b""
     meta: bytes = b""  # as in RequestContext, which takes it
@@ -81,9 +84,6 @@ class Call:
     queue: "dict[Call, None] | None" = None  # the one that it waits in to be dropped, while it has no lease
     is_orphan: bool = False  # its server has left the view
 
-    def __post_init__(self) -> None:
-        self.changed = self.created
-
     @property
     def ref(self) -> CallRef:
         return CallRef(self.number, self.key, self.caller)
@@ -102,21 +102,6 @@ class Call:
         if self.question:
             return "asking"
         return "waiting" if self.is_waiting else "queued" if self.is_queued else self.state
-
-    @property
-    def text(self) -> Data:
-        """The result as text, or "error: MESSAGE". It is empty until the end."""
-        if self.error is not None:
-            return jsontext.utf8(f"error: {self.error}\n")
-        return self.result.text if self.result else b""
-
-    @property
-    def json(self) -> Data:
-        if self.result is not None:
-            return self.result.json
-        if self.error is not None:
-            return jsontext.line(jsontext.dumps({"error": {"errno": self.error.errno, "message": self.error.message}}))
-        return b""
 
     def decline_questions(self) -> None:
         self.takes_questions = False
@@ -148,3 +133,33 @@ class Lease:
         release, self._release = self._release, None
         if release is not None:
             release(self.call)
+
+
+def answer_question(question: Question, written: bytes) -> None:
+    """Answer with {"action": ..., "content": {...}}, or with only the content. Missing fields take their defaults."""
+    if question.done.is_set:
+        raise Error(errno.EINVAL, "the question is no longer open")
+    params = jsontext.loads(question.params)
+    shape = Shape(params.get("requestedSchema") if isinstance(params, dict) else None)
+    content = jsontext.members(written)
+    action = jsontext.loads(content.get("action"))
+    if "action" in content and ("action" not in shape.properties or action in _ACTIONS):
+        if action not in _ACTIONS or not content.keys() <= {"action", "content"}:
+            raise Error(errno.EINVAL, 'an answer is {"action": "accept", "content": {...}}, or decline or cancel')
+        if action != "accept":
+            question.answer(jsontext.dumps({"action": action}))
+            return
+        try:
+            content = jsontext.members(content.get("content", b"{}"))
+        except ValueError:
+            raise Error(errno.EINVAL, "the content of an answer must be a JSON object") from None
+    if question.url:  # accepting says only that the person will go there
+        question.answer(b'{"action":"accept"}')
+        return
+    given = {name: bytes(value) for name, value in content.items()}
+    for name, each in shape.properties.items():
+        if each.get("default") is not None:
+            given.setdefault(name, jsontext.dumps(each.get("default")))
+    if missing := [name for name in shape.required if name not in given]:
+        raise Error(errno.EINVAL, f"the answer lacks {', '.join(missing)}")
+    question.answer(jsontext.flat(jsontext.join({"action": b'"accept"', "content": jsontext.join(given)})))
