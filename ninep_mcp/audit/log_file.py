@@ -1,15 +1,18 @@
-"""Append lines to a file that is rotated, and go on if it or its folder is moved, removed or full."""
+"""Write and read a log that is rotated. Writing goes on if it or its folder is moved, removed or full."""
 
 import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any, BinaryIO
 
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.config.records import AUDIT_KEPT
 from ninep_mcp.errors import Error
+from ninep_mcp.formats import exact_json
 
+Line = dict[str, Any]
 _MAX_SCANNED = 16 << 20
 
 log = logging.getLogger(__name__)
@@ -40,8 +43,7 @@ class LogFile:
         self._max_size = max_size
         if path != self._path:
             self._close_folder()
-            self._path, self._cause, self._lost, self._extra = path, "", 0, 0
-            self._name = os.path.basename(path)
+            self._path, self._name, self._cause, self._lost = path, os.path.basename(path), "", 0
             try:
                 if path:
                     self._open_folder()
@@ -111,11 +113,11 @@ class LogFile:
         while line:  # after a short write, the next one gives the cause
             line = line[os.write(self._file[0], line) :]
         self._size = size
-        for age in range(AUDIT_KEPT, 0, -1) if size - self._extra >= self._max_size and not is_extra else ():
+        if size - self._extra >= self._max_size and not is_extra:
             self._extra = 0
-            older, newer = f"{name}.{age}", f"{name}.{age - 1}" if age > 1 else name
-            with contextlib.suppress(FileNotFoundError):
-                os.rename(newer, older, src_dir_fd=folder, dst_dir_fd=folder)
+            for older, newer in pairwise(_oldest_first(name)):
+                with contextlib.suppress(FileNotFoundError):
+                    os.rename(newer, older, src_dir_fd=folder, dst_dir_fd=folder)
 
     def _close_file(self) -> None:
         if self._file is not None:
@@ -127,6 +129,10 @@ class LogFile:
         if self._folder is not None:
             self._folder.close()
         self._folder = None
+
+
+def _oldest_first(path: str) -> list[str]:
+    return [f"{path}.3", f"{path}.2", f"{path}.1", path]
 
 
 def _place_of(fd: int) -> str:
@@ -145,3 +151,37 @@ def _scan(name: str, folder: int, start: int, end: int) -> tuple[int, bool]:
         for line in file if start < end else ():
             extra += len(line) * (line.partition(b'"exit":')[2][:1] in (b"2", b"3", b"5"))
     return extra, not line.endswith(b"\n")
+
+
+class Reader:
+    """Reads a log and its older files. The last file that was read stays open, to be read on after it is rotated."""
+
+    def __init__(self, path: str) -> None:
+        self._paths = _oldest_first(path)
+        self._last: BinaryIO | None = None
+
+    def new_lines(self) -> Iterator[Line]:
+        with contextlib.ExitStack() as stack:
+            files: list[BinaryIO] = []
+            for path in filter(os.path.isfile, self._paths):
+                with contextlib.suppress(FileNotFoundError):
+                    files.append(stack.enter_context(open(path, "rb")))
+            if last := self._last:
+                same = [at for at, file in enumerate(files) if os.path.sameopenfile(file.fileno(), last.fileno())]
+                files = [stack.enter_context(last), *files[same[-1] + 1 if same else 0 :]]
+            for file in files:
+                yield from _lines(file)
+            if files:
+                self._last = open(os.dup(files[-1].fileno()), "rb")  # noqa: SIM115
+                self._last.seek(min(files[-1].tell(), os.fstat(files[-1].fileno()).st_size))
+
+
+def _lines(file: BinaryIO) -> Iterator[Line]:
+    """Give the whole lines. One that a full disk cut short is passed over."""
+    for text in file:
+        if not text.endswith(b"\n"):
+            file.seek(-len(text), os.SEEK_CUR)
+            return
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(line := exact_json.loads(text), dict):
+                yield line

@@ -5,10 +5,12 @@ import heapq
 import re
 import shutil
 import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
-from ninep_mcp.audit import journal, summary
-from ninep_mcp.audit.reader import Line, Reader
+from ninep_mcp.audit import journal
+from ninep_mcp.audit.log_file import Line, Reader
 from ninep_mcp.cli.usage import parse
 from ninep_mcp.config import load
 from ninep_mcp.config.folder import open_config
@@ -32,6 +34,9 @@ Options:
   --json            each line as JSON
 """
 _POLL = 0.2
+_NOTABLE = "unknown", "refused", "approved"  # most pressing first
+_APPROVALS = "approved", "by a standing approval"
+_SHOWN = 8  # such calls, for each job in a summary
 
 
 def audit_(words: list[str]) -> None:
@@ -41,7 +46,7 @@ def audit_(words: list[str]) -> None:
         raise Error(errno.ENOENT, "the audit log is off; see audit in mcpfs(5)")
     if options["--summary"] and (options["-f"] or options["--json"]):
         raise UsageError("--summary does not go with -f or --json")
-    logs, jobs = [Reader(path), Reader(path + AUDIT_OVERFLOW)], summary.jobs(Reader(path + AUDIT_JOBS).new_lines())
+    logs, jobs = [Reader(path), Reader(path + AUDIT_OVERFLOW)], _jobs(Reader(path + AUDIT_JOBS).new_lines())
     job, since = _job(options["--job"], jobs, folder.project_file or folder.path), _since(options["--since"])
 
     def is_wanted(line: Line, time: object) -> bool:
@@ -54,7 +59,7 @@ def audit_(words: list[str]) -> None:
         if options["--summary"]:
             started = [name for name, it in jobs.items() if is_wanted(it, it["start"])]
             width = shutil.get_terminal_size((200, 0)).columns
-            print("\n".join(summary.of(lines, jobs, started, width)) or "no calls")
+            print("\n".join(_summary(lines, jobs, started, width)) or "no calls")
         for line in lines:
             print(exact_json.dumps(line) if options["--json"] else _text(line), flush=options["-f"])
         if not options["-f"]:
@@ -81,11 +86,61 @@ def _since(given: str | None) -> str:
 
 
 def _text(line: Line) -> str:
-    fields = [line.get("time"), line.get("view"), summary.tool_of(line), line.get("outcome")]
+    fields = [line.get("time"), line.get("view"), _tool_of(line), line.get("outcome")]
     fields += [f"exit {line.get('exit')}"]
     fields += [f"{line['rule']}: {line.get('reason')}"] if "rule" in line else []
     for key, verb in (("approval", "approved"), ("denial", "denied")):
         fields += [f"{verb} by {line[key]['by']['peer']}"] if key in line else []
-    fields += [f"standing {line['approval']['id']}"] if summary.is_standing(line) else []
+    fields += [f"standing {line['approval']['id']}"] if _is_standing(line) else []
     fields += [exact_json.dumps(line["arguments"])] if "arguments" in line else []
     return "\t".join(escape_invisible(str(field)) for field in fields)
+
+
+def _jobs(lines: Iterable[Line]) -> dict[str, Line]:
+    """Return each job in the log of jobs, with its start and its end. After a restart it has several of each."""
+    found: dict[str, Line] = {}
+    for line in lines:
+        job = found.setdefault(str(line.get("job")), {**line, "start": line.get("time")})
+        job["end"] = line.get("time") if line.get("event") == "end" else None
+    return found
+
+
+def _tool_of(line: Line) -> str:
+    return f"{line.get('server')}/{line['tool'] if 'tool' in line else '.prompts/' + str(line.get('prompt'))}"
+
+
+def _is_standing(line: Line) -> bool:
+    return not {"standing", "for"}.isdisjoint(line.get("approval", ()))
+
+
+def _summary(lines: Iterable[Line], known: dict[str, Line], started: list[str], width: int) -> Iterator[str]:
+    """Sum the log up by job, to tell what an agent did. The jobs in started are shown even if they made no call."""
+    tools = defaultdict[str, dict[str, Counter[str]]](lambda: defaultdict(Counter))
+    notable = defaultdict[str, Counter[tuple[str, str]]](Counter)
+    for line in lines:
+        group = line.get("job") or f"no job, view {line.get('view')}"
+        outcome = "unknown" if line.get("exit") == "4" else str(line.get("outcome"))
+        approval = "approval" in line and _APPROVALS[_is_standing(line)]
+        tools[group][_tool_of(line)].update([outcome, approval] if approval else [outcome])
+        if kind := next((each for each in _NOTABLE if each in (outcome, approval)), ""):
+            about = exact_json.dumps(line["arguments"]) if "arguments" in line else line.get("reason", "")
+            notable[group][kind, f"{_tool_of(line)} {about}"[: 2 * width]] += 1
+    for group in dict.fromkeys([*(it for it in known if it in tools or it in started), *tools]):
+        rows = [group]
+        if job := known.get(group):
+            times = f"{_local(job['start'], '%b %d %H:%M')} to {_local(job['end'], '%H:%M') if job['end'] else '?'}"
+            heading = f"job {group}, view {job.get('view')}, {times}"
+            rows = [heading, f"  in {job.get('folder')}", f"  $ {job.get('command')}"]
+        for tool, counts in sorted(tools[group].items()):
+            approvals = ", ".join(f"{counts.pop(what)} {what}" for what in _APPROVALS if what in counts)
+            outcomes = ", ".join(f"{count} {what}" for what, count in counts.items())
+            rows.append(f"  {tool}: {outcomes}" + f" ({approvals})" * bool(approvals))
+        calls = sorted(notable[group].items(), key=lambda each: _NOTABLE.index(each[0][0]))
+        rows += [f"  {kind}{f' {count} times' * (count > 1)}: {what}" for (kind, what), count in calls[:_SHOWN]]
+        rows += [f"  and {len(calls) - _SHOWN} more, which mcpfs audit shows"] * (len(calls) > _SHOWN)
+        for row in map(escape_invisible, rows + ["  no calls"] * (not tools[group])):
+            yield row if len(row) <= width else f"{row[: width - 3]}..."
+
+
+def _local(time: str, form: str) -> str:
+    return datetime.fromisoformat(time).astimezone().strftime(form)

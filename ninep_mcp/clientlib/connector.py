@@ -6,7 +6,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ninep_mcp.clientlib import daemon
@@ -19,6 +19,7 @@ from ninep_mcp.ninep.client import Client, File, NoSuchName
 from ninep_mcp.ninep.codec import OWRITE
 
 _PATIENCE = 2.0  # for a daemon that is on its way back, before a call is told that it was not sent
+Json = dict[str, Any]
 
 
 class NoSuchView(Error):
@@ -28,19 +29,10 @@ class NoSuchView(Error):
 class Stopped(Error):
     """The daemon has been stopped, so nothing says that it will be back."""
 
-    def __init__(self) -> None:
-        super().__init__(errno.ENOTCONN, "no daemon is running")
-
 
 class ViewConnector:
     def __init__(
-        self,
-        target: Target,
-        warn: Warn,
-        *,
-        allow: Sequence[str] = (),
-        job: Mapping[str, Any] | None = None,
-        revives_any: bool = False,
+        self, target: Target, warn: Warn, allow: Sequence[str] = (), job: Json | None = None, revives_any: bool = False
     ) -> None:
         """With allow, the view is a temporary one. With job, it is for a command: see fs/job.py.
 
@@ -51,7 +43,7 @@ class ViewConnector:
         self.target = target._replace(view=view, given=target.given | {"config"})
         self.job, self._warn = job, warn
         self.address = self.token = ""
-        self.facts: dict[str, Any] = {}  # of the view
+        self.facts: Json = {}  # of the view
         self._allow, self._revives_any = allow, revives_any
         self._owner: Client | None = None  # while it is open, so is the temporary view
         self._view_file: File | None = None
@@ -108,7 +100,7 @@ class ViewConnector:
         if self._allow:
             raise Error(errno.EINVAL, "--allow needs the owner's daemon, so it cannot go with an address")
         if self.address.startswith("/") and not os.path.exists(self.address):  # a killed daemon leaves its socket
-            raise Stopped
+            raise Stopped(errno.ENOTCONN, "no daemon is running")
         client = self.target.remote()
         if is_first:
             self._check(client)
@@ -122,7 +114,7 @@ class ViewConnector:
             owner, child = target.start(transient=self.job is not None)
             threading.Thread(target=child.wait, daemon=True).start()  # or it would stay as a zombie
         if owner is None:
-            raise Error(errno.ENOTCONN, "no daemon is running") if has_note(target.config) else Stopped()
+            raise (Error if has_note(target.config) else Stopped)(errno.ENOTCONN, "no daemon is running")
         if is_first:
             self._check(owner)
         self._owner, facts = owner, target.facts(owner)

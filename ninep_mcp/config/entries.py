@@ -1,8 +1,8 @@
 """One server's entry, from what was written to its record."""
 
+import contextlib
 import copy
 import dataclasses
-import hashlib
 import json
 import os
 import re
@@ -137,7 +137,7 @@ def _server(name: str, entry: Table, defaults: Settings, auth: Mapping[str, str]
     shown = _shown(entry, secrets.Masker(found))
     # Not the whole target: what a child inherits of the environment differs from one login to the next.
     written = {key: value for key, value in entry.items() if key in KEYS and key not in SETTINGS}
-    identity = hashlib.sha256(ascii((written, expand.values)).encode()).hexdigest()
+    identity = places.digest(ascii((written, expand.values)), 64)
     line = " ".join(target.commands[0]) if isinstance(target, Program) else ""
     is_in_line = secrets.Masker(found, secrets.MARKER)(line) != line
     return Server(name, target, chosen, found, shown, identity, login, has_secret_argument=is_in_line)
@@ -160,12 +160,10 @@ def readings(entry: Table) -> list[list[str]]:
     words = entry.texts("command") if isinstance(entry.get("command"), list) else [entry.text("command").strip()]
     if not words or not words[0].strip():
         raise entry.error("command", "the entry has no command")
-    if len(words) > 1 or len(words[0].split()) == 1:
-        return [words + args]
-    try:
-        return [words + args, _split(entry, "command") + args]
-    except Error:
-        return [words + args]
+    if len(words) == 1 and len(words[0].split()) > 1:
+        with contextlib.suppress(Error):
+            return [words + args, _split(entry, "command") + args]
+    return [words + args]
 
 
 def url_problem(url: str) -> str | None:

@@ -15,8 +15,7 @@ from ninep_mcp.formats.patterns import Pattern
 from ninep_mcp.formats.tool_globs import ToolGlobs
 
 OWNER, AGENT = "owner", "agent"
-AUDIT_KEPT = 3  # older files of the log
-AUDIT_OVERFLOW, AUDIT_JOBS = ".refused", ".jobs"  # the suffixes of two more logs beside it
+AUDIT_OVERFLOW, AUDIT_JOBS = ".refused", ".jobs"  # the suffixes of two more logs beside the audit log
 NO_JOB = "it depends on the folder of a job, so it works only under mcpfs exec or mcpfs agent"
 PERSON, MACHINE = "authorization_code", "client_credentials"  # the OAuth grant types of a login
 SWITCHES = "pin", "mask_secrets", "audit_arguments", "audit_results"  # of a view

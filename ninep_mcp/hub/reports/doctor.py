@@ -27,16 +27,15 @@ Json = dict[str, Any]
 
 def examine(hub: Hub, folder: str, only: list[str], seconds: float, waiter: Waiter) -> Json:
     """Connect to the servers together, and list their tools anew. With only, nothing but those servers is looked at."""
-    subjects = [(hub.owner, name) for name in only or hub.owner.backends]
+    subjects = {hub.owner.backend(name): hub.owner for name in only or hub.owner.backends}
     for view in hub.views.values():
-        subjects += [(view, name) for name in view.config.servers if name in view.backends and name in (only or [name])]
-    subjects = [(view, name) for view, name in subjects if view.backend(name).config.target != Broken(NO_JOB)]
-    backends = {(view, name): view.backend(name) for view, name in subjects}
-    deadline, jobs = Deadline(seconds), {subject: Job(backend.refresh) for subject, backend in backends.items()}
+        own = [name for name in view.config.servers if name in view.backends and name in (only or [name])]
+        subjects |= {view.backends[name]: view for name in own}
+    deadline, jobs = Deadline(seconds), {it: Job(it.refresh) for it in subjects if it.config.target != Broken(NO_JOB)}
     servers, faults = [], []
-    for (view, name), job in jobs.items():
-        backend, is_done = backends[view, name], waiter.wait(job.done, deadline.left)
-        about = {"server": name, "view": view.name}
+    for backend, job in jobs.items():
+        view, is_done = subjects[backend], waiter.wait(job.done, deadline.left)
+        about = {"server": backend.config.name, "view": view.name}
         if is_done and job.error is None and backend.login[1] is None:
             servers.append({**about, "tools": len(tools.entries) if (tools := backend.last_list(TOOLS)) else 0})
             continue
