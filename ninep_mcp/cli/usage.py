@@ -1,21 +1,19 @@
-"""Parse a command's words against its usage text."""
+"""Turn a command's words into options, by its usage text, and into a connection or a tool's arguments."""
 
-from __future__ import annotations
-
+import contextlib
 import errno
+import os
 import re
 import sys
+from collections.abc import Callable
 
 from ninep_mcp.cli import output
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config import places
-from ninep_mcp.errors import Error, UsageError, require_known, suggestion
+from ninep_mcp.errors import Error, UsageError, suggestion
 from ninep_mcp.ninep.client import Client
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from ninep_mcp.schema import argv
 
 _CONFIG = "  --config PATH     the config folder, or a project's file such as .mcp.json\n"
 # For the commands that are clients of the tree.
@@ -29,9 +27,11 @@ ONE_OFF = """\
   --stdio COMMAND   use this server, for this command alone; it is named server
   --url URL         the same, for a remote one
 """
+OWN_SERVER = "server"  # its name in the tree
 GLOBAL_OPTIONS = ("--config", "--view", "--address", "--token")
+_MAX_INPUT = 1 << 30
 
-Options = dict[str, "Any"]
+Options = daemon.Json
 
 
 def target_of(options: Options) -> Target:
@@ -49,18 +49,17 @@ def connect_as_owner(options: Options) -> Client:
     return client
 
 
-def owner_of_server(target: Target, server: str) -> Client:
-    """Connect as the owner, and raise unless the daemon has this server, and the target's view."""
-    if "views" not in (report := daemon.report(owner := target.owner(output.complain))):
-        raise Error(errno.EACCES, "only the owner can do that")
-    require_known("server", server, [each["name"] for each in report["servers"]])
-    if target.view is not None:
-        require_known("view named", target.view, report["views"])
-    return owner
-
-
 def has_own_server(options: Options) -> bool:
     return options.get("--stdio") is not None or options.get("--url") is not None
+
+
+def start_own_server(options: Options) -> Target:
+    from ninep_mcp.clientlib import private
+
+    command, url, target = options.get("--stdio"), options.get("--url"), target_of(options)
+    if None not in (command, url) or (target.view, target.address) != (None, None):
+        raise UsageError("give one of --stdio and --url, with no view or address")
+    return Target.of(address=private.serve_one(OWN_SERVER, command, url))
 
 
 def count(options: Options, name: str, least: int, most: int) -> int:
@@ -69,6 +68,11 @@ def count(options: Options, name: str, least: int, most: int) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 10 and least <= int(text) <= most):
         raise UsageError(f"{name} takes a number from {least} to {most}")
     return int(text)
+
+
+def with_usage(usage: str) -> Callable[[Callable[[Options], int | None]], Callable[[list[str]], int | None]]:
+    """Decorate a command's function, so that it is given the options that its words have by this usage."""
+    return lambda run: lambda words: run(parse(run.__name__.removesuffix("_"), usage, words))
 
 
 def parse(command: str, usage: str, words: list[str]) -> Options:
@@ -95,3 +99,25 @@ def parse(command: str, usage: str, words: list[str]) -> Options:
     if command in _ONLY_READ and not has_own_server(options):
         target_of(options).require_config()
     return options
+
+
+def frame(words: list[str]) -> bytes:
+    """Return a tool's words as argv takes them, with the content of the files that they name."""
+    contents: dict[bytes, bytes] = {}
+    for name, sure in argv.files_named(words):
+        try:
+            contents[os.fsencode(name)] = contents.get(os.fsencode(name)) or _read_input(name)
+        except OSError as error:
+            if sure:
+                raise UsageError(f"cannot read {name}: {error.strerror}") from None
+    return argv.pack([os.fsencode(word) for word in words], contents)
+
+
+def _read_input(path: str) -> bytes:
+    data = bytearray()
+    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            data += chunk
+            if len(data) > _MAX_INPUT:
+                raise UsageError(f"{path} is larger than {_MAX_INPUT} bytes")
+    return bytes(data)

@@ -9,15 +9,14 @@ from functools import partial
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.fs import bin
-from ninep_mcp.fs.help import describe
-from ninep_mcp.fs.index import as_lines
+from ninep_mcp.fs.index import as_lines, describe
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.events import CallRef, Event, ListChanged, ListLearnt, ServersChanged, ServerState, StateChanged
 from ninep_mcp.hub.keys import PROMPTS, RESOURCES, SKILLS, TOOLS, Key
 from ninep_mcp.hub.search import index
 from ninep_mcp.hub.servers import skills
 from ninep_mcp.hub.servers.backend import Backend
-from ninep_mcp.hub.servers.lists import Catalogue
+from ninep_mcp.hub.servers.lists import Catalogue, pretty
 from ninep_mcp.hub.view import View
 from ninep_mcp.ninep.node import Handle
 from ninep_mcp.runtime.pacing import paced
@@ -81,8 +80,7 @@ def _line(view: View) -> Iterator[bytes]:
     for kind in (TOOLS, PROMPTS):
         for server, catalogue, _ in index.sections(view, kind):
             instructed = server in view.backends and bool(view.instructions(server))
-            make = partial(_callables, server, kind, instructed)
-            yield catalogue.derive(make, key=_callables, version=instructed) if catalogue else b""
+            yield catalogue.derive(_callables, server, kind, instructed, version=instructed) if catalogue else b""
     room = _MAX_SKILLS
     for server, backend in paced(view.backends.items()):
         folder = "/".join(names.server_path(server))
@@ -95,7 +93,7 @@ def _line(view: View) -> Iterator[bytes]:
         if view.shows(server, RESOURCES):
             yield _entry("read", f"{folder}/.read")
             if listed := backend.last_list(RESOURCES):
-                yield view.visible(server, RESOURCES, listed).derive(partial(_resources, folder), key=_resources)
+                yield view.visible(server, RESOURCES, listed).derive(_resources, folder)
     for name, key in paced(bin.commands(view).items()):
         yield _entry("program", f".bin/{name}", bin.script(key))
     yield _entry("run", ".search")
@@ -117,7 +115,7 @@ def _callables(server: str, kind: str, instructed: bool, catalogue: Catalogue) -
 
 
 def _resources(folder: str, catalogue: Catalogue) -> bytes:
-    return _entry("text", f"{folder}/.resources/.index", catalogue.pretty.decode(errors="replace"))
+    return _entry("text", f"{folder}/.resources/.index", catalogue.derive(pretty).decode(errors="replace"))
 
 
 def _entry(kind: str, path: str, text: str = "") -> bytes:

@@ -57,7 +57,7 @@ class Dispatcher:
                 call.notes["approval"] = standing.as_approval() if standing else self._await_approval(running)
             # 3, 4. Connect, list, check and send. They repeat only if the server provably has not had the call.
             with self._turn(running):
-                reply = running.backend.supervisor.perform(call.waiter, partial(self._send, running), running)
+                reply = running.backend.perform(call.waiter, partial(self._send, running), running)
             call.result = self._parse(call, reply)
             outcome = running.outcome_of_result(call.result)
         except Exception as fault:
@@ -75,8 +75,8 @@ class Dispatcher:
             running.publish(Waiting(request.id))
 
         call, access = running.call, self._access
-        folder = access.config.job_folder * access.uses_job_folder(call.key)
-        request = Request(access.name, call.ref, running.decision, running.rules, folder)
+        folder, mask = access.job_folder_of(call.key), access.log_mask(call.key.server)
+        request = Request(access.name, call.ref, running.decision, running.rules, folder, mask)
         self._check_unchanged(running, running.decision.entry)  # as the steps before may have paused
         access.admit(call.key, 0)
         try:

@@ -1,5 +1,6 @@
 """Keep the servers and the views in step with the config."""
 
+import contextlib
 import dataclasses
 import errno
 import math
@@ -17,7 +18,7 @@ from ninep_mcp.hub import events
 from ninep_mcp.hub.audit import Audit
 from ninep_mcp.hub.calls.call import Call, State
 from ninep_mcp.hub.events import CallRef, ListChanged, ListLearnt, ServerState, StateChanged
-from ninep_mcp.hub.keys import Key
+from ninep_mcp.hub.keys import TOOLS, Key
 from ninep_mcp.hub.policy import on_approval
 from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.policy.standing import Standing, StandingApprovals
@@ -25,7 +26,6 @@ from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.hub.view import View
 from ninep_mcp.runtime.heap import trim_soon
-from ninep_mcp.runtime.pacing import paced
 from ninep_mcp.runtime.waits import Deadline, Flag, Waiter
 
 _BETWEEN_FILES = 1.0  # seconds in which a caller who has read one file of a call may open another
@@ -63,6 +63,9 @@ class Hub:
             self._remove_view(name)
         for name, view_config in wanted.items():
             self._put_view(name, view_config, changed)
+        self.standing.read_again()
+        with contextlib.suppress(Error):  # so that undoing a change brings none back
+            self.standing_in_force()
 
     def add_agent(self) -> None:
         """Add the default view for agents, unless there is one of that name. Until then it costs nothing."""
@@ -90,11 +93,10 @@ class Hub:
             view, key = self.views.get(each.view), Key(each.server, each.name, each.kind)
             if view is None or key.server not in view.backends:
                 return view is not None or each.view != AGENT  # the default one is made on demand
-            listed = None if each.folder else view.backends[key.server].last_list(key.kind)
-            entry = listed.entries.get(key.name) if listed else None
-            return entry is not None and key.server in view.backends and view.basis(key, entry) != each.basis
+            entry = None if each.folder or key.kind != TOOLS else view.backends[key.server].last_tool(key.name)
+            return not each.basis.startswith(view.basis(key, entry))
 
-        if void := {each.id for each in paced(self.standing.all()) if is_void(each)}:
+        if void := {each.id for each in self.standing.all() if is_void(each)}:
             self.standing.save([each for each in self.standing.all() if each.id not in void])
         return self.standing.all()
 
@@ -103,7 +105,7 @@ class Hub:
         return any(view.calls.is_awaited(call) for view in self.views.values() for call in view.calls.live_calls())
 
     def has_confined_server(self) -> bool:
-        return any(each.config.to_hide and each.supervisor.has_clients for each in self.active)
+        return any(each.config.to_hide and each.clients for each in self.active)
 
     def running(self) -> list[tuple[View, Call]]:
         return [(view, call) for view in self.views.values() for call in view.calls.running]
@@ -114,7 +116,7 @@ class Hub:
     def settle(self, waiter: Waiter) -> None:
         """Wait until every server that was told to stop has gone."""
         for backend in [*self._leaving, *self._every_backend()]:
-            backend.supervisor.wait_stopped(waiter)
+            backend.wait_stopped(waiter)
 
     def drain(self, given_up: Flag) -> None:
         """Send new calls on to the next daemon. Return once the others have ended, and there was time to read them."""
@@ -144,7 +146,7 @@ class Hub:
             while fetching.left and view.calls.is_awaited(call):
                 waiter.wait(Flag(), 0.02)
         for backend in self._every_backend():
-            backend.supervisor.close()
+            backend.close()
         self.settle(waiter)
 
     def _to_hide(self) -> dict[str, object]:
@@ -157,7 +159,7 @@ class Hub:
         view = self.views.get(name) or self._add_view(name, config)
         own = view.backends if view.config.isolate else {}
         config = view.original.config.for_job(config.job_folder) if view.original else config
-        view.whole, view.search = self.config, (self.config.search, self._cache.path_of("vectors.sqlite"))
+        view.whole, view.search = self.config, (self.config.search, f"{self._cache.path}/vectors.sqlite")
         view.configure(config, partial(self._backend, view, own), self.config.servers, changed)
         if own is not view.backends:
             self._stop(each for name, each in own.items() if view.backends.get(name) is not each)
@@ -170,14 +172,14 @@ class Hub:
 
     def _stop(self, backends: Iterable[Backend]) -> None:
         for backend in backends:
-            backend.supervisor.close()
-            if backend.supervisor.has_clients:
+            backend.close()
+            if backend.clients:
                 self._leaving.add(backend)
                 gevent.spawn(self._await_end, backend)
             self.active.pop(backend, None)
 
     def _await_end(self, backend: Backend) -> None:
-        backend.supervisor.wait_stopped(Waiter())
+        backend.wait_stopped(Waiter())
         self._leaving.discard(backend)
         trim_soon()
 

@@ -21,7 +21,7 @@ from ninep_mcp.hub.calls.call import Call, Lease, Pickup, State
 from ninep_mcp.hub.calls.spill import SMALL, Spill
 from ninep_mcp.hub.calls.store import CallStore
 from ninep_mcp.hub.dispatch import Dispatcher
-from ninep_mcp.hub.events import CallRef, Event, ListChanged, ListLearnt, Publisher, ServersChanged, StateChanged
+from ninep_mcp.hub.events import CallRef, Event, ListChanged, ListLearnt, ServersChanged, StateChanged, Stream
 from ninep_mcp.hub.keys import INSTRUCTIONS, PROMPTS, RESOURCES, TOOLS, Key
 from ninep_mcp.hub.policy.access import Access
 from ninep_mcp.hub.policy.approvals import CONFIG_CHANGED, Approvals
@@ -32,10 +32,8 @@ from ninep_mcp.hub.policy.standing import StandingApprovals
 from ninep_mcp.hub.policy.urls import leads_out
 from ninep_mcp.hub.servers.backend import Backend
 from ninep_mcp.hub.servers.disk_cache import DiskCache
-from ninep_mcp.hub.servers.follower import Follower
 from ninep_mcp.hub.servers.lists import Catalogue, Entry
-from ninep_mcp.hub.servers.resources import Resources, Snapshot
-from ninep_mcp.hub.stream import STREAMED, Stream
+from ninep_mcp.hub.servers.resources import Follower, Resources, Snapshot
 from ninep_mcp.runtime.pacing import Lock, paced
 from ninep_mcp.runtime.quota import Quota
 from ninep_mcp.runtime.span import Data, Span
@@ -53,15 +51,14 @@ class View(Access):
         self.epoch = 0  # moves when anything may have been withdrawn
         self.search = Search(), ""  # the settings, and the file for its vectors
         self.callers = Callers()
-        self.original: View | None = None  # if this is a job's copy of that
         self.has_callers_by_socket = False  # whether anything but a mount has made a call
-        self.events = Publisher()
+        self.events = events.Publisher()
         self.fids = Quota("fids", 0, errno.EAGAIN)
         self.memory_quota = memory = Quota("bytes held", 0, errno.EFBIG)
         self.spare = Quota("bytes of status files", 1 << 20, errno.EFBIG)  # beside that
         self._spill = spill = Spill(memory, cache.nameless_file)
         self.disk_quota = spill.disk
-        self.calls = store = CallStore(memory, spill, self.events, partial(cache.call_numbers, numbered_as or name))
+        self.calls = store = CallStore(memory, spill, self.events, cache.call_numbers(numbered_as or name))
         self._audit, self._dispatcher = audit, Dispatcher(self, store, spill, self.events, audit)
         self._resources = Resources(memory, self.mask)
         self.rendering = Lock()  # held while a large text is made from a result, so that there is one at a time
@@ -69,7 +66,7 @@ class View(Access):
         self._followers: dict[Backend, Follower] = {}
         memory.reclaim = lambda: self._resources.drop_one() or spill.move_oldest() or store.drop_oldest()
         spill.disk.reclaim = partial(store.drop_oldest, large_only=True)
-        self.events.subscribe(self._add_to_stream, *STREAMED)
+        self.events.subscribe(self._add_to_stream, *events.STREAMED)
         self.events.subscribe(self._on_call_ended, events.CallEnded)
 
     def configure(
@@ -258,7 +255,7 @@ class View(Access):
         backend = self.backend(server)
         follower = self._follower(backend)
         subscribing = resources and self.config.isolate and self.shows(server, RESOURCES)
-        with backend.supervisor.in_use(), follower.joined() if subscribing else contextlib.nullcontext():
+        with backend.in_use(), follower.joined() if subscribing else contextlib.nullcontext():
             yield
 
     @contextlib.contextmanager
@@ -267,7 +264,7 @@ class View(Access):
         follower = self._follower(self.backend(server, RESOURCES))
         if not self.config.isolate:
             raise Error(errno.EPERM, "a view that shares the owner's servers does not hear of their updates")
-        with self.following(server, resources=True), follower.subscribed_to(uri), self.memory_quota.take(len(uri)):
+        with self.following(server, resources=True), follower.joined(uri), self.memory_quota.take(len(uri)):
             with self._redacting():
                 follower.catch_up(waiter)
             yield
@@ -292,7 +289,7 @@ class View(Access):
 
     def _record(self, event: events.CallEnded, call: Call) -> None:
         mask = self.log_mask(call.key.server)
-        if call.error is not None:
+        if call.error is not None and (call.result is None or self.config.audit_results or self.is_owner):
             call.notes["error"] = mask.excerpt(call.error.message.encode(errors="replace"))
         if call.result is not None and self.config.audit_results:
             call.notes |= {"result_size": len(call.result.text), "result": mask.excerpt(call.result.text)}

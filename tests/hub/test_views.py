@@ -252,9 +252,10 @@ def test_plan9port_over_tcp(rig):
 
 
 def test_the_audit_log(rig):
-    rig.serve(yaml=json.dumps({"views": {"ci": {"allow": "m/*", "audit_arguments": False}}, "audit_size": 2000}))
+    view = {"allow": "m/*", "audit_arguments": False, "audit_results": False}
+    rig.serve(yaml=json.dumps({"views": {"ci": view}, "audit_size": 2000}))
     rig.view("ci").call("m/echo", {"text": "private", "sleep": 0.1})
-    rig.run("call", "m/do", '{"error": {"message": "private"}}', status=1)
+    rig.run("call", "m/do", '{"error": {"message": "no"}, "text": "private"}', status=1)
     log = rig.home / ".local/state/mcpfs/audit.jsonl"
     rig.read("README")  # a line is written behind its reply, before the next request is read
     first, second = map(json.loads, log.read_text().splitlines())

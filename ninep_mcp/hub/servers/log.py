@@ -1,13 +1,16 @@
 """Keep the tail of a server's output. Secrets are masked when it is read, so one split across writes is caught."""
 
-import contextlib
+import json
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from ninep_mcp.config.secrets import Masker
 from ninep_mcp.formats import jsontext
+from ninep_mcp.hub.events import Logged
 
 KEPT = 64 * 1024
+MAX_EVENT_TEXT = 8192
 _KEPT_TOKENS = 32
 
 
@@ -46,16 +49,22 @@ class Log:
             for follower in self._followers:
                 follower(text)
 
-    @contextlib.contextmanager
-    def following(self, follower: Callable[[bytes], None]) -> Iterator[None]:
-        """Give follower the whole lines that there are, and then each new one, until the block ends."""
+    def add_message(self, fields: dict[str, Any]) -> Logged:
+        """Add a log message that came by MCP, and return it as an event."""
+        data = fields.get("data")
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        level, safe = self.mask(str(fields.get("level")))[:20], self.mask(text)
+        self.add(jsontext.utf8(f"{level}: {safe[:MAX_EVENT_TEXT]}\n"))
+        is_fit = safe == text and len(text) <= MAX_EVENT_TEXT and "NaN" not in text and "Infinity" not in text
+        logger = self.mask(str(fields["logger"]))[:200] if "logger" in fields else None
+        return Logged(level, data if is_fit else safe[:MAX_EVENT_TEXT], logger)
+
+    def follow(self, follower: Callable[[bytes], None]) -> Callable[[], None]:
+        """Give follower the whole lines that there are, and then each new one. Returns the function that ends that."""
         follower(b"".join(self.text().rpartition(b"\n")[:2]))
         self._unfinished = bytes(self._data.rpartition(b"\n")[2])
         self._followers.append(follower)
-        try:
-            yield
-        finally:
-            self._followers.remove(follower)
+        return lambda: self._followers.remove(follower)
 
     def note(self, text: str) -> None:
         """Add a line from mcpfs itself. last_words never returns it."""
