@@ -37,7 +37,7 @@ class Pane:
 
     def until(self, holds):
         """Return the screen once it passes a test."""
-        deadline = time.monotonic() + 45
+        deadline = time.monotonic() + 30
         while not holds(screen := self.screen()):
             assert time.monotonic() < deadline, screen
             time.sleep(0.15)

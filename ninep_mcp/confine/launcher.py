@@ -165,7 +165,8 @@ def lead_session(terminal: int, become: Callable[[], NoReturn]) -> NoReturn:
     try:
         os.setsid()
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
-        for fd in filter(os.isatty, descriptors := [*map(int, os.listdir("/proc/self/fd"))]):
+        descriptors = {*map(int, os.listdir("/proc/self/fd"))}
+        for fd in filter(os.isatty, descriptors - {terminal}):  # no way to another terminal is left open
             os.dup2(terminal, fd, inheritable=fd < 3)
         if not (pid := os.fork()):
             os.setpgid(0, 0)
