@@ -26,7 +26,8 @@ class Question:
     def __init__(self, request: Request, covers: str, always: str = "always", *, is_mid_line: bool = False) -> None:
         self._request, self._covers, self._is_mid_line = request, covers, is_mid_line
         self._commands = {"y": "approve", "yes": "approve", "a": always}
-        self._size, self._line, self._prompt, self._note = (0, 0), "", "", ""
+        self._size, self._ready_at = (0, 0), 0.0
+        self._line = self._prompt = self._note = ""
 
     def step(self, data: bytes) -> str | None:
         """Take what the terminal has sent, if anything, and draw. Return the command for ctl once there is one."""

@@ -33,8 +33,9 @@ class Screen:
         for found in re.finditer(_SETTING, output):
             modes = {int(it) for it in re.findall(rb"\d{1,9}", found[1] or b"")}
             self.is_alternate = found[2] == b"h" if modes & {47, 1047, 1049} else self.is_alternate
-            self._settings |= {it: b"\x1b[?%d%b" % (it, found[2]) for it in modes & _MODES.keys()}
-            self._settings |= {} if found[1] else {found[3] or found[4]: found[0]}
+            for key in modes & _MODES.keys() if found[1] else [found[3] or found[4]]:
+                self._settings.pop(key, None)
+                self._settings[key] = b"\x1b[?%d%b" % (key, found[2]) if isinstance(key, int) else found[0]
 
     def take(self) -> None:
         """Empty the alternate screen. If the program was using that, it must be made to draw again afterwards."""

@@ -17,8 +17,6 @@ from ninep_mcp.asking.watcher import Watcher
 from ninep_mcp.clientlib.approvals import Request
 from ninep_mcp.confine import launcher
 
-_REDRAW = 0.4  # seconds for which the agent's terminal is a column narrower, which makes it draw all again
-
 
 def run(become: Callable[[], NoReturn], watcher: Watcher) -> int:
     """Call become in a child, and return as launcher.supervise does."""
@@ -84,8 +82,8 @@ class _Relay:
         if self._request:
             return self._ask(self._request, os.read(0, 4096) if select.select([0], [], [], POLL)[0] else b"")
         rows, columns = termios.tcgetwinsize(0)
-        is_redrawing = self._screen.is_alternate and time.monotonic() < self._closed_at + _REDRAW
-        termios.tcsetwinsize(self._master, (rows, abs(columns - is_redrawing)))
+        is_redrawing = self._screen.is_alternate and time.monotonic() < self._closed_at + PAUSE
+        termios.tcsetwinsize(self._master, (rows, abs(columns - is_redrawing)))  # a new width makes it draw all
         sources = [self._master, 0] if self._is_raw and not self._input else [self._master]
         readable, writable, _ = select.select(sources, [self._master] if self._input else [], [], POLL)
         if self._master in readable:

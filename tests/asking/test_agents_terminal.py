@@ -129,7 +129,7 @@ def test_resizing_a_flood_and_the_alternate_screen(pane):
     written(pane, "keys", "\x03")
     pane.expect(READY)
     pane.tmux("resize-window", "-x", "60", "-y", "20")
-    pane.expect(f"\n    + {'x' * 49}\"\n")
+    pane.expect(f'\n    + {"x" * 49}"\n')
     order(pane, "touch begun; head -c 1000000 /dev/zero; touch flooded")
     eventually((pane.user.home / "work/begun").exists)
     pane.expect(READY)
