@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from panes import Pane
-from rig import SERVERS, eventually
+from rig import MCPFS, SERVERS, eventually
+from ruled import serve
+from terminal import Terminal
 
 pytestmark = pytest.mark.long
 
@@ -170,3 +174,22 @@ def test_only_its_own_calls_and_only_in_the_foreground_of_a_terminal(pane):
     pane.user.write("bin/claude", "#!/bin/sh\ntty </dev/stderr")
     pane.type("mcpfs agent claude | cat; mcpfs agent claude & wait $!; echo ended $?\r")
     assert pane.expect("ended 0").count(pane.state("pane_tty")[0]) == 2
+
+
+def test_a_terminal_that_is_behind_cannot_answer_and_signals_pass(rig):
+    serve(rig, {"approve": True})
+    (agent := rig.home / "claude").write_text(
+        "#!/bin/sh\nstty raw -echo; trap 'exit 9' TERM; m.do & cat </dev/tty & wait; wait"
+    )
+    agent.chmod(0o755)
+    rig.env["PATH"] = f"{rig.home}:{rig.env['PATH']}"
+    with Terminal(rig, [*MCPFS, "agent", "--view", "v", "--unconfined", "claude"]) as terminal:
+        terminal.expect("A call waits", "\x1b[1;1R" * 16)
+        time.sleep(1.5)
+        reports = "".join(f"\x1b[1;{it}R" for it in re.findall(r"1;(\d)H\x1b\[6n", terminal.shown))
+        terminal.expect("", f"y\r{reports}")
+        terminal.expect(READY, "n\r")
+        terminal.expect("Ry")
+        terminal.process.terminate()
+        assert terminal.process.wait() == 9
+    assert rig.called() == []
