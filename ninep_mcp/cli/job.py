@@ -31,13 +31,13 @@ def run(options: Options, command: list[str], *, approve_writes: bool = False, a
     except FileNotFoundError:
         raise Error(errno.ENOENT, "the current folder has been removed") from None
     job: Options = {"mark": mark.new(), "confined": not (options["--unconfined"] or places.is_confinement_off())}
-    job |= {"id": os.urandom(6).hex(), "approve_writes": approve_writes}
+    job |= {"id": os.urandom(6).hex(), "approve_writes": approve_writes, "asks": asks}
     job |= {"folder": cwd, "command": shlex.join(["mcpfs", *sys.argv[1:]])[:4200]}
     connector = ViewConnector(target, output.complain, allow=options["--allow"], job=job)
     exposed = find_exposed(target.config, cwd, options["--keep-env"])
     from ninep_mcp.export import launch
 
-    return launch.execute(connector, command, options["--dir"], exposed, output.complain, asks)
+    return launch.execute(connector, command, options["--dir"], exposed, output.complain)
 
 
 def one_glob_each(words: list[str]) -> list[str]:

@@ -105,12 +105,7 @@ def end(folder: str) -> bool:
 
 
 def execute(
-    connector: ViewConnector,
-    command: list[str],
-    folder: str | None,
-    exposed: Callable[[], Facts],
-    complain: Warn,
-    asks: bool,
+    connector: ViewConnector, command: list[str], folder: str | None, exposed: Callable[[], Facts], complain: Warn
 ) -> int:
     """Export a folder, run a command with it, and remove the folder. Return the command's status, or die as it did."""
     scratch, stop = None if folder else _scratch_folder(), os.pipe()
@@ -120,7 +115,7 @@ def execute(
     try:
         found = exposed()
         if facts := await_facts():  # or the exporter has failed, and said why
-            status = _run(connector, _plan(connector, command, folder, found, facts), stop[1], complain, asks=asks)
+            status = _run(connector, _plan(connector, command, folder, found, facts), stop[1], complain)
     finally:
         os.close(stop[1])  # as also happens if we are killed
         ended = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -148,7 +143,7 @@ def _plan(connector: ViewConnector, command: list[str], folder: str, exposed: Fa
     )
 
 
-def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: Warn, *, asks: bool) -> int:
+def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: Warn) -> int:
     """Run the command in a child, as the launcher enters namespaces in which we could not clean up."""
 
     def become() -> NoReturn:
@@ -168,9 +163,10 @@ def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: War
         finally:
             os._exit(status)
 
-    job, terminal = connector.job or {}, hidden.terminal() if asks else []
+    job = connector.job or {}
+    terminal = hidden.terminal() if job["asks"] else []
     signals = signal.pthread_sigmask(signal.SIG_BLOCK, launcher.AWAITED)
-    if asks:
+    if job["asks"]:
         from ninep_mcp.asking import session, watcher
 
         return session.run(become, watcher.Watcher(connector.target, job["id"]))

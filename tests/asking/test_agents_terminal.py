@@ -129,7 +129,6 @@ def test_resizing_a_flood_and_the_alternate_screen(pane):
     pane.expect("drawn 24 80.")
     call(pane, "x" * 100)
     pane.expect(READY, "\x03")
-    pane.expect("drawn 24 80.")
     written(pane, "keys", "\x03")
     pane.expect(READY)
     pane.tmux("resize-window", "-x", "60", "-y", "20")
@@ -141,6 +140,9 @@ def test_resizing_a_flood_and_the_alternate_screen(pane):
     pane.type("y\r")
     pane.expect("drawn 20 60.")
     eventually((pane.user.home / "work/flooded").exists)
+    call(pane)
+    pane.expect(READY, "n\r")
+    pane.expect("drawn 20 60.")
 
 
 def test_a_stop_and_a_crash_of_the_daemon_and_of_the_agent(pane):
