@@ -17,6 +17,7 @@ import gevent
 import gevent.socket
 
 from ninep_mcp.config import jsonc
+from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Config, Grants, Program, Server, ViewConfig
 from ninep_mcp.daemon.endpoint import Endpoint
 from ninep_mcp.daemon.sockets import UnixListener
@@ -25,7 +26,6 @@ from ninep_mcp.formats import jsontext, names
 from ninep_mcp.formats.json_reader import ObjectReader
 from ninep_mcp.fs.resources import path_of
 from ninep_mcp.hub.hub import Hub
-from ninep_mcp.hub.policy.pins import Pins
 from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.mcp import challenge, rpc
 from ninep_mcp.mcp.transport import sse
@@ -181,7 +181,9 @@ def endpoint():
     folder = tempfile.TemporaryDirectory(prefix="mcpfs-fuzz.", dir="/tmp")
     demo = Program(((sys.executable, "-m", "ninep_mcp.demo.server"),), {}, "/", transport="stdio")
     views = {"v": ViewConfig(Grants(allow=(("*", "*"),), resources=("*",), prompts=("*",)))}
-    hub = Hub(Config({"d": Server("d", demo)}, views=views), DiskCache(folder.name, folder.name), Pins(None))
+    hub = Hub(
+        Config({"d": Server("d", demo)}, views=views), DiskCache(folder.name, folder.name), lambda: Folder(folder.name)
+    )
     return Endpoint(SimpleNamespace(hub=hub, folder=folder), UnixListener(f"{folder.name}/mcp"), "v", needs_token=False)
 
 
