@@ -20,38 +20,26 @@ Json = dict[str, Any]
 
 _BEST = 10
 _MAX_OF_ONE, _MAX_INSTRUCTIONS = 4000, 16000  # characters
-TWO_TOOLS = jsontext.dumps(
-    [
-        {
-            "name": "list_tools",
-            "description": "List the tools of all connected MCP servers, each with its name, description and input "
-            "schema. Call this first, and then call one with use_tool.",
-            "inputSchema": {
-                "type": "object",
-                "properties": {
-                    "query": {
-                        "type": "string",
-                        "description": "What you want to do. Gives the tools with all of its words, or the best ten.",
-                    },
-                    "server": {"type": "string", "description": "Only the tools of this server."},
-                },
-            },
-            "annotations": {"readOnlyHint": True},
-        },
-        {
-            "name": "use_tool",
-            "description": "Call a tool that list_tools gave.",
-            "inputSchema": {
-                "type": "object",
-                "properties": {
-                    "tool_name": {"type": "string", "description": "Its full name, as SERVER__TOOL."},
-                    "arguments": {"type": "object", "description": "As its input schema says."},
-                },
-                "required": ["tool_name"],
-            },
-        },
-    ]
-)
+_WISH = "What you want to do. Gives the tools with all of its words, or the best ten."
+_QUERY = {"type": "string", "description": _WISH}
+_SERVER = {"type": "string", "description": "Only the tools of this server."}
+_LIST_TOOLS = {
+    "name": "list_tools",
+    "description": "List the tools of all connected MCP servers, each with its name, description and input schema. "
+    "Call this first, and then call one with use_tool.",
+    "inputSchema": {"type": "object", "properties": {"query": _QUERY, "server": _SERVER}},
+    "annotations": {"readOnlyHint": True},
+}
+_TO_USE = {
+    "tool_name": {"type": "string", "description": "Its full name, as SERVER__TOOL."},
+    "arguments": {"type": "object", "description": "As its input schema says."},
+}
+_USE_TOOL = {
+    "name": "use_tool",
+    "description": "Call a tool that list_tools gave.",
+    "inputSchema": {"type": "object", "properties": _TO_USE, "required": ["tool_name"]},
+}
+TWO_TOOLS = jsontext.dumps([_LIST_TOOLS, _USE_TOOL])
 _HINTS = dict.fromkeys(("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"), bool)
 _WORDS = {"title": str, "description": str}
 

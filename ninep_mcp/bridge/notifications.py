@@ -55,13 +55,12 @@ class Notifier:
             request.wait(Flag())
 
     def _on_event(self, server: str, event: Event, call: CallRef | None) -> None:
+        is_shown = bool(server) and names.short_name(server) in self._naming.servers
         if isinstance(event, ServersChanged):
             self.lists_changed(*LISTS)
-        elif names.short_name(server) not in self._naming.servers:
-            return
-        elif isinstance(event, ListChanged | ListLearnt) and event.list in (*LISTS, TEMPLATES):
+        elif is_shown and isinstance(event, ListChanged | ListLearnt) and event.list in (*LISTS, TEMPLATES):
             self.lists_changed(RESOURCES if event.list == TEMPLATES else event.list)
-        elif isinstance(event, ResourceUpdated):
+        elif is_shown and isinstance(event, ResourceUpdated):
             uri = self._naming.uri(server, event.uri)
             told = [each for each, agreed in self._listeners.items() if uri in agreed.get("resourceSubscriptions", ())]
             for listener in [*told, *([None] if uri in self._subscribed else [])]:

@@ -2,9 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from ninep_mcp.bridge.methods import Methods
 from ninep_mcp.bridge.naming import Naming
@@ -39,8 +38,8 @@ log = logging.getLogger(__name__)
 class Channel(Protocol):
     """A connection. Only receive_more blocks."""
 
-    @property
-    def send(self) -> Callable[[Data], None]: ...
+    send: Any
+
     @property
     def is_congested(self) -> bool: ...
     def receive_more(self) -> bytes: ...

@@ -13,8 +13,7 @@ import gevent
 
 from ninep_mcp.bridge.session import serve_lines
 from ninep_mcp.confine import mark
-from ninep_mcp.daemon.sockets import Listener
-from ninep_mcp.daemon.tls import Identity
+from ninep_mcp.daemon.sockets import Identity, Listener
 from ninep_mcp.errors import Error
 from ninep_mcp.formats.address import split_token
 from ninep_mcp.fs.root import Daemon, Root

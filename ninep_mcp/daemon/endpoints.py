@@ -15,7 +15,7 @@ from ninep_mcp.config.records import AGENT, OWNER
 from ninep_mcp.daemon import sockets
 from ninep_mcp.daemon.endpoint import Endpoint
 from ninep_mcp.daemon.handover import Handover
-from ninep_mcp.daemon.tls import Identity
+from ninep_mcp.daemon.sockets import Identity
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import address
 from ninep_mcp.formats.address import Address

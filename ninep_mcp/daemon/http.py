@@ -239,8 +239,7 @@ def _batch(body: bytes) -> list[bytes]:
     """Return the messages of a batch; nothing if the body is none, or is too large for one."""
     with contextlib.suppress(ValueError):
         messages = jsontext.elements(body) if len(body) <= ENVELOPE and body.lstrip()[:1] == b"[" else []
-        if len(messages) <= _MAX_BATCH:
-            return list(map(bytes, messages))
+        return list(map(bytes, messages)) if len(messages) <= _MAX_BATCH else []
     return []
 
 

@@ -22,8 +22,7 @@ from ninep_mcp.config.load import load
 from ninep_mcp.config.records import AGENT, ViewConfig
 from ninep_mcp.daemon import handover
 from ninep_mcp.daemon.endpoints import Endpoints
-from ninep_mcp.daemon.sockets import tell_systemd
-from ninep_mcp.daemon.tls import Identity
+from ninep_mcp.daemon.sockets import Identity, tell_systemd
 from ninep_mcp.daemon.watch import Watch
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.hub import Hub

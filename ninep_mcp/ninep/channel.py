@@ -12,14 +12,11 @@ from ninep_mcp.runtime import heap
 from ninep_mcp.runtime.outbox import READABLE, Outbox
 from ninep_mcp.runtime.pacing import Pacer
 from ninep_mcp.runtime.quota import Quota
+from ninep_mcp.runtime.waits import Waiter
 
 _MAX_BACKLOG = codec.MAX_MSIZE
 _PIECE = 256 * 1024
 heap.map_apart_from(2 * codec.MAX_MSIZE)
-
-
-class Hangup(Exception):
-    """The peer has gone, or has sent something that is not a frame."""
 
 
 class Channel:
@@ -35,7 +32,7 @@ class Channel:
         self.send, self.send_both = self._outbox.put, self._outbox.put_both
 
     def receive(self, limit: int) -> bytes:
-        """Return the next frame."""
+        """Return the next frame. Raises EOFError if the peer has gone, or has sent something that is not a frame."""
         buffer = self._buffer
         if buffer:  # it came with the last one, so nobody else has had a turn
             self._wait_for_room()
@@ -45,7 +42,7 @@ class Channel:
             self._pace = Pacer()
         size = int.from_bytes(buffer[:4], "little")
         if not codec.HEADER.size <= size <= limit:
-            raise Hangup
+            raise EOFError
         if len(buffer) < size:
             with self._memory().force(size):
                 while len(buffer) < size:
@@ -64,9 +61,9 @@ class Channel:
         except BlockingIOError:
             return b""
         except OSError:
-            raise Hangup from None
+            raise EOFError from None
         if not data:
-            raise Hangup
+            raise EOFError
         return data
 
     @property
@@ -78,7 +75,7 @@ class Channel:
     def _wait_for_room(self) -> None:
         """Take no more requests from a client that is not reading its replies. It stalls only itself."""
         while self.is_congested:
-            self._outbox.wait_until_empty()
+            Waiter().wait(self._outbox.emptied)
 
     def hang_up(self) -> None:
         """Make the reader see the end. Any greenlet may call this."""

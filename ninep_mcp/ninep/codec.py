@@ -133,11 +133,6 @@ def _take(kind: str, data: bytes, at: int) -> tuple[Any, int]:
     return values, at
 
 
-def read_header(tag: int, count: int) -> bytes:
-    """Return all of an Rread but its data."""
-    return HEADER.pack(READ_HEADER + count, Rread.number, tag) + _put("4", count)
-
-
 def negotiate(msize: int, version: str) -> tuple[int, str]:
     """Return the fields of the reply to a Tversion. The version is empty if we have none to offer."""
     if msize < MIN_MSIZE:
@@ -158,7 +153,7 @@ def error_reply(version: str, msize: int, tag: int, error: Error) -> bytes:
 # Both dialects.
 Tversion = Message(100, "msize[4] version[s]")
 Rversion = Message(101, "msize[4] version[s]")
-Rattach = Message(105, "qid[q]")
+Rattach = Rlattach = Message(105, "qid[q]")
 Tflush = Message(108, "oldtag[2]")
 Rflush = Message(109)
 Twalk = Message(110, "fid[4] newfid[4] names[*s]")

@@ -1,20 +1,26 @@
 """What the relay remembers of a fid, and what it knows of the tree's names."""
 
 import struct
-from collections import deque
+from collections.abc import Generator
 
 from ninep_mcp.ninep import codec
 
 CALL_FILES = (".call", ".call.json")
 RESULT_FILES = (".result", ".result.json")
-_MODE_AT = 11  # in a Topen or a Tlopen
-_TAG = struct.Struct("<H")
+STREAM = ".stream"
+_MAX_GAP = 16 << 20
+_SIZE = struct.Struct("<Q")
+_SIZE_AT = {codec.Rgetattr.number: 56, codec.Rstat.number: 42}
+_OFFSET_AT = 11  # in a Tread
+
+Path = tuple[str, ...]
+Restoration = Generator[bytes, bytes, bytes]
 
 
 class Fid:
     def __init__(self, number: int, busy_with: object) -> None:
         self.number, self.name = number, ""
-        self.path: tuple[str, ...] = ()
+        self.path: Path = ()
         self.opened_by = b""  # the request that opened it
         self.link = 0  # the connection to the daemon that has it
         self.busy_with: object = busy_with  # what is making or moving it; other requests wait for that
@@ -24,7 +30,7 @@ class Fid:
         # A read may start a call, or gives part of something that another open might not give the rest of.
         self.is_used_by_reading = False
 
-    def move(self, start: tuple[str, ...], names: list[str]) -> None:
+    def move(self, start: Path, names: list[str]) -> None:
         path = list(start)
         for name in names:
             path[-1:] = [] if name == ".." else [*path[-1:], *[name] * (name != ".")]
@@ -34,30 +40,55 @@ class Fid:
             self.name != ".index" and not {".resources", ".skills", ".views"}.isdisjoint(path[:-1])
         )
 
-    @property
-    def is_write_only(self) -> bool:
-        return bool(self.opened_by) and self.opened_by[_MODE_AT] & 3 == codec.OWRITE
+
+def restore(fid: Fid, attach: bytes) -> Restoration:
+    """Give a fid to a new connection: yield each request, and take its reply. Return the reply that failed, if any."""
+    walks = (codec.Twalk.encode(0, (fid.number, fid.number, [name])) for name in fid.path)
+    for step in [attach, *walks, *([fid.opened_by] if fid.opened_by and not fid.is_broken else [])]:
+        reply = yield step
+        if reply[4] != step[4] + 1:
+            if step is not attach:
+                yield codec.Tclunk.encode(0, (fid.number,))
+            return reply
+    return b""
 
 
-class Restoration:
-    """The requests that give a fid to a new connection: attach, walk and open. They go one at a time, under one tag."""
+class Streams:
+    """Keep an open .stream growing across daemons.
 
-    def __init__(self, fid: Fid, attach: bytes) -> None:
-        self.fid = fid
-        self.failure = b""  # the daemon's reply to the step that failed
-        walks = (codec.Twalk.encode(0, (fid.number, fid.number, [name])) for name in fid.path)
-        self._steps = deque([attach, *walks, *([fid.opened_by] if fid.opened_by and not fid.is_broken else [])])
-        self._is_attached = False
+    A new daemon's stream starts from empty. tail -f would notice that only if it looked before the file had regained
+    its size, and else would lose lines. So while the file stays open, the new lines follow on from where the old ones
+    ended. What came before reads as spaces, which a reader of JSON skips.
+    """
 
-    def next_step(self, reply: bytes = b"") -> bytes:
-        """Take the reply to the last step, and return the next; or nothing, at the end."""
-        if reply and not self.failure:
-            if reply[4] != self._steps.popleft()[4] + 1:
-                self.failure = reply
-                return codec.Tclunk.encode(0, (self.fid.number,)) if self._is_attached else b""
-            self._is_attached = True
-        return self._steps[0] if self._steps and not self.failure else b""
+    def __init__(self) -> None:
+        self.gaps: dict[Path, int] = {}  # where the present daemon's part of each begins
+        self._ends: dict[Path, int] = {}  # as the client last saw them
+
+    def carry_over(self, still_open: set[Path]) -> None:
+        self.gaps = {path: end for path, end in self._ends.items() if path in still_open and end <= _MAX_GAP}
+        self._ends = dict(self.gaps)
+
+    def read_in_gap(self, path: Path, read: bytes, limit: int) -> bytes:
+        """Return the data for a Tread that begins in the gap, and nothing for any other."""
+        _, offset, count = codec.Tread.decode(read)
+        return b" " * max(0, min(int(count), limit, self.gaps.get(path, 0) - int(offset)))
+
+    def for_daemon(self, path: Path, read: bytes) -> bytes:
+        return _shifted(read, _OFFSET_AT, -self.gaps.get(path, 0))[0]
+
+    def for_client(self, path: Path, request: bytes, reply: bytes) -> bytes:
+        if reply[4] in _SIZE_AT:
+            reply, self._ends[path] = _shifted(reply, _SIZE_AT[reply[4]], self.gaps.get(path, 0))
+        elif reply[4] == codec.Rread.number and (data := codec.Rread.decode(reply)[0]):
+            self._ends[path] = max(self._ends.get(path, 0), codec.Tread.decode(request)[1] + len(data))
+        return reply
+
+
+def _shifted(frame: bytes, at: int, change: int) -> tuple[bytes, int]:
+    value = max(0, _SIZE.unpack_from(frame, at)[0] + change)
+    return frame[:at] + _SIZE.pack(value) + frame[at + _SIZE.size :], value
 
 
 def with_tag(frame: bytes, tag: int) -> bytes:
-    return frame[:5] + _TAG.pack(tag) + frame[7:]
+    return frame[:5] + tag.to_bytes(2, "little") + frame[7:]

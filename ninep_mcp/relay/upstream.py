@@ -11,7 +11,6 @@ from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 
 CONNECTED, RECONNECTING, STOPPED, FAILING = "connected", "reconnecting", "no daemon", "failing"
-_MAY_PASS = errno.ENOTCONN, errno.ECONNRESET, errno.ETIMEDOUT
 
 
 class Link(NamedTuple):
@@ -37,22 +36,15 @@ class Upstream:
         try:
             with self._lock:
                 client, facts = self._connector.open(), self._connector.facts
-            try:
+            with client:
                 if facts["view"] != self._connector.target.view:
                     raise Error(errno.EACCES, f"{client.address} now shows another view")
                 if client.ask(codec.Tversion, codec.Rversion, msize, version) != (msize, version):
                     raise Error(errno.EPROTO, f"the daemon no longer speaks {version}")
-            except BaseException:
-                client.close()
-                raise
+                link = Link(client.detach().dup(), client.attach_name, facts["started"])
         except (Error, OSError) as fault:
             error = fault if isinstance(fault, Error) else Error(errno.ENOTCONN, str(fault))
             self.health, self.problem = STOPPED if isinstance(error, Stopped) else FAILING, error.message
             return error
         self.health, self.problem = CONNECTED, ""
-        return Link(client.detach(), client.attach_name, facts["started"])
-
-
-def may_pass(error: Error) -> bool:
-    """Return whether it is worth keeping requests waiting after this failure to connect."""
-    return error.errno in _MAY_PASS and not isinstance(error, Stopped)
+        return link

@@ -84,7 +84,7 @@ class Supervisor:
         if (client := self.client) is None:
             return None
         name = " ".join(str(client.info[key])[:100] for key in ("name", "version") if client.info.get(key))
-        return client.connection.name, client.connection.pid, name, client.revision
+        return client.connection.name, client.connection.pid, name, client.connection.revision
 
     def perform(self, waiter: Waiter, work: Callable[[McpClient], T], context: RequestContext | None = None) -> T:
         """Run work on a live connection. If that dies and the work provably had no effect, retry once on a new one."""
@@ -249,7 +249,7 @@ class Supervisor:
         except Error as error:
             waiter.check()
             raise self._failed(error) from None
-        self._choice = TransportChoice(client.connection.name, client.revision)
+        self._choice = TransportChoice(client.connection.name, client.connection.revision)
         if self.credentials is not None:
             self.credentials.is_refused = False
         # An old server is asked again by each daemon, as it may have been upgraded.
