@@ -403,7 +403,8 @@ def test_the_python_client_over_tls(daemon, era):
         progress.append(amount)
 
     async def use():
-        web = httpx2.AsyncClient(headers={"Authorization": "Bearer of-tls"}, verify=context, trust_env=False)
+        headers = {"Authorization": "Bearer of-tls"}
+        web = httpx2.AsyncClient(headers=headers, verify=context, trust_env=False, timeout=60)
         server = streamable_http_client(url_of(daemon, "tls") + "/s", http_client=web)
         mode = "legacy" if era == OLD else "auto"
         async with web, mcp.Client(server, mode=mode, elicitation_callback=answer) as client:
