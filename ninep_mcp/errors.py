@@ -10,6 +10,7 @@ OUR_FAULT = "internal error; see the daemon's log"
 RESTARTING = 85  # Linux's ERESTART: a daemon that is being replaced has done nothing, so ask the next one
 RESTARTING_MESSAGE = "the daemon is restarting, so nothing was called; try again"
 _MAX_MISSPELT = 256  # characters; comparing a longer name is slow, and it is no slip of the hand
+_Caught = type[Exception] | tuple[type[Exception], ...]
 
 
 class ExitStatus(IntEnum):
@@ -87,6 +88,15 @@ def failing_as(doing: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise from_os(error, doing) from None
+
+
+@contextlib.contextmanager
+def rewording(caught: _Caught, errno: int, message: str, *, public: bool = False) -> Iterator[None]:
+    """Turn such an exception in the block into an Error with this message."""
+    try:
+        yield
+    except caught:
+        raise Error(errno, message, public=public) from None
 
 
 def require_known(kind: str, name: str, known: Collection[str], advice: str = "") -> None:

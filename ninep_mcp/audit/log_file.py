@@ -137,10 +137,9 @@ def _oldest_first(path: str) -> list[str]:
 
 def _place_of(fd: int) -> str:
     """Return where Linux says that an open folder now is. It is empty on other systems."""
-    try:
+    with contextlib.suppress(OSError):
         return os.readlink(f"/proc/self/fd/{fd}")
-    except OSError:
-        return ""
+    return ""
 
 
 def _scan(name: str, folder: int, start: int, end: int) -> tuple[int, bool]:

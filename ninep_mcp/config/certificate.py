@@ -7,7 +7,7 @@ import re
 
 from ninep_mcp.config.folder import Folder, read_text
 from ninep_mcp.config.records import Config
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import rewording
 
 OWN = "tls.pem"
 
@@ -27,10 +27,8 @@ def der(folder: Folder, config: Config) -> bytes:
     """Return the certificate as the daemon shows it."""
     path = files(folder, config)[0]
     found = re.search(r"-----BEGIN CERTIFICATE-----([^-]+)-----END", read_text(path, path) or "")
-    try:
+    with rewording(ValueError, errno.EINVAL, f"there is no certificate in {path}"):
         return binascii.a2b_base64(found[1] if found else "?", strict_mode=not found)
-    except ValueError:
-        raise Error(errno.EINVAL, f"there is no certificate in {path}") from None
 
 
 def _self_signed() -> str:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from ninep_mcp.config import places, registry
-from ninep_mcp.errors import Error, failing_as, from_os
+from ninep_mcp.errors import Error, failing_as
 
 MAX_FILE = 16 << 20
 
@@ -23,13 +23,12 @@ class Folder:
         project_file is another program's file, which then has the servers in place of servers.json.
         """
         self.path, self.project_file = path, project_file
-        if fd is not None:
-            self.fd = fd
-            return
-        with failing_as(f"cannot open the folder {path}"):
-            with contextlib.suppress(FileExistsError):
-                os.makedirs(path, 0o700)
-            self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        if fd is None:
+            with failing_as(f"cannot open the folder {path}"):
+                with contextlib.suppress(FileExistsError):
+                    os.makedirs(path, 0o700)
+                fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        self.fd = fd
 
     def close(self) -> None:
         os.close(self.fd)
@@ -78,7 +77,8 @@ class Folder:
                 with opened(folder or ".", os.O_RDONLY, self.fd) as parent:
                     os.fsync(parent)
 
-        try:
+        with failing_as(f"cannot write {self.where(name)}"), contextlib.ExitStack() as stack:
+            stack.callback(self.remove, temporary)
             self._make_folders(name)
             if durable:
                 self._sweep(folder, f".{base}")
@@ -86,10 +86,6 @@ class Folder:
                 file.write(os.urandom(room))  # which no file system can compress
                 file.flush()
                 yield commit
-        except OSError as error:
-            raise from_os(error, f"cannot write {self.where(name)}") from None
-        finally:
-            self.remove(temporary)
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(OSError):
@@ -154,19 +150,16 @@ def names_in(path: str, dir_fd: int) -> list[str]:
 
 def read_text(path: str, shown: str, dir_fd: int | None = None, limit: int = MAX_FILE) -> str | None:
     """A file's text, however it was saved; None if there is no such file."""
-    try:
+    with failing_as(f"cannot read {shown}"), contextlib.suppress(FileNotFoundError):
         with opened(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd) as fd:
             if not stat.S_ISREG(os.fstat(fd).st_mode):
                 raise Error(errno.EINVAL, f"{shown} is not a regular file")
             with open(fd, "rb", closefd=False) as file:
                 data = file.read(min(os.fstat(fd).st_size, limit) + 1)
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise from_os(error, f"cannot read {shown}") from None
-    if len(data) > limit:
-        raise Error(errno.EFBIG, f"{shown} is larger than {limit >> 20} MiB")
-    return decode(data, shown)
+        if len(data) > limit:
+            raise Error(errno.EFBIG, f"{shown} is larger than {limit >> 20} MiB")
+        return decode(data, shown)
+    return None
 
 
 def decode(data: bytes, shown: str) -> str:
@@ -179,8 +172,7 @@ def decode(data: bytes, shown: str) -> str:
 
 
 def _try_lock(fd: int) -> bool:
-    try:
+    with contextlib.suppress(BlockingIOError):
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        return True
+    return False

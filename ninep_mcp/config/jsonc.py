@@ -110,9 +110,7 @@ class Document:
         return table, start + 1
 
     def _next(self, at: int) -> int:
-        found = _CONTENT.search(self._json, at)
-        assert found is not None
-        return found.start()
+        return next(_CONTENT.finditer(self._json, at)).start()
 
     def _line(self, at: int) -> int:
         return bisect_left(self._breaks, at) + 1

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 
 if TYPE_CHECKING:
     from keyring.backend import KeyringBackend
@@ -54,11 +54,9 @@ def remove(item: str) -> None:
 
 @contextlib.contextmanager
 def _opened() -> Iterator["KeyringBackend"]:
-    try:
+    with rewording(ImportError, errno.ENODEV, "the keychain needs the package keyring, which the extra 'keyring' has"):
         from keyring.backends import SecretService, macOS
         from keyring.errors import KeyringLocked
-    except ImportError:
-        raise Error(errno.ENODEV, "the keychain needs the package keyring, which the extra 'keyring' has") from None
 
     def give_up(*arguments: object) -> None:
         raise _Late

@@ -97,7 +97,8 @@ def load(
     limits, tokens = views.limits(yaml.table("limits"), Limits()), store.document(folder, store.TOKENS).root
     if "tls_key" in yaml and "tls_cert" not in yaml:
         raise yaml.error("tls_key", "tls_key needs tls_cert")
-    plain = ViewConfig(None, limits=limits, approval_timeout=views.approval_timeout(yaml, ViewConfig.approval_timeout))
+    patience = yaml.duration("approval_timeout", ViewConfig.approval_timeout)
+    plain = ViewConfig(None, limits=limits, approval_timeout=patience)
     return Config(
         {name: found for name in tables if (found := server(name))},
         limits,
@@ -105,7 +106,7 @@ def load(
         {view: tokens.text(view).strip() for view in tokens},
         audit_path(folder, yaml),
         yaml.amount("audit_size") if "audit_size" in yaml else Config.audit_size,
-        yaml.duration("shutdown_timeout") if "shutdown_timeout" in yaml else Config.shutdown_timeout,
+        yaml.duration("shutdown_timeout", Config.shutdown_timeout),
         tuple(os.path.expanduser(word) for word in yaml.texts("on_approval")),
         _path(yaml, "tls_cert"),
         _path(yaml, "tls_key"),
@@ -126,7 +127,7 @@ def one(folder: Folder, name: str) -> Server:
 def _search(table: Table) -> Search:
     table.only(Search._fields)
     model = _path(table, "model") if table.text("model").startswith(("/", "~", ".")) else table.text("model").strip()
-    return Search(model, *([table.duration("idle_timeout")] if "idle_timeout" in table else []))
+    return Search(model, table.duration("idle_timeout", Search().idle_timeout))
 
 
 def _path(yaml: Table, key: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from ninep_mcp.config import keychain, store
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import Login
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 
 VERSION = 1
 _SECRETS = ("access_token", "refresh_token", "client_secret")
@@ -34,11 +34,9 @@ def read(folder: Folder, server: str) -> Login | None:
 def with_secrets(login: Login) -> Login:
     if not login.keychain:
         return login
-    try:
+    with rewording((KeyError, TypeError, ValueError), errno.ENOENT, "the login in the keychain is damaged"):
         kept = json.loads(keychain.get(login.keychain))
         return dataclasses.replace(login, **{name: kept[name] for name in _SECRETS})
-    except (KeyError, TypeError, ValueError):
-        raise Error(errno.ENOENT, "the login in the keychain is damaged") from None
 
 
 def locked(folder: Folder, server: str) -> contextlib.AbstractContextManager[None]:

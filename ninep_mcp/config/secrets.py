@@ -96,9 +96,8 @@ def scrub(text: str) -> str:
     text = re.sub(r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY).*?(?=-----END|\Z)", rf"\1-----{MASK}", text)
     for secret in sorted(in_text(text), key=len, reverse=True):
         text = re.sub(rf"(?<=[=:\s\"'{{]){re.escape(secret)}(?!\w)", MASK, text)
-    text = re.sub(
-        r"(?<!\S)(--[-\w]++ +)(\S+)", lambda it: it[1] + MASK if names_a_secret(it[1].strip()) else it[0], text
-    )
+    option = re.compile(r"(?<!\S)(--[-\w]++ +)(\S+)")
+    text = option.sub(lambda it: it[1] + MASK if names_a_secret(it[1].strip()) else it[0], text)
     return re.sub(rf"\b(?=[-\w.]*[0-9A-Z]){_ISSUED}|(?<=Bearer )[-\w.~+/=]{{8,}}", MASK, text)
 
 

@@ -73,9 +73,8 @@ def read_auth(folder: Folder, server: str) -> dict[str, str]:
 
 def read_auth_file(folder: Folder, name: str) -> dict[str, str]:
     table = document(folder, name).root
-    return {
-        key: _item(value) or table.text(key) for key, value in table.items() if value is not None and not is_remark(key)
-    }
+    keys = [key for key in table if table[key] is not None and not is_remark(key)]
+    return {key: _item(table[key]) or table.text(key) for key in keys}
 
 
 def put_auth(folder: Folder, server: str, key: str, value: str) -> None:

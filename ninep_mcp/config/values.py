@@ -93,7 +93,9 @@ class Table(dict[str, Any]):
             raise self.error(key, f"{key} must be true or false")
         return value
 
-    def duration(self, key: str) -> float | None:
+    def duration(self, key: str, default: float | None = None) -> float | None:
+        if key not in self:
+            return default
         found = seconds(text := self.text(key))
         if found is None and text.strip().lower() != "never":
             raise self.error(key, f"{key} must be seconds, or like 30s or 5m (above 0, at most a year), or never")

@@ -69,10 +69,6 @@ def _check_name(table: Table, key: str, name: str) -> None:
         raise table.error(key, f"{name} cannot name a view; use letters, digits, - and _, and not {OWNER}")
 
 
-def approval_timeout(table: Table, default: float | None) -> float | None:
-    return table.duration("approval_timeout") if "approval_timeout" in table else default
-
-
 def _view(table: Table, defaults: ViewConfig, own_server: OwnServer = lambda *_: None) -> ViewConfig:
     table.filled((*SWITCHES, "servers", "approve"))
     if (own := table.table("servers")) and not table.truth("isolate", default=True):
@@ -93,7 +89,7 @@ def _view(table: Table, defaults: ViewConfig, own_server: OwnServer = lambda *_:
         limits=limits(table.table("limits"), defaults.limits),
         rules=rules(table),
         rules_in=partial(rules, table),
-        approval_timeout=approval_timeout(table, defaults.approval_timeout),
+        approval_timeout=table.duration("approval_timeout", defaults.approval_timeout),
         servers={name: server for name in own if (server := own_server(own, name))},
         pin=table.truth("pin"),
         approve_writes=table.place("approve") if "approve" in table and table.choice("approve", ["writes"]) else "",

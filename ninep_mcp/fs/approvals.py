@@ -5,7 +5,6 @@ The standing approvals are in .standing, and .ctl revokes them. Neither is liste
 
 import errno
 from collections.abc import Iterable, Mapping
-from typing import ClassVar
 from urllib.parse import unquote
 
 from ninep_mcp.config.values import seconds
@@ -53,7 +52,7 @@ class ApprovalsDirectory(Directory):
             raise Error(errno.ENOENT, f"there is no standing approval {which[:100]}")
         self.hub.standing.save([each for each in every if each.id != which])
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         ".standing": lambda self, name: StatusFile(self, name, self._standing),
         ".ctl": lambda self, name: Control(self, name, "revoke ID|all\n", self._revoke),
     }
@@ -78,7 +77,7 @@ class _RequestDirectory(Directory):
         else:
             raise Error(errno.EINVAL, "it takes approve, perhaps with a time such as 10m; always; or deny and a reason")
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         "request": lambda self, name: StatusFile(self, name, lambda _: self._waiting()[1].as_json()),
         "ctl": lambda self, name: Control(self, name, _USAGE, self._decide),
     }

@@ -22,7 +22,7 @@ _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/loc
 def commands(view: View) -> dict[str, Key]:
     """Return the tool of each command, from the lists that are known now. Of two servers, the longer name wins."""
     found: dict[str, Key] = {}
-    for server, tools, _ in paced(sorted(index.sections(view), key=lambda section: _priority(section.server))):
+    for server, tools, _ in paced(sorted(index.sections(view), key=lambda section: _priority(section[0]))):
         found.update(tools.derive(_name_tools, server) if tools else {})
     return found
 

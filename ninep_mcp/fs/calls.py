@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable, Iterable, Mapping
-from typing import ClassVar
 
 import msgspec
 
@@ -86,20 +85,19 @@ class _CallDirectory(Directory):
 
     def _status(self, waiter: Waiter) -> bytes:
         call = self.call()
-        return key_lines(
-            {
-                "status": call.status,
-                "errno": call.error and errno.errorcode.get(call.error.errno),
-                "exit": call.exit_status if call.done.is_set else None,
-                "retry_after": (call.error and call.error.retry_after) or None,
-                **(msgspec.structs.asdict(call.progress) if call.progress else {}),
-                **({"message": WAITING} if call.is_waiting else {"message": QUEUED} if call.is_queued else {}),
-                "url": call.question.url if call.question else (call.done.is_set and call.unseen_url) or None,
-                "created": clock(call.created),
-                "started": call.started and clock(call.started),
-                "ended": clock(call.changed) if call.done.is_set else None,
-            }
-        )
+        fields = {
+            "status": call.status,
+            "errno": call.error and errno.errorcode.get(call.error.errno),
+            "exit": call.exit_status if call.done.is_set else None,
+            "retry_after": (call.error and call.error.retry_after) or None,
+            **(msgspec.structs.asdict(call.progress) if call.progress else {}),
+            **({"message": WAITING} if call.is_waiting else {"message": QUEUED} if call.is_queued else {}),
+            "url": call.question.url if call.question else (call.done.is_set and call.unseen_url) or None,
+            "created": clock(call.created),
+            "started": call.started and clock(call.started),
+            "ended": clock(call.changed) if call.done.is_set else None,
+        }
+        return key_lines(fields)
 
     def _cancel(self, waiter: Waiter) -> None:
         with self._lease() as call:
@@ -115,7 +113,7 @@ class _CallDirectory(Directory):
             raise Error(errno.EINVAL, "timeout must be seconds, or like 30s or 10m (above 0, at most a year)")
         self.view.set_timeout(self.call(), found)
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         "args": lambda self, name: _CallFile(self, name, self._arguments, lambda _: WithJson(self, self.call())),
         "argv": lambda self, name: _CallFile(self, name, lambda call: b"", self._words_in),
         "ask": lambda self, name: _CallFile(self, name, outcome.question, lambda _: Answering(self.view, self.call())),

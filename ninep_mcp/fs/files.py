@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from stat import S_IFDIR, S_IFLNK
-from typing import Any, ClassVar
+from typing import Any
 
 from ninep_mcp.errors import Error
 from ninep_mcp.hub.callers import Caller
@@ -34,11 +34,12 @@ _last_seen: OrderedDict[int, tuple[int, int]] = OrderedDict()
 # Makes the node of a given name in a given directory.
 Maker = Callable[[Any, str], Node]
 Opener = Callable[[bool, bool], Handle]  # is told whether the open is to read, and whether to write
+_Command = Callable[[Waiter], None]
 
 
 class Directory(Node):
     kind = S_IFDIR
-    table: ClassVar[Mapping[str, Maker]] = {}
+    table: Mapping[str, Maker] = {}
 
     def __init__(self, parent: "Directory", name: str, key: Key | None = None) -> None:
         """key is the server and the tool that it is about, as far as the path tells. By default it is the parent's."""
@@ -147,9 +148,7 @@ class Control(Node, Handle):
             self._run(words[0], "".join(words[1:]).strip(), waiter)
 
 
-def commands(
-    parent: Directory, name: str, plain: Mapping[str, Callable[[Waiter], None]], **settings: Callable[[str], None]
-) -> Node:
+def commands(parent: Directory, name: str, plain: Mapping[str, _Command], **settings: Callable[[str], None]) -> Node:
     """Return a control file that takes several words in a write. settings are those that have a value after them."""
 
     def run(first: str, rest: str, waiter: Waiter) -> None:

@@ -4,7 +4,7 @@ import errno
 import re
 from typing import Any
 
-from ninep_mcp.errors import BAD_ARGUMENTS, Error
+from ninep_mcp.errors import BAD_ARGUMENTS, Error, rewording
 from ninep_mcp.formats import jsontext, names
 from ninep_mcp.formats.terminal import escape_controls
 from ninep_mcp.fs.files import Content, one_line
@@ -40,10 +40,8 @@ def help_in_tree(view: View, key: Key, entry: Entry) -> bytes:
 
 
 def describe(key: Key, entry: Entry, has_instructions: bool, *, runs_when_read: bool, exported: bool = False) -> str:
-    try:
+    with rewording(RecursionError, errno.EIO, "the schema is nested too deeply to describe"):
         text = help_text(key.path, entry.fields(), runs_when_read=runs_when_read, exported=exported)
-    except RecursionError:
-        raise Error(errno.EIO, "the schema is nested too deeply to describe") from None
     if has_instructions:
         text += f"\nThe server says how to use its tools in {'/'.join(names.server_path(key.server))}/.instructions.\n"
     return escape_controls(text)
@@ -61,21 +59,14 @@ def as_lines(view: View) -> bytes:
     parts = []
     for server, tools, problem in index.sections(view):
         folder = "/".join(names.server_path(server))
-        if tools is None:
-            parts.append(f"# {folder}: {one_line(problem)}\n".encode())
-        else:
-            parts.append(tools.derive(_lines, server))
+        parts.append(tools.derive(_lines, server) if tools else f"# {folder}: {one_line(problem)}\n".encode())
     return b"".join(parts)
 
 
 def as_json(view: View) -> bytes:
-    parts: list[bytes] = []
-    failures = {}
-    for server, tools, problem in index.sections(view):
-        if tools is None:
-            failures[server] = problem
-        elif tools.entries:
-            parts.append(tools.derive(_objects, server))
+    sections = list(index.sections(view))
+    failures = {server: problem for server, tools, problem in sections if tools is None}
+    parts = [tools.derive(_objects, server) for server, tools, _ in paced(sections) if tools and tools.entries]
     return b'{"failures":%b,"tools":[\n%b\n]}\n' % (jsontext.dumps(failures), b",\n".join(parts))
 
 

@@ -6,7 +6,7 @@ Sizes are true, because tar, mmap and DuckDB take size 0 for an empty file.
 import errno
 import re
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from ninep_mcp.errors import Error
@@ -95,7 +95,7 @@ class ResourcesDirectory(Directory):
     def _file(self, name: str, uri: str) -> Node:
         return _Resource(self, name, uri)
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         ".index": lambda self, name: list_file(self, name, RESOURCES),
         ".templates": lambda self, name: list_file(self, name, TEMPLATES),
         ".uri": lambda self, name: _ByUri(self, name),
@@ -175,7 +175,7 @@ class SkillsDirectory(ResourcesDirectory):
     def _skipped(self, waiter: Waiter) -> bytes:
         return "".join(f"{one_line(each)}\n" for each in self.layout(waiter).problems).encode()
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         ".index": lambda self, name: list_file(self, name, SKILLS),
         ".skipped": lambda self, name: Content(self, name, self._skipped),
     }

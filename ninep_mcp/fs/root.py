@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 from urllib.parse import unquote
 
 from ninep_mcp import __version__
@@ -155,7 +155,7 @@ class Root(_Scope):
         words = {"reload": self._reload, "stop": lambda _: daemon.stop(), "release": lambda _: daemon.release()}
         return commands(self, name, {**words, "restart": lambda _: daemon.restart()})
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         "README": lambda self, name: Content(self, name, lambda _: README),
         "INDEX": lambda self, name: index.Index(self, name, lambda _: index.as_lines(self.view)),
         ".index.json": lambda self, name: index.Index(self, name, lambda _: index.as_json(self.view)),
@@ -189,7 +189,7 @@ class _ConfigDirectory(Directory):
         self._daemon.await_saves(waiter)  # each command reads this first, so it sees what was saved before it
         return jsontext.utf8(self.hub.config_error and f"{self.hub.config_error}\n")
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         "servers.json": lambda self, name: Content(self, name, self._servers),
         "folder": lambda self, name: Content(self, name, lambda _: os.fsencode(f"{self._daemon.facts()['config']}\n")),
         "error": lambda self, name: Content(self, name, self._error),

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 from urllib.parse import unquote
 
 from ninep_mcp.errors import Error
@@ -112,7 +111,7 @@ class ServerDirectory(_Callables):
         }
         return files.commands(self, name, words)
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         ".status": lambda self, name: Content(self, name, lambda _: key_lines(describe(self.view, self._backend))),
         ".schema": lambda self, name: files.list_file(self, name, TOOLS),
         ".instructions": lambda self, name: Content(self, name, self._instructions),
@@ -147,7 +146,7 @@ class _ToolDirectory(Directory):
         self.check()
         return self.view.calls.latest(self.key)
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         "help": lambda self, name: Content(self, name, self._help),
         "run": lambda self, name: Content(self, name, lambda _: RUN, SEARCH),
         ".schema": lambda self, name: Content(self, name, self._schema),

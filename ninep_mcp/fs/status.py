@@ -3,7 +3,7 @@
 import errno
 import time
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import jsontext, names
@@ -52,8 +52,7 @@ def report(hub: Hub, view: View) -> dict[str, Any]:
 
 
 def as_lines(report: dict[str, Any]) -> bytes:
-    rows: list[tuple[object, ...]] = []
-    rows += [("server", each["path"], each["status"], each["error"]) for each in report["servers"]]
+    rows: list[tuple[object, ...]] = [("server", it["path"], it["status"], it["error"]) for it in report["servers"]]
     rows += [("isolated", *each.values()) for each in report["isolated"]]
     rows += [("client", *each.values()) for each in report["clients"]]
     rows += [(part, "error", problem) for part in ("audit", "config") if (problem := report[f"{part}_error"])]
@@ -95,7 +94,7 @@ class RunningDirectory(Directory):
         view.calls.cancel(call)
         waiter.wait(call.done)
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         "calls": lambda self, name: StatusFile(self, name, self._list),
         "ctl": lambda self, name: Control(self, name, "cancel [VIEW/]NUMBER\n", self._cancel),
     }

@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable, Iterable, Mapping
-from typing import ClassVar
 
 from ninep_mcp.config import views
 from ninep_mcp.config.jsonc import Document
@@ -43,7 +42,7 @@ class ViewsDirectory(Directory):
         found = [{"view": view.name, "problem": each} for view in every for each in review.problems(self.hub, view)]
         return Snapshot(jsontext.pretty(jsontext.dumps(found)))
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         ".problems": lambda self, name: Active(self, name, READ, self._problems),
         ".new": lambda self, name: Active(self, name, READ_WRITE, lambda *_: _TemporaryView(self._add, self.hub)),
     }
@@ -109,7 +108,7 @@ class _ViewDirectory(Directory):
 
         return Active(self, name, perm, lambda reading, writing: Answer(self.view, as_json))
 
-    table: ClassVar[Mapping[str, Maker]] = {
+    table: Mapping[str, Maker] = {
         "report": lambda self, name: self._answering(name, READ, self._report),
         "warnings": lambda self, name: Content(self, name, self._warnings),
         "try": lambda self, name: self._answering(name, READ_WRITE, self._try),
@@ -135,16 +134,12 @@ class _TemporaryView(Snapshot):
     def __init__(self, add: AddView, hub: Hub) -> None:
         super().__init__(b"")
         self._add, self._hub = add, hub
-        self._remove: Callable[[], None] | None = None
+        self._is_made = False
 
     def write(self, offset: int, data: bytes, waiter: Waiter) -> None:
-        if self._remove is not None:
+        if self._is_made:
             raise Error(errno.EINVAL, "an open of .new makes one view")
         name, config = views.temporary(Document(data.decode(errors="replace"), ".new").root, self._hub.owner.limits)
         original = self._hub.views.get(config.copy_of)
         if not config.copy_of or (original and not original.is_owner and original.uses_job_folder()):
-            self._remove = self._add(name, config)
-
-    def close(self) -> None:
-        if self._remove is not None:
-            self._remove()
+            self._on_close, self._is_made = self._add(name, config), True

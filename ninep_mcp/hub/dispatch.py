@@ -108,9 +108,9 @@ class Dispatcher:
             running.count.mark_sent()
         call.deadline = Deadline(call.timeout or backend.config.settings.timeout, "" if call.timeout else "timeout")
         method = "tools/call" if kind == TOOLS else "prompts/get"
-        request = method, entry.name, running.decision.arguments, entry.mirrors
+        running.mirrors, running.task_support = entry.mirrors, entry.task_support
         try:
-            return [client.invoke(*request, running, call.waiter, call.deadline, entry.task_support)]
+            return [client.invoke(method, entry.name, running.decision.arguments, running, call.waiter, call.deadline)]
         except RpcError as error:
             if error.code != HEADER_MISMATCH or running.sent or is_last_try:
                 raise

@@ -38,7 +38,8 @@ class RunningCall(RequestContext):
         self.call, self.decision, self.is_bare, self.backend = call, Decision(arguments), is_bare, backend
         self.rules, self.approve_writes = access.rules_for(call.key), bool(access.config.approve_writes)
         self.count: Count | None = None  # against the rates of those
-        self.meta, call.meta = call.meta, b""  # the record outlasts the call, and this is not counted in it
+        super().__init__(call.meta, partial(count_in_flight, call))
+        call.meta = b""  # the record outlasts the call, and this is not counted in it
         self.audience = self._events = events
         self._access, self._mask = access, partial(access.mask, call.key.server)
         if call.is_traced and not any(rule.set for rule in self.rules):
@@ -46,9 +47,6 @@ class RunningCall(RequestContext):
 
     def publish(self, event: Event) -> None:
         self._events.publish(self.call.key.server, self._mask(event), self.call.ref)
-
-    def on_partial_reply(self, size: int) -> None:
-        count_in_flight(self.call, size)
 
     def on_progress(self, fields: dict[str, Any]) -> None:
         text, last = fields.get("message"), self.call.progress

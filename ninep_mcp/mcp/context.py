@@ -1,6 +1,6 @@
 """What a caller learns about its request before the answer: whether it was sent, progress, and questions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ninep_mcp.formats import jsontext
@@ -33,21 +33,23 @@ class Question:
 
 
 class RequestContext:
-    """The callbacks for one request. None of these may block."""
+    """What goes with one request, and its callbacks. None of these may block."""
 
     sent = False  # False only while the server provably has not acted on it
     has_begun = False  # whether the server has asked for more input, and so is known to have started on it
 
     trace: Trace | None = None
     publish: Callable[[Any], None] | None = None  # takes events about it, for a caller in another view than the server
-    meta = b""  # members of the caller's own for the request's _meta, as JSON without the braces
     audience: object = None  # who the request is for; callers with the same audience trust each other
+    mirrors: Mapping[str, tuple[str, ...]] = {}  # see headers.py
+    task_support = ""  # as the tool's definition has it
+
+    def __init__(self, meta: bytes, on_partial_reply: Callable[[int], None]) -> None:
+        self.meta = meta  # members of the caller's own for the request's _meta, as JSON without the braces
+        self.on_partial_reply = on_partial_reply  # is told the bytes in memory; only by HTTP, whose replies overlap
 
     def on_progress(self, fields: dict[str, Any]) -> None:
         pass
 
     def on_question(self, question: Question) -> None:
         question.answer(DECLINE)
-
-    def on_partial_reply(self, size: int) -> None:
-        """Note how many bytes of the reply are in memory. Only HTTP calls this, as its replies arrive in parallel."""

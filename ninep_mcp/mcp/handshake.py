@@ -18,22 +18,17 @@ from ninep_mcp.runtime.waits import Deadline, Waiter
 
 _PROBE_SECONDS = 10.0
 _NOT_THIS_TRANSPORT = (400, 404, 405)
+_Dial = Callable[[str], McpClient]  # is given the transport
 
 
-class TransportChoice(NamedTuple):
+class Choice(NamedTuple):
     """How to talk to a server. An empty revision is yet to be found."""
 
     transport: str
     revision: str = ""
 
 
-def connect(
-    dial: Callable[[str], McpClient],
-    wanted: TransportChoice,
-    remembered: TransportChoice | None,
-    waiter: Waiter,
-    deadline: Deadline,
-) -> McpClient:
+def connect(dial: _Dial, wanted: Choice, remembered: Choice | None, waiter: Waiter, deadline: Deadline) -> McpClient:
     """Return a client whose handshake is done. The caller must close any other dialled client that is still open."""
     if remembered is not None and not wanted.revision:
         client = dial(remembered.transport)
@@ -68,7 +63,7 @@ def _speak(client: McpClient, revision: str, waiter: Waiter, deadline: Deadline,
     return client
 
 
-def _stdio(dial: Callable[[str], McpClient], forced: str, waiter: Waiter, deadline: Deadline) -> McpClient:
+def _stdio(dial: _Dial, forced: str, waiter: Waiter, deadline: Deadline) -> McpClient:
     client = dial("stdio")
     if forced:
         return _speak(client, forced, waiter, deadline, exactly=True)

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.formats.revisions import IDENTITY, META
@@ -93,12 +93,9 @@ class McpClient:
             self.connection.ignore_answer(self.request("logging/setLevel", {"level": jsontext.dumps(level)}))
         self._log_level = level
 
-    def request(
-        self, method: str, members: Members, *, meta: Mapping[str, object] = {}, passed: bytes = b"", **options: Any
-    ) -> Exchange:
-        if meta := {**self._envelope(), **meta} if self.is_modern else meta:
-            ours = jsontext.dumps(meta)
-            members = {**members, "_meta": b"{%b,%b" % (passed, ours[1:]) if passed else ours}
+    def request(self, method: str, members: Members, **options: Any) -> Exchange:
+        if self.is_modern:
+            members = {**members, "_meta": jsontext.dumps(self._envelope())}
         return self.connection.request(method, jsontext.join(members), **options)
 
     def ask(self, method: str, params: Mapping[str, object], waiter: Waiter, deadline: Deadline) -> Raw:
@@ -133,38 +130,29 @@ class McpClient:
         raise Error(errno.EIO, f"the server's list of {key} has more than {MAX_PAGES} pages")
 
     def invoke(
-        self,
-        method: str,
-        name: str,
-        arguments: bytes | None,
-        mirrors: headers.Mirrors,
-        context: RequestContext,
-        waiter: Waiter,
-        deadline: Deadline,
-        task_support: str = "",
+        self, method: str, name: str, arguments: bytes, context: RequestContext, waiter: Waiter, deadline: Deadline
     ) -> Raw:
         """Call a tool, get a prompt or read a resource, through as many rounds of questions as the server wants.
 
         A tool that may be called as a task is, if it must be or if its server is remote: a task outlasts a connection.
         """
-        members = {"uri" if method == "resources/read" else "name": jsontext.dumps(name)}
-        if arguments is not None:
-            members["arguments"] = jsontext.flat(arguments)
-        is_wanted = task_support == "required" or (task_support == "optional" and not self.is_local)
+        named, is_read = jsontext.dumps(name), method == "resources/read"
+        members = {"uri": named} if is_read else {"name": named, "arguments": jsontext.flat(arguments)}
+        is_wanted = context.task_support == "required" or (context.task_support == "optional" and not self.is_local)
         if is_wanted and not self.is_modern and self._capability("tasks", "requests", "tools", "call") is not None:
             members["task"] = jsontext.dumps({"ttl": int(1000 * (deadline.seconds + 60))} if deadline.seconds else {})
         mirrored = {}
         if self.is_modern and not self.is_local:
-            mirrored = {"Mcp-Name": headers.encode(name), **headers.mirrored(mirrors, arguments or b"{}")}
+            mirrored = {"Mcp-Name": headers.encode(name), **headers.mirrored(context.mirrors, arguments)}
         follow_up: Members = {}
         answer = self._answerer(context, waiter, deadline)
         for round_number in range(MAX_ROUNDS):
             meta: dict[str, object] = {"progressToken": self.connection.next_id}
             if self.is_modern:
-                meta[f"{META}logLevel"] = self._log_level
-            exchange = self.request(
-                method, {**members, **follow_up}, meta=meta, passed=context.meta, headers=mirrored, trace=context.trace
-            )
+                meta = {**self._envelope(), **meta, f"{META}logLevel": self._log_level}
+            ours = jsontext.dumps(meta)
+            params = {**members, **follow_up, "_meta": b"{%b,%b" % (context.meta, ours[1:]) if context.meta else ours}
+            exchange = self.connection.request(method, jsontext.join(params), mirrored, context.trace)
             exchange.on_partial_reply = context.on_partial_reply
             self.inbox.track(exchange, context)
             try:
@@ -195,11 +183,9 @@ class McpClient:
             nonlocal declined
             if declined == MAX_DECLINED:
                 raise Error(errno.EIO, f"the server still asks, after {declined} questions were declined", public=True)
-            try:
+            with rewording(ValueError, errno.EIO, "the server's request for input is malformed"):
                 requests = wanted["inputRequests"] if jsontext.loads(wanted.get("inputRequests")) else b"{}"
                 asked = {key: jsontext.members(request) for key, request in jsontext.members(requests).items()}
-            except ValueError:
-                raise Error(errno.EIO, "the server's request for input is malformed") from None
             answers = {key: self._fulfil(request, context, waiter, deadline) for key, request in asked.items()}
             actions = [each.get("action") for each in map(jsontext.loads, answers.values()) if isinstance(each, dict)]
             declined = declined + 1 if any(actions) and "accept" not in actions else 0

@@ -27,11 +27,6 @@ class Subscriptions:
         self._uris: frozenset[str] = frozenset()
         self._listener: Waiter | None = None
 
-    def start(self, waiter: Waiter) -> None:
-        """Start listening. Call this before the first list is fetched, so that no change to it is missed."""
-        if self._client.is_modern:
-            self._listen(waiter)
-
     def watch(self, uris: Collection[str], waiter: Waiter) -> None:
         """Subscribe to updates of exactly these resources."""
         old, new = self._uris, frozenset(uris)
@@ -39,7 +34,7 @@ class Subscriptions:
             return
         self._uris = new
         if self._client.is_modern:
-            self._listen(waiter)
+            self.listen(waiter)
             return
         changes = [("resources/subscribe" if uri in new else "resources/unsubscribe", uri) for uri in sorted(old ^ new)]
         for at in range(0, len(changes), _AT_ONCE):
@@ -52,7 +47,7 @@ class Subscriptions:
                     self._client.inbox.on_output(jsontext.utf8(f"mcpfs: {exchange.method} failed: {error}\n"))
             waiter.check()
 
-    def _listen(self, waiter: Waiter) -> None:
+    def listen(self, waiter: Waiter) -> None:
         """Replace the subscriptions/listen request. The new one is accepted before the old one is cancelled."""
         client, old = self._client, self._listener
         wanted: dict[str, object] = {f"{each}ListChanged": True for each in LISTS if client.offers(each, "listChanged")}

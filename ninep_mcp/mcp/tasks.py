@@ -7,7 +7,7 @@ import errno
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.mcp import headers
@@ -158,13 +158,10 @@ class Task:
 
     def _send(self, method: str, members: Mapping[str, bytes] = {}) -> Exchange:
         routing = {"Mcp-Name": headers.encode(self.id)} if self._client.is_modern else {}
-        return self._client.request(
-            method, {"taskId": jsontext.dumps(self.id), **members}, headers=routing, trace=self._context.trace
-        )
+        members = {"taskId": jsontext.dumps(self.id), **members}
+        return self._client.request(method, members, headers=routing, trace=self._context.trace)
 
 
 def _members(raw: Raw) -> Fields:
-    try:
+    with rewording(ValueError, errno.EIO, "the server's account of its task is malformed", public=True):
         return jsontext.members(raw)
-    except ValueError:
-        raise Error(errno.EIO, "the server's account of its task is malformed", public=True) from None

@@ -44,16 +44,11 @@ def help_text(path: str, tool: dict[str, Any], *, runs_when_read: bool, exported
     lines += ["", "Arguments:", *arguments] if arguments else ["", "It takes no arguments."]
     if "json" in shape.properties:
         lines += ["", f"{JSON_HAS_TWO_MEANINGS}."]
+    run, call = (f"  {shlex.join([*command, *_words(sample)])}" for command in (["./run"], ["mcpfs", "call", path]))
     if exported:
-        lines += ["", "Example, from this directory:", "  " + shlex.join(["./run", *_words(sample)])]
-        return "\n".join(lines) + "\n"
-    lines += [
-        "",
-        "Example, from anywhere, and from this directory:",
-        "  " + shlex.join(["mcpfs", "call", path, *_words(sample)]),
-        "  " + shlex.join(["./run", *_words(sample)]),
-        f"  printf %s {shlex.quote(json.dumps(sample))} > .call; cat .result",
-    ]
+        return "\n".join([*lines, "", "Example, from this directory:", run]) + "\n"
+    lines += ["", "Example, from anywhere, and from this directory:", call, run]
+    lines += [f"  printf %s {shlex.quote(json.dumps(sample))} > .call; cat .result"]
     if runs_when_read:
         lines += ["", "cat .call runs this tool with no arguments. So that grep -r cannot, ls does not list .call."]
     return "\n".join(lines) + "\n"
@@ -61,9 +56,7 @@ def help_text(path: str, tool: dict[str, Any], *, runs_when_read: bool, exported
 
 def signature(shape: Shape) -> str:
     required = shape.required
-    return ", ".join(
-        f"{name}{'' if name in required else '?'}: {_type(each)}" for name, each in shape.properties.items()
-    )
+    return ", ".join(f"{name}{'' if name in required else '?'}: {_type(it)}" for name, it in shape.properties.items())
 
 
 def example(shape: Shape, name: str = "text", depth: int = 0) -> Any:

@@ -37,9 +37,8 @@ class Document(NamedTuple):
     def of(cls, server: str, fields: Mapping[str, Any]) -> "Document":
         summary, _, details = Shape(fields).description.partition("\n\n")
         title = fields.get("title") or Shape(fields.get("annotations")).get("title")
-        arguments = (
-            f"{name} {it.description[:200]}" for name, it in Shape(fields.get("inputSchema")).properties.items()
-        )
+        properties = Shape(fields.get("inputSchema")).properties
+        arguments = (f"{name} {it.description[:200]}" for name, it in properties.items())
         summary = f"{title}. {summary}" if isinstance(title, str) else summary
         return cls(*(text[:_MAX_FIELD] for text in (fields["name"], server, summary, details, " ".join(arguments))))
 
@@ -56,11 +55,9 @@ class WordIndex:
     def __init__(self, documents: Iterable[Document]) -> None:
         """Index documents by their position. Raises sqlite3.Error if SQLite lacks FTS5."""
         self._database = database = sqlite3.connect(":memory:", check_same_thread=False)
-        tokenizer = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'"
-        database.execute(
-            f'CREATE VIRTUAL TABLE t USING fts5({", ".join(_WEIGHTS)}, content="", tokenize="{tokenizer}")'
-        )
-        insert = f"INSERT INTO t (rowid, {', '.join(_WEIGHTS)}) VALUES (?{', ?' * len(_WEIGHTS)})"
+        columns, tokenizer = ", ".join(_WEIGHTS), "porter unicode61 remove_diacritics 2 categories 'L* N* M*'"
+        database.execute(f'CREATE VIRTUAL TABLE t USING fts5({columns}, content="", tokenize="{tokenizer}")')
+        insert = f"INSERT INTO t (rowid, {columns}) VALUES (?{', ?' * len(_WEIGHTS)})"
         for at, document in enumerate(documents):
             database.execute(insert, [at, *(" ".join(terms(text, singles=True)) for text in document)])
             if at % _BATCH == 0:
@@ -70,11 +67,9 @@ class WordIndex:
     def scores(self, query: str, among: range, count: int) -> dict[int, float]:
         """Return the best documents that have any word of the query, with their BM25."""
         words = list(dict.fromkeys(terms(query) or terms(query, keep_all=True)))[:_MAX_TERMS]
+        best = f"SELECT rowid, -bm25(t, {', '.join(map(str, _WEIGHTS.values()))}) AS score FROM t WHERE t MATCH ?"
+        best += " AND rowid >= ? AND rowid < ? ORDER BY score DESC, rowid LIMIT ?"
         for ending in ("", "*") if words else ():  # if no word is there, then as the beginnings of words
-            best = (
-                f"SELECT rowid, -bm25(t, {', '.join(map(str, _WEIGHTS.values()))}) AS score FROM t WHERE t MATCH ?"
-                " AND rowid >= ? AND rowid < ? ORDER BY score DESC, rowid LIMIT ?"
-            )
             any_word = " OR ".join(f'"{word}"{ending}' for word in words)  # a term has no quote in it
             if found := dict(self._database.execute(best, (any_word, among.start, among.stop, count))):
                 return found

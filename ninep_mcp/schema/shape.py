@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 _MAX_PARTS = 64
+_COMBINING = ("anyOf", "oneOf", "allOf", "$ref")
 _TYPE_OF = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 
 
@@ -66,25 +67,18 @@ class Shape:
     @property
     def first_alternative(self) -> "Shape":
         """The shape with one of its alternatives chosen, for making a value that fits."""
-        for part in self._binding:
-            for keyword in ("anyOf", "oneOf"):
-                options = part.get(keyword)
-                if isinstance(options, list) and options:
-                    chosen = next((each for each in options if Shape(each, self._root).types != ["null"]), options[0])
-                    rest = [
-                        {key: value for key, value in each.items() if key not in ("anyOf", "oneOf", "allOf", "$ref")}
-                        for each in self._binding
-                    ]
-                    return Shape({"allOf": [*rest, chosen]}, self._root)
+        for part, keyword in product(self._binding, ("anyOf", "oneOf")):
+            if isinstance(options := part.get(keyword), list) and options:
+                chosen = next((each for each in options if Shape(each, self._root).types != ["null"]), options[0])
+                rest = [{key: it for key, it in each.items() if key not in _COMBINING} for each in self._binding]
+                return Shape({"allOf": [*rest, chosen]}, self._root)
         return self
 
     def at(self, path: Iterable[str]) -> "Shape | None":
         """Return the shape of a member, or of a member's member, also through lists. None if it is not declared."""
-        shape = self
+        shape: Shape | None = self
         for name in path:
-            if (found := shape.properties.get(name) or shape.child("items").properties.get(name)) is None:
-                return None
-            shape = found
+            shape = shape and (shape.properties.get(name) or shape.child("items").properties.get(name))
         return shape
 
     @property

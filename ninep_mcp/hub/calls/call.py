@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
-from ninep_mcp.errors import NEVER_SENT, Error, ExitStatus
+from ninep_mcp.errors import NEVER_SENT, Error, ExitStatus, rewording
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.callers import Caller
 from ninep_mcp.hub.calls.result import Result
@@ -149,10 +149,8 @@ def answer_question(question: Question, written: bytes) -> None:
         if action != "accept":
             question.answer(jsontext.dumps({"action": action}))
             return
-        try:
+        with rewording(ValueError, errno.EINVAL, "the content of an answer must be a JSON object"):
             content = jsontext.members(content.get("content", b"{}"))
-        except ValueError:
-            raise Error(errno.EINVAL, "the content of an answer must be a JSON object") from None
     if question.url:  # accepting says only that the person will go there
         question.answer(b'{"action":"accept"}')
         return

@@ -6,7 +6,7 @@ import sys
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 from ninep_mcp.formats import jsontext
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.hub import contents
@@ -22,7 +22,6 @@ _EXTENSIONS = {
     "image/jpeg": "jpg",
     "audio/mpeg": "mp3",
     "application/gzip": "gz",
-    "application/octet-stream": "bin",
 }
 
 
@@ -100,12 +99,10 @@ class Result:
 
     def _messages(self, messages: Raw) -> Iterator[bytes]:
         """Yield "ROLE: TEXT" for each message of a prompt."""
-        try:
+        with rewording(ValueError, errno.EIO, "the server's prompt is malformed: it needs a list of messages"):
             for message in map(jsontext.members, paced(contents.elements(messages))):
                 role = jsontext.utf8(str(jsontext.loads(message.get("role")) or "user"))
                 yield b"%b: %b" % (role, self._block(message.get("content", _NULL))[1])
-        except ValueError:
-            raise Error(errno.EIO, "the server's prompt is malformed: it needs a list of messages") from None
 
     def _block(self, raw: Raw) -> tuple[bool, bytes]:
         """Return whether a block is text, and its text or the placeholder that stands for it."""

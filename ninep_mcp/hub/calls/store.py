@@ -148,11 +148,9 @@ class CallStore:
             elif call.result is not None and call.result.attachments:
                 self._make_recent(call)
             call.done.set()
-            if call.help:  # it was no call, so only those who follow this one are told
-                self._events.publish(call.key.server, _ended(call), call.ref, to_all=False)
-            else:
+            if not call.help:  # or else it was no call, so only those who follow this one are told
                 self._make_latest(call)
-                self._events.publish(call.key.server, _ended(call), call.ref)
+            self._events.publish(call.key.server, _ended(call), call.ref, to_all=not call.help)
         self._memory.shed()
 
     def mark_read(self, call: Call) -> None:

@@ -59,23 +59,19 @@ class Mask:
     def for_audit(self, arguments: bytes) -> dict[str, object]:
         """Return the fields of an audit line. There, whatever has the name or the shape of a secret is masked too."""
         if len(arguments) <= MAX_AUDITED:
-            try:  # the log has only strict JSON
+            with contextlib.suppress(ValueError, RecursionError):  # the log has only strict JSON
                 given = _AUDITED.decode(arguments.decode())
                 masked = _each_text(given, lambda text: secrets.scrub(self.text(text)), by_name=True)
                 return {"arguments": Raw(jsontext.flat(arguments if masked == given else msgspec.json.encode(masked)))}
-            except (ValueError, RecursionError):
-                pass
         return {"arguments": self.excerpt(arguments), "arguments_size": len(arguments)}
 
     def excerpt(self, data: Data) -> str:
         """Return the start of a text for the audit log, masked as arguments are."""
         text = str(span.load(data[:MAX_AUDITED]), errors="replace")
         with contextlib.suppress(ValueError, RecursionError):
-            if (
-                text.startswith(("{", "["))
-                and (masked := _each_text(given := json.loads(text), str, by_name=True)) != given
-            ):
-                text = json.dumps(masked)
+            if text.startswith(("{", "[")):
+                masked = _each_text(given := json.loads(text), str, by_name=True)
+                text = text if masked == given else json.dumps(masked)
         return secrets.scrub(self.text(text) if len(data) <= MAX_AUDITED else self.text.unfinished(text))
 
     def _question(self, question: Question) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import gevent
-from gevent import subprocess
+from gevent.subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from ninep_mcp.config import places
 from ninep_mcp.formats.names import native
@@ -33,12 +33,10 @@ def start(command: Sequence[str], request: Request, memory: Quota) -> None:
 
 def _run(command: list[str], view: str, request: bytes, share: Share) -> None:
     try:
-        child = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, cwd=places.home(), start_new_session=True
-        )
+        child = Popen(command, stdin=PIPE, stdout=DEVNULL, cwd=places.home(), start_new_session=True)
         try:
             child.communicate(request, _SECONDS)
-        except subprocess.TimeoutExpired:
+        except TimeoutExpired:
             with suppress(OSError):
                 os.killpg(child.pid, signal.SIGKILL)
         if child.wait():

@@ -10,7 +10,7 @@ from typing import Any
 
 from ninep_mcp.config import store
 from ninep_mcp.config.folder import MAX_FILE, Folder
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.servers.lists import Entry
 from ninep_mcp.runtime.pacing import Lock, paced
@@ -52,12 +52,10 @@ class Pins:
         """Accept these tools of these servers. Raises Error if that cannot be saved."""
         with self._lock:
             views = self._load()
-            new = {
-                server: (self.accepted(view, server) or {}) | {entry.name: entry.canonical for entry in paced(tools)}
-                for server, tools in servers.items()
-            }
-            kept = {name: it for name, it in views.items() if name in self.views_in_use}
-            views = kept | {view: {**views.get(view, {}), **new}}
+            own = dict(views.get(view, {}))
+            for server, tools in servers.items():
+                own[server] = own.get(server, {}) | {entry.name: entry.canonical for entry in paced(tools)}
+            views = {name: it for name, it in views.items() if name in self.views_in_use} | {view: own}
             text = b'{"version":%d,"views":%b}\n' % (_VERSION, _joined(views))
             if len(text) > MAX_FILE:
                 raise Error(errno.EFBIG, f"{store.PINS} would be larger than {MAX_FILE >> 20} MiB")
@@ -68,10 +66,9 @@ class Pins:
     def _load(self) -> dict[str, dict[str, _Tools]]:
         if self._views is None:
             text = self._folder().read(store.PINS)
-            try:
+            damaged = f"{self._folder().where(store.PINS)} {DAMAGED}"
+            with rewording((ValueError, KeyError, RecursionError), errno.EINVAL, damaged):
                 self._views = {} if text is None else _parse(text.encode())
-            except (ValueError, KeyError, RecursionError):
-                raise Error(errno.EINVAL, f"{self._folder().where(store.PINS)} {DAMAGED}") from None
             self.problem = ""
             self.changes += 1
         return self._views

@@ -1,5 +1,6 @@
 """Test one value against a rule's requirement, and say in words what it allows. In doubt, a value fails."""
 
+import contextlib
 import json
 import os
 import re
@@ -57,10 +58,9 @@ def link_targets(paths: list[str], waiter: Waiter) -> frozenset[str]:
         named = [native(it) for it in paths if _is_text(it) and len(it) <= _MAX_PATH and "\0" not in it]
         return frozenset(real for it in named if (real := os.path.realpath(it)) != os.path.normpath(it))
 
-    try:
+    with contextlib.suppress(TimeoutError):
         return threads.run(follow, waiter, _PATIENCE) if paths else frozenset()
-    except TimeoutError:
-        return frozenset([os.urandom(8).hex()])
+    return frozenset([os.urandom(8).hex()])
 
 
 def past_limit(need: Requirement, value: object) -> str:
@@ -160,13 +160,11 @@ def _is_under(path: str, folders: tuple[str, ...]) -> bool:
     if len(path) > _MAX_PATH or not path.startswith("/") or _CONTROL.search(path) or path != path.strip(_TRIMMED):
         return False
     path = os.path.normpath(native(path))
-    try:
+    with contextlib.suppress(OSError, RecursionError):
         for folder in folders:
             real = native(folder) if isinstance(folder, JobPath) else _real(native(folder))
             if (is_within(path, native(folder)) or is_within(path, real)) and is_within(_real(path), real):
                 return True
-    except (OSError, RecursionError):
-        pass
     return False
 
 

@@ -144,9 +144,8 @@ class _Check:
 
 @lru_cache(maxsize=256)
 def _folded(key: str) -> str:
-    return "".join(
-        it for it in key.upper().casefold() if it.isalnum() or (it > "\u036f" and unicodedata.category(it)[0] == "M")
-    )
+    folded = key.upper().casefold()
+    return "".join(it for it in folded if it.isalnum() or (it > "\u036f" and unicodedata.category(it)[0] == "M"))
 
 
 def _same(one: object, other: object) -> bool:

@@ -141,9 +141,8 @@ def _leaves(pattern: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 def _covers(old: Any, new: Any) -> bool:
     if isinstance(old, dict) and isinstance(new, dict):
-        return new.keys() <= old.keys() and all(
-            _covers(it, new[key]) if key in new else it == FREE for key, it in old.items()
-        )
+        covered = (_covers(it, new[key]) if key in new else it == FREE for key, it in old.items())
+        return new.keys() <= old.keys() and all(covered)
     if not (isinstance(old, list) and isinstance(new, list)):
         return bool(old == new)
     left = list(old)

@@ -10,7 +10,7 @@ import msgspec
 
 from ninep_mcp.config import store
 from ninep_mcp.config.folder import MAX_FILE, Folder
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 from ninep_mcp.hub.policy.pins import DAMAGED
 from ninep_mcp.hub.policy.scope import Arguments, Scope
 
@@ -58,10 +58,8 @@ class StandingApprovals:
         """Raises Error if the file cannot be read."""
         if self._all is None:
             text = self._folder().read(store.APPROVALS)
-            try:
+            with rewording(msgspec.DecodeError, errno.EINVAL, f"{self._folder().where(store.APPROVALS)} {DAMAGED}"):
                 self._use(msgspec.json.decode(text, type=_File).approvals if text else [])
-            except msgspec.DecodeError:
-                raise Error(errno.EINVAL, f"{self._folder().where(store.APPROVALS)} {DAMAGED}") from None
         return [each for each in self._all or () if not each.has_ended]
 
     def read_again(self) -> None:
@@ -81,11 +79,9 @@ class StandingApprovals:
 
     def save(self, approvals: list[Standing]) -> None:
         """Raises Error, and then nothing has changed."""
-        try:
+        cause = "that call has a name or a link that is not Unicode, so approve it only once"
+        with rewording(UnicodeEncodeError, errno.EINVAL, cause):
             text = msgspec.json.format(msgspec.json.encode(_File(1, approvals)), indent=1) + b"\n"
-        except UnicodeEncodeError:
-            cause = "that call has a name or a link that is not Unicode, so approve it only once"
-            raise Error(errno.EINVAL, cause) from None
         if len(text) > MAX_FILE:
             raise Error(errno.EFBIG, f"{store.APPROVALS} would be larger than {MAX_FILE >> 20} MiB")
         self._folder().write(store.APPROVALS, text.decode())

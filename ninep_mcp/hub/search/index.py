@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ninep_mcp.hub.events import ServerState
@@ -22,12 +21,6 @@ class _Asking:
         self.identity = identity
         self.jobs: dict[str, Job[Catalogue]] = {}
         self.deadline = Deadline(PATIENCE)
-
-
-class Section(NamedTuple):
-    server: str
-    tools: Catalogue | None
-    problem: str  # why there are none
 
 
 _asked: WeakKeyDictionary[Backend, _Asking] = WeakKeyDictionary()
@@ -59,11 +52,11 @@ def ask(view: View, kind: str, is_asked: Callable[[Backend], bool]) -> list[tupl
     return waits
 
 
-def sections(view: View, kind: str = TOOLS) -> Iterator[Section]:
-    """Yield each server's list as it is known now. A server that has never been asked has no section."""
+def sections(view: View, kind: str = TOOLS) -> Iterator[tuple[str, Catalogue | None, str]]:
+    """Yield each server, its list as it is known now, and why there is none. One never asked is left out."""
     for name, backend in paced(view.backends.items()):
         tools = backend.last_list(kind) if view.shows(name, kind) else Catalogue()
         if tools is not None:
-            yield Section(name, view.visible(name, kind, tools) if view.shows(name, kind) else tools, "")
+            yield name, view.visible(name, kind, tools) if view.shows(name, kind) else tools, ""
         elif backend in _asked:
-            yield Section(name, None, view.problem(backend) or "still starting; ask again in a moment")
+            yield name, None, view.problem(backend) or "still starting; ask again in a moment"

@@ -14,10 +14,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import gevent
-from gevent import subprocess
+from gevent.subprocess import DEVNULL, PIPE, Popen
 
 from ninep_mcp.config.records import Search
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.search import index
@@ -35,6 +35,7 @@ _KEPT_SECONDS, _QUERY_SECONDS = 300.0, 30.0
 _CANDIDATES = 100  # that each ranking gives, at least, when two are merged
 _PATIENCE = 20.0  # seconds from the start of a piece of work, however many searches then wait for it
 _MAX_WORK, _AFTER_FAILURE = 1800.0, 60.0  # seconds
+_Cosines = dict[int, float]
 
 
 class Found(NamedTuple):
@@ -53,13 +54,11 @@ class _Embedder:
         self.config, self._cache_file = config, cache_file
         self._process: Any = None
         self._sent: weakref.WeakValueDictionary[str, _Texts] = weakref.WeakValueDictionary()
-        self._job: Job[dict[int, float]] | None = None
+        self._job: Job[_Cosines] | None = None
         self._deadline = self._pause = Deadline(0)
         self._idle_timer: gevent.Greenlet[[], None] | None = None
 
-    def cosines(
-        self, view: str, texts: _Texts, query: str, among: range, count: int, waiter: Waiter
-    ) -> dict[int, float]:
+    def cosines(self, view: str, texts: _Texts, query: str, among: range, count: int, waiter: Waiter) -> _Cosines:
         """Return the nearest texts, by position. Raises Error if the model has failed, or is not ready in time."""
         while (job := self._job) is not None and not job.done.is_set:
             self._await(job, waiter)
@@ -76,11 +75,11 @@ class _Embedder:
         if process is not None:
             process.kill()
 
-    def _await(self, job: Job[dict[int, float]], waiter: Waiter) -> None:
+    def _await(self, job: Job[_Cosines], waiter: Waiter) -> None:
         if not waiter.wait(job.done, self._deadline.left):
             raise Error(errno.EAGAIN, "it is still loading, or reading the tools", public=True)
 
-    def _ask(self, request: dict[str, Any], texts: _Texts, waiter: Waiter) -> dict[int, float]:
+    def _ask(self, request: dict[str, Any], texts: _Texts, waiter: Waiter) -> _Cosines:
         if self._idle_timer is not None:
             self._idle_timer.kill(block=False)
         if self._process is not None and self._process.poll() is not None:
@@ -103,10 +102,8 @@ class _Embedder:
 
     def _exchange(self, line: bytes) -> Any:
         command = python_command("ninep_mcp.semantic", self.config.model, self._cache_file)
-        pipe = subprocess.PIPE
-        self._process = process = self._process or subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
-        )
+        process = self._process or Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True)
+        self._process = process
         assert process.stdin is not None and process.stdout is not None
         with contextlib.suppress(BrokenPipeError):  # it has said why
             process.stdin.write(line + b"\n")
@@ -169,10 +166,8 @@ def search(view: View, query: str, count: int, waiter: Waiter, server: str | Non
             raise Error(errno.ENOTSUP, f"this Python's SQLite cannot search: {error}") from None
         among = range(len(known.tools)) if server is None else known.ranges.get(server, range(0))
         wanted = max(count, _CANDIDATES) if embedder else count
-        try:
+        with rewording(TimeoutError, errno.EAGAIN, "the daemon is too busy to search"):
             by_words = threads.run(partial(known.words.scores, query, among, wanted), waiter, _QUERY_SECONDS)
-        except TimeoutError:
-            raise Error(errno.EAGAIN, "the daemon is too busy to search") from None
     try:
         if embedder and among:
             cosines = embedder.cosines(view.name, known.texts, query, among, wanted, waiter)

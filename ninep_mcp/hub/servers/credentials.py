@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from gevent import subprocess
+from gevent.subprocess import PIPE, Popen
 
 from ninep_mcp.config.records import Broken, KeychainEntry, Login, Program, Remote, Server
 from ninep_mcp.errors import Error
@@ -133,9 +133,7 @@ def _run_helper(task: str, request: Mapping[str, object], descriptors: Sequence[
     """
     command = python_command("ninep_mcp.login.helper", task)
     try:
-        child = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=descriptors, start_new_session=True
-        )
+        child = Popen(command, stdin=PIPE, stdout=PIPE, pass_fds=descriptors, start_new_session=True)
     except OSError as error:
         raise Error(errno.ENOTCONN, f"cannot start the process that gets the credentials: {error.strerror}") from None
     process.spare(child)

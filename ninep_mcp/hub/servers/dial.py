@@ -11,9 +11,7 @@ from ninep_mcp.mcp.transport.process import Process
 from ninep_mcp.mcp.transport.stdio import Stdio
 
 
-def dial(
-    server: Server, access: Program | Credentials, transport: str, max_message: int, listener: Listener
-) -> Connection:
+def dial(server: Server, access: Program | Credentials, transport: str, limit: int, listener: Listener) -> Connection:
     if isinstance(access, Program):
         sandbox = access.confine._asdict() if isinstance(access.confine, Sandbox) else None
         confinement: dict[str, object] = {"config": server.folder and server.folder.path, "sandbox": sandbox}
@@ -21,14 +19,14 @@ def dial(
         confinement |= server.to_hide() if server.to_hide else {}
         is_confined = sandbox is not None or (access.confine and server.to_hide)
         process = Process(access.commands, access.env, access.cwd, confinement if is_confined else None)
-        return Stdio(process, listener, max_message)
+        return Stdio(process, listener, limit)
     _prepare_for_requests()  # only now, so that a daemon with no remote server never loads it
     from ninep_mcp.mcp.transport.httpsse import HttpSse
     from ninep_mcp.mcp.transport.streamable import Streamable
     from ninep_mcp.mcp.transport.web import Web
 
     target = access.target
-    arguments = Web(**target.network), target.url, target.headers, access, listener, max_message
+    arguments = Web(**target.network), target.url, target.headers, access, listener, limit
     return HttpSse(*arguments).open() if transport == "sse" else Streamable(*arguments)
 
 

@@ -5,7 +5,6 @@ All of it may be lost at any time, so a file that cannot be read or written is i
 
 import contextlib
 import copy
-import hashlib
 import os
 import time
 from collections.abc import Iterator
@@ -22,7 +21,7 @@ _BLOCK = 1000
 class DiskCache:
     def __init__(self, config_folder: str, cache: str | None = None, *, is_successor: bool = False) -> None:
         """is_successor says that an earlier daemon's callers may still be about."""
-        self.name = name = hashlib.sha256(os.fsencode(os.path.realpath(config_folder))).hexdigest()[:16]
+        self.name = name = places.digest(os.path.realpath(config_folder), 16)
         self._view = ""
         self._folder: Folder | None = None
         self.path = os.path.join(cache or places.cache_folder(), name)

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -123,8 +123,7 @@ class Catalogue:
             with self._deriving:
                 if (found := self._derived.get(key)) is None or found[0] != version:
                     found = self._derived[key] = version, make(*facts, self)
-        value: T = found[1]
-        return value
+        return cast(T, found[1])
 
     def entry(self, name: str) -> Entry:
         if name not in self.entries:
@@ -142,9 +141,7 @@ def pretty(catalogue: Catalogue) -> bytes:
     return b"[\n%b\n]\n" % b",\n".join(items) if items else b"[]\n"
 
 
-def parse(
-    kind: str, raws: Iterable[jsontext.Text], note: Callable[[str], None], *, mirroring: bool = False
-) -> Catalogue:
+def parse(kind: str, raws: list[jsontext.Raw], note: Callable[[str], None], *, mirroring: bool = False) -> Catalogue:
     entries = []
     for number, raw in enumerate(paced(raws), 1):
         try:

@@ -12,7 +12,7 @@ from typing import Any
 
 import gevent
 
-from ninep_mcp.errors import Error
+from ninep_mcp.errors import Error, rewording
 from ninep_mcp.formats import jsontext
 from ninep_mcp.hub import contents
 from ninep_mcp.hub.keys import RESOURCES
@@ -30,6 +30,7 @@ from ninep_mcp.runtime.waits import Deadline, Flag, Interrupted, Waiter
 REUSE_SECONDS = 2.0
 _NOT_FOUND = (INVALID_PARAMS, METHOD_NOT_FOUND, -32002)
 _SAYS_NOT_FOUND = re.compile(r"unknown resource|not found|no such|does not exist", re.IGNORECASE)
+_MALFORMED = "the server's resource is malformed: it needs contents, each a text or a blob"
 MAX_SUBSCRIBED = 1000
 _MAX_RECENT = 256
 _MAX_URI = 8192  # a longer one is not remembered as recent
@@ -52,14 +53,6 @@ class _Fetch:
     epoch: int | None = None  # the server's, when it was asked
     snapshot: Snapshot | None = None
     expiry: Any = None  # a timer
-
-
-class _Context(RequestContext):
-    def __init__(self, in_flight: Share, meta: bytes) -> None:
-        self._in_flight, self.meta = in_flight, meta
-
-    def on_partial_reply(self, size: int) -> None:
-        self._in_flight.resize(size)
 
 
 class Resources:
@@ -116,7 +109,8 @@ class Resources:
         def read(client: McpClient) -> jsontext.Raw:
             fetch.epoch = backend.epoch
             deadline = Deadline(backend.config.settings.timeout, "timeout")
-            return client.invoke("resources/read", uri, None, {}, _Context(in_flight, meta), waiter, deadline)
+            context = RequestContext(meta, in_flight.resize)
+            return client.invoke("resources/read", uri, b"", context, waiter, deadline)
 
         with slot, self._memory.force() as in_flight:
             try:
@@ -217,15 +211,12 @@ class Follower:
 
 def _content(result: jsontext.Raw) -> bytes:
     """Join the contents. A text is ended with a newline if another follows it."""
-    parts: list[bytes] = []
-    gap = b""
-    try:
+    parts, gap = list[bytes](), b""
+    with rewording((KeyError, ValueError), errno.EIO, _MALFORMED):
         for raw in paced(contents.elements(contents.members(result)["contents"])):
             fields = contents.members(raw)
             is_text = fields.get("blob") in (None, jsontext.Raw(b"null"))
             data = contents.text(fields["text"]) if is_text else contents.blob(fields["blob"])
             parts += filter(None, (gap, data))
             gap = b"\n" if is_text and data and not data.endswith(b"\n") else b""
-    except (KeyError, ValueError):
-        raise Error(errno.EIO, "the server's resource is malformed: it needs contents, each a text or a blob") from None
     return contents.joined(parts)

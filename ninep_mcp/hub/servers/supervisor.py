@@ -23,7 +23,6 @@ from ninep_mcp.hub.servers.disk_cache import DiskCache
 from ninep_mcp.hub.servers.log import MAX_EVENT_TEXT, Log
 from ninep_mcp.mcp import handshake
 from ninep_mcp.mcp.context import RequestContext
-from ninep_mcp.mcp.handshake import TransportChoice
 from ninep_mcp.mcp.inbox import ClientEvents
 from ninep_mcp.mcp.session import McpClient
 from ninep_mcp.runtime.job import Job
@@ -48,7 +47,7 @@ class Supervisor:
         self._list_problem = ""  # why its tools cannot be listed
         self.credentials: Credentials | None = None  # of a remote server, once it has been tried
         self._client: McpClient | None = None
-        self._choice: TransportChoice | None = None
+        self._choice: handshake.Choice | None = None
         self._connecting: Job[McpClient] | None = None
         self.clients: dict[McpClient, int] = {}  # those not yet ended, and how many requests are using each
         self._holders = self._listeners = 0
@@ -236,20 +235,21 @@ class Supervisor:
             deadline = Deadline(self.config.settings.connect_timeout, "connect_timeout")
             target = fetch_secrets(entry, self.log, waiter, deadline) if isinstance(entry, KeychainEntry) else entry
             access = target if isinstance(target, Program) else self._credentials(target, waiter, deadline)
-            wanted, remembered = TransportChoice(target.transport, target.protocol), self._choice
+            wanted, remembered = handshake.Choice(target.transport, target.protocol), self._choice
             if remembered is None and self._cache.recall(self.config, "way"):
-                remembered = TransportChoice(target.transport, revisions.MODERN)
+                remembered = handshake.Choice(target.transport, revisions.MODERN)
             client = handshake.connect(dial_one, wanted, remembered, waiter, deadline)
             self._is_probe_costly = self._is_probe_costly if remembered else client.is_local and len(dialled) > 1
             client.set_log_level("debug" if self._listeners else "info")
-            client.subscriptions.start(waiter)
+            if client.is_modern:  # before the first list is fetched, so that no change to it is missed
+                client.subscriptions.listen(waiter)
             waiter.check()
             if client.connection.ended.is_set:
                 raise client.connection.problem or Error(errno.ENOTCONN, "the server was disconnected")
         except Error as error:
             waiter.check()
             raise self._failed(error) from None
-        self._choice = TransportChoice(client.connection.name, client.connection.revision)
+        self._choice = handshake.Choice(client.connection.name, client.connection.revision)
         if self.credentials is not None:
             self.credentials.is_refused = False
         # An old server is asked again by each daemon, as it may have been upgraded.

@@ -19,7 +19,7 @@ from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.mcp import challenge
 from ninep_mcp.mcp.rpc import Connection, Exchange, Listener, RpcError, ServerError
 from ninep_mcp.mcp.transport import web
-from ninep_mcp.mcp.transport.web import Response, Unreachable, Web
+from ninep_mcp.mcp.transport.web import Body, Headers, Response, Unreachable, Web
 from ninep_mcp.runtime.waits import Flag, Waiter
 
 EVENT_STREAM = "text/event-stream"
@@ -94,16 +94,14 @@ class Http(Connection):
     def _goodbye(self) -> None:
         """Send the last request before closing, if the transport has one."""
 
-    def _request(
-        self, method: str, url: str, headers: Mapping[str, str | bytes], body: bytes | None, exchange: Exchange | None
-    ) -> Response:
+    def _request(self, method: str, url: str, headers: Headers, body: Body, exchange: Exchange | None) -> Response:
         def on_send() -> None:
             if exchange is not None:
                 if exchange.id not in self._pending:  # given up, and reported as never sent
                     raise gevent.GreenletExit
                 exchange.sent, exchange.sent_at = True, time.monotonic()
 
-        def attempt(token: str, body: bytes | None) -> Response:
+        def attempt(token: str, body: Body) -> Response:
             bearer = {"Authorization": f"Bearer {token}"} if token else {}
             return self._web.request(method, url, {**self._headers, **bearer, **headers}, body, on_send)
 
@@ -220,11 +218,10 @@ class Http(Connection):
 
 def _seconds_until(when: str) -> int:
     """Read a Retry-After, which is seconds or a date. One that is malformed or past gives 0."""
-    try:
+    with contextlib.suppress(ValueError, OverflowError):
         seconds = mktime_tz(date) - time.time() if (date := parsedate_tz(when)) else float(when)
         return max(0, math.ceil(seconds))
-    except (ValueError, OverflowError):
-        return 0
+    return 0
 
 
 def body_start(response: Response) -> bytes:
@@ -261,10 +258,9 @@ def _challenge(response: Response) -> challenge.Challenge | None:
 
 
 def error_in(body: jsontext.Text) -> Any:
-    try:
+    with contextlib.suppress(ValueError):
         return jsontext.loads(jsontext.members(body).get("error"))
-    except ValueError:
-        return None
+    return None
 
 
 def _words(data: bytes) -> str:

@@ -25,14 +25,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 _LAUNCH_SECONDS = 60.0
 
 _Plan = Mapping[str, object]
+_Commands = Sequence[Sequence[str]]
 _Start = Callable[..., "Popen[Any]"]
 _spared: set[int] = set()
 
 
 class Process:
-    def __init__(
-        self, commands: Sequence[Sequence[str]], env: Mapping[str, str], cwd: str, confinement: _Plan | None
-    ) -> None:
+    def __init__(self, commands: _Commands, env: Mapping[str, str], cwd: str, confinement: _Plan | None) -> None:
         """Start the first of the commands that exists. Our ends of its pipes do not block.
 
         confinement is the rest of a plan for confine/launcher.py, which then is the child.
@@ -150,7 +149,7 @@ def end_descendants() -> None:
     process_tree.end(lambda: process_tree.descendants(os.getpid()) - _spared, gevent.sleep)
 
 
-def _start_first(start: _Start, commands: Sequence[Sequence[str]]) -> "Popen[Any]":
+def _start_first(start: _Start, commands: _Commands) -> "Popen[Any]":
     for command in commands[:-1]:
         with contextlib.suppress(FileNotFoundError):
             return start(command)

@@ -72,11 +72,10 @@ def end(find: Callable[[], set[int]], sleep: Callable[[float], object]) -> None:
 
 
 def _signal(pid: int, number: int) -> bool:
-    try:
+    with contextlib.suppress(OSError):
         os.kill(pid, number)
-    except OSError:
-        return False
-    return True
+        return True
+    return False
 
 
 def _with_descendants(found: set[int], table: dict[int, Facts]) -> set[int]:
@@ -86,10 +85,9 @@ def _with_descendants(found: set[int], table: dict[int, Facts]) -> set[int]:
 
 
 def _table() -> dict[int, Facts]:
-    try:
+    with contextlib.suppress(OSError):
         return {int(name): facts for name in os.listdir("/proc") if name.isdigit() and (facts := _facts(name))}
-    except OSError:
-        return {}
+    return {}
 
 
 def _facts(process: str) -> Facts | None:

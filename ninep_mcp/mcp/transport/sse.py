@@ -17,9 +17,9 @@ class Event(NamedTuple):
 
 
 class Parser:
-    def __init__(self, limit: int, last_id: bytes = b"") -> None:
+    def __init__(self, limit: int, last_id: bytes = b"", retry: float | None = None) -> None:
         self.last_id = last_id  # of the last whole event
-        self.retry: float | None = None
+        self.retry = retry
         self._limit = limit
         self._id = last_id
         self._name = ""

@@ -113,10 +113,9 @@ class Streamable(Http):
         while not exchange.done.is_set:
             if not parser.last_id or self.revision == revisions.MODERN or fruitless == _MAX_FRUITLESS:
                 raise lost or Error(errno.EIO, "the server ended its stream with no reply to the request")
-            retry, last_id = parser.retry, parser.last_id
-            gevent.sleep(max(retry or 0, backoff.next()))
-            parser = sse.Parser(self.max_message, last_id)
-            parser.retry = retry
+            last_id = parser.last_id
+            gevent.sleep(max(parser.retry or 0, backoff.next()))
+            parser = sse.Parser(self.max_message, last_id, parser.retry)
             try:
                 response = self._get(last_id)
             except Unreachable as error:

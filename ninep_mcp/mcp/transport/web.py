@@ -26,6 +26,9 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats.address import is_loopback
 
 Response = requests.Response
+Headers = Mapping[str, str | bytes]
+Body = bytes | None
+_OnSend = Callable[[], None]
 
 _USUAL = {"User-Agent": f"mcpfs/{__version__}".encode(), "Accept-Encoding": b"identity"}
 _POOL = 128
@@ -35,7 +38,7 @@ _MAX_REDIRECTS = 5
 _KEPT_SECONDS = 5
 _FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError, http.client.HTTPException, OSError, ValueError)
 
-_on_send: ContextVar[Callable[[], None]] = ContextVar("on_send")
+_on_send: ContextVar[_OnSend] = ContextVar("on_send")
 
 
 class Unreachable(Error):
@@ -45,21 +48,13 @@ class Unreachable(Error):
 class Web(HTTPAdapter):
     """An adapter with no Session, which would read the environment, and the whole body of a redirect."""
 
-    def __init__(
-        self, *, ca_file: str, client_cert: str, client_key: str, proxy: str, trust_system_too: bool = False
-    ) -> None:
+    def __init__(self, *, proxy: str, trust_system_too: bool = False, **files: str) -> None:
         super().__init__(pool_maxsize=_POOL)
         self._proxy, self._cookies = proxy, requests.cookies.RequestsCookieJar()
-        self._context = cache(partial(_tls, ca_file, client_cert, client_key, trust_system_too))
+        self._context = cache(partial(_tls, **files, system_too=trust_system_too))
 
     def request(
-        self,
-        method: str,
-        url: str,
-        headers: Mapping[str, str | bytes],
-        body: bytes | None = None,
-        on_send: Callable[[], None] = lambda: None,
-        timeout: float | None = None,
+        self, method: str, url: str, headers: Headers, body: Body, on_send: _OnSend = lambda: None, **options: Any
     ) -> Response:
         """Send a request and return the response, its body unread. on_send runs once connected, before any write."""
         _on_send.set(on_send)
@@ -67,7 +62,7 @@ class Web(HTTPAdapter):
         for _ in range(_MAX_REDIRECTS):
             with _failures(url, "cannot reach"):
                 prepared = requests.Request(method, url, encoded, data=body, cookies=self._cookies).prepare()
-                response = self.send(prepared, stream=True, timeout=timeout, proxies=self._proxies(url))
+                response = self.send(prepared, stream=True, proxies=self._proxies(url), **options)
                 self._cookies.update(response.cookies)
                 target = urljoin(url, response.headers.get("Location", ""))
                 if response.status_code not in (307, 308) or origin(target) != origin(url):
