@@ -124,8 +124,8 @@ def test_the_agent_cannot_reach_the_terminal_or_tmux(pane):
 
 def test_resizing_a_flood_and_the_alternate_screen(pane):
     start(pane)
-    order(pane, r"""printf '\e[?1049h'; draw() { printf '\e[2J\e[Hdrawn %s.' "$(stty size)"; }; draw""")
-    order(pane, """(while sleep 0.1; do [ "$old" = "$(stty size)" ] || draw; old=$(stty size); done) </dev/tty &""")
+    order(pane, r"""printf '\e[?1049h'; draw() { [ "$1" = "$old" ] || printf '\e[2J\e[Hdrawn %s.' "$1"; old=$1; }""")
+    order(pane, """while sleep 0.1; do draw "$(stty size)"; done </dev/tty &""")
     pane.expect("drawn 24 80.")
     call(pane, "x" * 100)
     pane.expect(READY, "\x03")
