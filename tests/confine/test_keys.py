@@ -310,7 +310,7 @@ def test_a_server_that_is_installed_in_the_home_folder_starts(user, way, confine
 
 @pytest.mark.parametrize(
     ("confine", "said"),
-    [({"read": "src"}, "begin with / or ~/"), ({"raed": []}, "did you mean read"), ({"write": "~/absent"}, "~/absent")],
+    [({"read": "src"}, "begin with /, ~/"), ({"raed": []}, "did you mean read"), ({"write": "~/absent"}, "~/absent")],
 )
 def test_a_mistake_in_confine_runs_nothing(user, confine, said):
     confined(user, MOCK | {"env": {}}, **confine)
