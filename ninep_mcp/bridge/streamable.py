@@ -168,6 +168,6 @@ class Response(Line):
             self.wait()
 
     def _expect(self, name: str, value: object) -> None:
-        given = [headers.decode(each.strip()) for each in self._head.get_all(name, ())]
+        given = [headers.decode(each) for each in self._head.get_all(name, ())]
         if given != ([] if value is None else [value]):
             raise Fault(HEADER_MISMATCH, f"the header {name} does not match the body, so nothing was called")

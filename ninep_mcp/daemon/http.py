@@ -34,6 +34,7 @@ PATIENCE = 120.0  # seconds for the next request's head to come, for its body, a
 _LINGER = 2.0  # seconds in which the rest of a refused request is read, so that its sender gets to see the refusal
 IDLE_SECONDS = 3600.0  # after which a session ends
 _MAX_HEAD, _PIECE = 16384, 1 << 16  # bytes
+_FIELD, _MAX_FIELDS = re.compile(rf"({names.HTTP_TOKEN}):([^\r\n]*)\r?\n"), 100
 _MAX_BATCH, _BATCHING = 64, (None, "2025-03-26")  # only that revision has batches, and it sends no header
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 405: {"Allow": "GET, POST, DELETE"}, 503: {"Retry-After": "1"}}
 _STREAM = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
@@ -113,13 +114,17 @@ class _Handler(WSGIHandler):
             super().handle()
 
     def MessageClass(self, *args: object) -> Any:
-        """Parse the headers. Without a bound of our own, each stranger could make us keep megabytes of them."""
-        head = b""
-        while (line := self.rfile.readline(_MAX_HEAD - len(head))) not in (b"\r\n", b"\n", b""):
-            head += line
-        if not line:
-            raise ValueError("the headers are too long, or have no end")
-        return super().MessageClass(io.BytesIO(head))
+        """Parse the headers. The usual parser is slow, and would let each stranger make us keep megabytes."""
+        headers, room = type(self.headers)(), _MAX_HEAD
+        while (line := self.rfile.readline(room)) not in (b"\r\n", b"\n"):
+            if not (field := _FIELD.fullmatch(line.decode("latin-1"))) or len(headers) == _MAX_FIELDS:
+                raise ValueError("the headers are malformed, or too long")
+            headers.set_raw(field[1], field[2].strip())
+            room -= len(line)
+        return headers
+
+    def log_request(self) -> None:
+        """The audit log has each call."""
 
     def _handle_client_error(self, error: Exception) -> Any:
         """Refuse a malformed request, with no traceback in the log."""
@@ -138,11 +143,14 @@ class _Handler(WSGIHandler):
         self._connection.hang_up_after(_LINGER if self.close_connection else PATIENCE)
 
     def _answer(self) -> None:
-        owner, version = (self._admit()[0], *self._route()), self.headers.get("MCP-Protocol-Version")
+        (token, caller), config = self._admit(), self._endpoint.daemon.hub.config
+        owner, version = (token, *self._route()), self.headers.get("MCP-Protocol-Version")
         named = "" if version == revisions.MODERN else self.headers.get("Mcp-Session-Id", "")
         if self.command not in (("GET", "POST", "DELETE") if named else ("POST",)):
             raise _Refusal(405, "send POST; GET and DELETE need an Mcp-Session-Id")
-        body, caller = self._read_body(), self._admit()[1]  # again, as the token may have been revoked meanwhile
+        body = self._read_body()
+        if config is not self._endpoint.daemon.hub.config:  # the token may have been revoked meanwhile
+            self._admit()
         is_new = not named and version != revisions.MODERN and _is_initialize(body)
         session = self._endpoint.session(self._view, owner, named, is_new=is_new)
         response, batch = Response(session, self.headers), _batch(body) if named and version in _BATCHING else []

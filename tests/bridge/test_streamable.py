@@ -243,6 +243,7 @@ def test_malformed_requests_leave_no_trace(daemon, team):
         b"Bearer of-ci of-ci of-ci\r\n\r\n",
         b"GET /mcp?of-ci HTTP/1\r\n\r\n",
         b"GET /mcp?of-ci\r\n\r\n",
+        head + b"no colon\r\n\r\n",
         head + b"a: b\r\n" * 200 + b"\r\n",
         head + b"Content-Length: of-ci\r\n\r\n",
         head + b"Content-Length: 100\r\n\r\n{",
@@ -337,11 +338,16 @@ def test_named_tokens_on_every_listener_and_revoking_one(daemon, team):
         client.start("tools/call", name="m__do", arguments={"text": f"revoked {client.era}", "silent": True})
         eventually(lambda: runs(daemon, f"revoked {client.era}"))  # noqa: B023
     older.close()
+    body = b'{"id":"late","method":"tools/call","params":{"name":"m__do","arguments":{"text":"half sent"}}}'
+    half_sent = kept.request("POST", body[:9], {"Content-Length": str(len(body)), **older.headers})
     with python.connect(address=daemon.report()["views"]["team"][0], token=token) as by_tcp:
         by_tcp.call("m", "do", {"text": "by tcp"})
         daemon.run("token", "team", "--name", "brief", "--revoke")
         assert not [each for each in daemon.report()["clients"] if each["peer"].startswith("tcp!")]
     eventually(lambda: all(was_cancelled(daemon, f"revoked {era}") for era in (OLD, NEW)))
+    with contextlib.suppress(ConnectionError):
+        half_sent.send(body[9:])
+        assert half_sent.getresponse().status == 401
     assert (older.send("ping").status, kept.send("ping").status) == (401, 200)
     local = daemon.run("token", "tls", "--name", "local").stdout.strip()
     with python.connect(address=daemon.view("tls").socket, token=local) as by_socket:
