@@ -19,7 +19,8 @@ from ninep_mcp.ninep import client as ninep
 __all__ = ["AsyncClient", "CallError", "Client", "Error", "Result", "connect", "connect_async"]
 
 T = TypeVar("T")
-Arguments = Mapping[str, Any] | str | None  # a str is JSON text
+Args = Mapping[str, Any] | str | None  # a str is JSON text
+Timeout = float | str | None
 
 _ENCODER = json.JSONEncoder(allow_nan=False)
 
@@ -42,13 +43,11 @@ class Client(contextlib.AbstractContextManager["Client"]):
     def __init__(self, **where: str | None) -> None:
         """Make a client, with the keywords of connect(). It connects when it is first used."""
         self._pool = Pool(Target.of(**where).connect)
+        self.close = self._pool.close
         self.connection = self._pool.connection  # gives a 9P connection, the caller's alone until the block ends
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def close(self) -> None:
-        self._pool.close()
 
     def servers(self) -> list[str]:
         with self.connection() as link:
@@ -65,23 +64,15 @@ class Client(contextlib.AbstractContextManager["Client"]):
             return link.read(names.resource_path(server, uri))
 
     def call(
-        self,
-        server: str,
-        tool: str,
-        arguments: Arguments = None,
-        *,
-        timeout: float | str | None = None,
-        on_progress: OnProgress | None = None,
+        self, server: str, tool: str, arguments: Args = None, *, timeout: Timeout = None, on_progress: OnProgress = None
     ) -> Result:
         """Call a tool once, or raise CallError. The call is cancelled if an exception interrupts the wait."""
         return _result(f"{server}/{tool}", self.attempt(server, tool, arguments, timeout, on_progress=on_progress))
 
-    def prompt(self, server: str, name: str, arguments: Arguments = None) -> Result:
+    def prompt(self, server: str, name: str, arguments: Args = None) -> Result:
         return _result(f"{server}/{name}", self.attempt(server, name, arguments, is_prompt=True))
 
-    def attempt(
-        self, server: str, name: str, arguments: Arguments, timeout: float | str | None = None, **options: Any
-    ) -> Reply:
+    def attempt(self, server: str, name: str, arguments: Args, timeout: Timeout = None, **options: Any) -> Reply:
         """Call, and return even a failure. It is for this package; the options are is_prompt and those of Pool.call."""
         try:
             text = arguments if isinstance(arguments, str) else _ENCODER.encode(dict(arguments or {}))
@@ -137,13 +128,7 @@ class AsyncClient:
         return await _in_thread(partial(self._client.read, server, uri))
 
     async def call(
-        self,
-        server: str,
-        tool: str,
-        arguments: Arguments = None,
-        *,
-        timeout: float | str | None = None,
-        on_progress: OnProgress | None = None,
+        self, server: str, tool: str, arguments: Args = None, *, timeout: Timeout = None, on_progress: OnProgress = None
     ) -> Result:
         """on_progress is a plain function, and runs in the event loop."""
         import asyncio
@@ -152,10 +137,10 @@ class AsyncClient:
         scheduled = on_progress and partial(schedule, on_progress)
         return await self._call(server, tool, arguments, timeout=timeout, on_progress=scheduled)
 
-    async def prompt(self, server: str, name: str, arguments: Arguments = None) -> Result:
+    async def prompt(self, server: str, name: str, arguments: Args = None) -> Result:
         return await self._call(server, name, arguments, is_prompt=True)
 
-    async def _call(self, server: str, name: str, arguments: Arguments, **options: Any) -> Result:
+    async def _call(self, server: str, name: str, arguments: Args, **options: Any) -> Result:
         def work() -> Result:
             with contextlib.closing(canceller):
                 reply = self._client.attempt(server, name, arguments, canceller=canceller, **options)

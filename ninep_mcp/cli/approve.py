@@ -5,14 +5,15 @@ from urllib.parse import quote
 
 from ninep_mcp.asking.prompt import ask_about_each
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import connect_as_owner, parse
+from ninep_mcp.cli.usage import Options, connect_as_owner, with_usage
 from ninep_mcp.clientlib.approvals import decide, waiting
 from ninep_mcp.errors import UsageError
 from ninep_mcp.formats import exact_json
 from ninep_mcp.formats.terminal import escape_invisible
 from ninep_mcp.ninep.client import Client
 
-_APPROVE = """Usage: mcpfs approve [options] [--any ARGUMENT]... [ID]
+
+@with_usage("""Usage: mcpfs approve [options] [--any ARGUMENT]... [ID]
 
 Let a call run that waits for your approval. With no ID, at a terminal, show each as it comes, and ask.
 
@@ -24,15 +25,8 @@ Options:
   --standing        show the approvals that those have made; the first field is the ID
   --revoke ID       end one of them, or all
   --json            with --list or --standing, as a JSON array
-"""
-_DENY = """Usage: mcpfs deny [options] ID [REASON...]
-
-Refuse a call that waits for your approval. Its caller is given the reason.
-"""
-
-
-def approve_(words: list[str]) -> None:
-    options = parse("approve", _APPROVE, words)
+""")
+def approve_(options: Options) -> None:
     name, lasts = options["ID"], [each for each in ("--always", "--for") if options[each] not in (None, False)]
     chosen = [each for each in ("ID", "--list", "--standing", "--revoke") if options[each] not in (None, False)]
     if chosen[1:] or lasts[1:] or (lasts and not name) or (options["--any"] and chosen and not lasts):
@@ -69,6 +63,9 @@ def _standing(client: Client) -> list[dict[str, str]]:
     return list(exact_json.loads(client.read([".approvals", ".standing"])))
 
 
-def deny_(words: list[str]) -> None:
-    options = parse("deny", _DENY, words)
+@with_usage("""Usage: mcpfs deny [options] ID [REASON...]
+
+Refuse a call that waits for your approval. Its caller is given the reason.
+""")
+def deny_(options: Options) -> None:
     decide(connect_as_owner(options), options["ID"], " ".join(["deny", *options["REASON"]]))

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 from ninep_mcp.audit import journal
 from ninep_mcp.audit.log_file import Line, Reader
-from ninep_mcp.cli.usage import parse
+from ninep_mcp.cli.usage import Options, with_usage
 from ninep_mcp.config import load
 from ninep_mcp.config.folder import open_config
 from ninep_mcp.config.records import AUDIT_JOBS, AUDIT_OVERFLOW
@@ -20,7 +20,13 @@ from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.formats import exact_json
 from ninep_mcp.formats.terminal import escape_invisible
 
-_AUDIT = """Usage: mcpfs audit [options]
+_POLL = 0.2
+_NOTABLE = "unknown", "refused", "approved"  # most pressing first
+_APPROVALS = "approved", "by a standing approval"
+_SHOWN = 8  # such calls, for each job in a summary
+
+
+@with_usage("""Usage: mcpfs audit [options]
 
 Show the audit log, oldest first: each call, each refusal with its rule, and who approved what.
 
@@ -32,15 +38,8 @@ Options:
   --summary         for each job: its command, the calls of each tool, and what was approved, refused or is unknown
   --refused         only what a rule or the owner refused
   --json            each line as JSON
-"""
-_POLL = 0.2
-_NOTABLE = "unknown", "refused", "approved"  # most pressing first
-_APPROVALS = "approved", "by a standing approval"
-_SHOWN = 8  # such calls, for each job in a summary
-
-
-def audit_(words: list[str]) -> None:
-    options = parse("audit", _AUDIT, words)
+""")
+def audit_(options: Options) -> None:
     folder = open_config(options["--config"])
     if not (path := load.audit_path(folder, load.read(folder).yaml)):
         raise Error(errno.ENOENT, "the audit log is off; see audit in mcpfs(5)")

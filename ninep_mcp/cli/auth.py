@@ -5,16 +5,12 @@ import re
 import sys
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import Options, with_usage
+from ninep_mcp.cli.usage import LOGIN_VALUES, Options, with_usage
 from ninep_mcp.clientlib import editing
 from ninep_mcp.config import keychain, store
 from ninep_mcp.config.folder import Folder, decode, open_config
 from ninep_mcp.errors import Error, UsageError
 
-_FOR_LOGINS = (
-    *("--no-browser", "--scope", "--redirect-uri"),
-    *("--client-id", "--client-secret", "--client-key", "--client-credentials", "--client-metadata"),
-)
 _MAX_SECRET = 1 << 20
 
 
@@ -61,7 +57,7 @@ def _check(options: Options) -> None:
     if has_token and options["--logout"]:
         raise UsageError("--logout takes no TOKEN")
     if has_token or options["--logout"]:
-        if stray := [option for option in _FOR_LOGINS if options[option]]:
+        if stray := [name for name in ("--no-browser", "--client-credentials", *LOGIN_VALUES) if options[name]]:
             raise UsageError(f"{stray[0]} is for logging in, so it cannot go with a TOKEN or --logout")
     elif key is not None:
         raise UsageError("--key needs a TOKEN")

@@ -16,7 +16,7 @@ from ninep_mcp.clientlib.target import Target
 from ninep_mcp.errors import DONE, NEVER_SENT, UNKNOWN, Error, UsageError, from_os
 from ninep_mcp.formats.terminal import escape_controls
 from ninep_mcp.ninep.client import Client
-from ninep_mcp.runtime.processes import on_endings
+from ninep_mcp.runtime.processes import in_thread, on_endings
 from ninep_mcp.schema import argv
 
 _CALL = """Usage: mcpfs call [options] SERVER/TOOL [ARG...]
@@ -53,13 +53,15 @@ def call_(words: list[str]) -> int:
         ours += 2 if words[ours] in _TAKE_VALUES else 1
     options = _plain(words[: ours + 1]) or parse("call", _CALL + ONE_OFF + REACH, words[: ours + 1])
     rest, retries = words[ours + 1 :], count(options, "--retry", 0, _MAX_RETRIES)
-    _check(options, rest)
+    for name, others in _CLASHES.items():
+        if options.get(name) and (other := next(filter(options.get, others), None)):
+            raise UsageError(f"{name} does not go with {other}")
+    if (options.get("-P") and not options.get("--batch")) or (options.get("--batch") and rest):
+        raise UsageError("-P goes with --batch, which takes its arguments from standard input")
     if "--help" in rest:
         options["--background"] = False
     on_endings(_cancel, unless_ignored=True)
-    if options.get("--batch"):
-        return _batch(options, retries)
-    return _single(options, rest, retries)
+    return _batch(options, retries) if options.get("--batch") else _single(options, rest, retries)
 
 
 def _cancel(*about: object) -> None:
@@ -72,14 +74,6 @@ def _pause(seconds: float) -> None:
         time.sleep(seconds)
     except Cancelled:
         sys.exit(NEVER_SENT)
-
-
-def _check(options: Options, rest: list[str]) -> None:
-    for name, others in _CLASHES.items():
-        if options.get(name) and (other := next(filter(options.get, others), None)):
-            raise UsageError(f"{name} does not go with {other}")
-    if (options.get("-P") and not options.get("--batch")) or (options.get("--batch") and rest):
-        raise UsageError("-P goes with --batch, which takes its arguments from standard input")
 
 
 def _target(options: Options) -> Target:
@@ -180,8 +174,6 @@ def _prepare(folder: str | None) -> str | None:
 
 @contextlib.contextmanager
 def _tracing(call: Call) -> Iterator[None]:
-    import threading
-
     def show() -> None:
         with contextlib.suppress(Error):
             for line in trace.lines():
@@ -189,7 +181,7 @@ def _tracing(call: Call) -> Iterator[None]:
 
     path = call.reserve()  # first, so that the other connection is to the daemon that will run it
     trace = call.client.another_connection().open([*path, "trace"])
-    (thread := threading.Thread(target=show, daemon=True)).start()
+    thread = in_thread(show)
     yield
     thread.join()
 

@@ -19,6 +19,7 @@ from ninep_mcp.mount.mounting import mount_command
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.runtime.processes import on_endings, python_command
 
+_EXEC = """exec --allow 'demo/word_*' -- sh -c 'cd "$MCPFS_DIR"; ls -R demo; demo.word_count text="in a box"'"""
 # The remark to print, the standard input, the command, and the exit status that it must have.
 _STEPS = (
     ("A server is a directory, and so is each of its tools.", "", "ls demo", 0),
@@ -29,12 +30,7 @@ _STEPS = (
     ("mcpfs call types its arguments by the schema.", "", "call demo/planets sort_by=diameter_km limit=3", 0),
     ("A failed call fails the write.", '{"zone": "Mars/Olympus"}', "write demo/now/.call", 1),
     ("", "", "read demo/.status", 0),
-    (
-        "A sandbox gets a plain folder of the tools that you allow. It needs no root, mount or socket.",
-        "",
-        """exec --allow 'demo/word_*' -- sh -c 'cd "$MCPFS_DIR"; ls -R demo; demo.word_count text="in a box"'""",
-        0,
-    ),
+    ("A sandbox gets a plain folder of the tools that you allow. It needs no root, mount or socket.", "", _EXEC, 0),
 )
 
 

@@ -1,12 +1,11 @@
 """mcpfs auth with no token: check the login options, open the browser, and read an address that is pasted back."""
 
+import contextlib
 import errno
 import os
 import shlex
 import shutil
-import subprocess
 import sys
-import threading
 
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import Options
@@ -17,6 +16,7 @@ from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.login import flow
 from ninep_mcp.login.browser import Callback
 from ninep_mcp.mcp import challenge
+from ninep_mcp.runtime.processes import in_thread, start_detached
 
 _MAX_LINE = 65536
 
@@ -47,10 +47,9 @@ def log_in(folder: Folder, name: str, options: Options, client_secret: str) -> N
 
 
 def log_out(folder: Folder, name: str) -> None:
-    try:
+    target = None
+    with contextlib.suppress(Error):
         target = _target(folder, name)
-    except Error:
-        target = None
     problem = flow.log_out(folder, name, target)
     output.complain(f"logged out of {name}" + (f", but its tokens could not be revoked: {problem}" if problem else ""))
 
@@ -81,26 +80,19 @@ def _browser() -> list[str] | None:
 
 
 def _send(callback: Callback, browser: list[str] | None) -> None:
-    quiet = subprocess.DEVNULL
     try:
         command = [word.replace("%s", callback.start_url) for word in browser or ()]
         if command:
-            subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+            start_detached(command)
     except OSError:
         command = []
     output.complain("if no browser opens, go to this address:" if command else "open this address in a browser:")
     print(callback.login_url, flush=True)
     if not command:
         output.complain("the browser ends on a page that may not load; paste that page's address here")
-    if not command or _has_terminal():
-        threading.Thread(target=_take_pasted, args=[callback, not command], daemon=True).start()
-
-
-def _has_terminal() -> bool:
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:
-        return False
+    with contextlib.suppress(OSError):  # the input is no terminal
+        if not command or os.tcgetpgrp(0) == os.getpgrp():
+            in_thread(_take_pasted, callback, not command)
 
 
 def _take_pasted(callback: Callback, is_needed: bool) -> None:

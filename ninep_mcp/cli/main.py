@@ -31,6 +31,7 @@ from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import GLOBAL_OPTIONS
 from ninep_mcp.errors import Error, UsageError, suggestion
 from ninep_mcp.mount import privilege
+from ninep_mcp.runtime.processes import die_by
 
 # Each command's module. A command is the function of its name, with a trailing underscore.
 _ALONE = ("agent", "audit", "auth", "bridge", "call", "demo", "relay", "serve", "sql", "token", "view")
@@ -55,9 +56,9 @@ def main() -> None:
         output.complain(error.message)
         status = 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
-        _die_by(signal.SIGPIPE)
+        die_by(signal.SIGPIPE)
     except KeyboardInterrupt:
-        _die_by(signal.SIGINT)
+        die_by(signal.SIGINT)
     except OSError as error:
         output.complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
         os._exit(1)  # what could not be written must not be tried again at exit
@@ -92,9 +93,3 @@ def _mend_streams() -> None:
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         getattr(sys, name).reconfigure(errors="backslashreplace")
-
-
-def _die_by(number: int) -> None:
-    signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)
-    os._exit(128 + number)

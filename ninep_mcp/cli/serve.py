@@ -39,14 +39,12 @@ def serve_(options: Options) -> int:
         if os.path.basename(folder).startswith(places.PRIVATE_PREFIX):  # the parent may have been killed
             shutil.rmtree(folder, ignore_errors=True)
         return 0
-    if places.config_file(options["--config"]) and not places.named_socket():
-        socket = places.automatic_socket(options["--config"])
+    if places.config_file(config := options["--config"]) and not places.named_socket():
+        socket = places.automatic_socket(config)
         places.make_socket_folder(places.owner_socket())
         os.environ.update(MCPFS_SOCKET=socket, NAMESPACE=os.path.dirname(socket))
     try:
-        daemon = Daemon(
-            options["--config"], options["--listen"], automatic=options["--auto"], no_auth=options["--no-auth"]
-        )
+        daemon = Daemon(config, options["--listen"], automatic=options["--auto"], no_auth=options["--no-auth"])
     except Error as error:
         if error.errno == errno.EBUSY and options["--auto"]:
             return BUSY

@@ -35,7 +35,11 @@ def sql_(options: Options) -> None:
         from ninep_mcp.duckdb import statements, wrap
     except ImportError as error:
         raise Error(errno.ENOTSUP, f"{error}; install the extra named duckdb") from None
-    script = _script(options)
+    if options["QUERY"] is not None:
+        script = folder.decode(options["QUERY"].encode(errors="surrogateescape"), "the query")
+    else:
+        with open(options["-f"] or sys.stdin.fileno(), "rb") as file:
+            script = folder.decode(file.read(), options["-f"] or "standard input")
     reach = {name: options[f"--{name}"] for name in ("config", "view", "address", "token")}
     with wrap(duckdb.connect(), **reach) as db:
         db.execute("SET python_enable_replacements = false")  # or a table's name could mean a variable of ours
@@ -48,13 +52,6 @@ def sql_(options: Options) -> None:
         except duckdb.Error as error:
             message = re.sub(r"Traceback \(most recent call last\):\n( .*\n)*", "", str(error))  # of our own code
             raise Error(errno.EINVAL, message.partition("\n\nAt:")[0]) from None
-
-
-def _script(options: Options) -> str:
-    if options["QUERY"] is not None:
-        return folder.decode(options["QUERY"].encode(errors="surrogateescape"), "the query")
-    with open(options["-f"] or sys.stdin.fileno(), "rb") as file:
-        return folder.decode(file.read(), options["-f"] or "standard input")
 
 
 def _print(names: list[str], rows: list[tuple[Any, ...]], options: Options) -> None:

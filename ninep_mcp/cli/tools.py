@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from ninep_mcp.cli import output, usage
 from ninep_mcp.cli.main import COMMANDS
-from ninep_mcp.cli.usage import GLOBAL_OPTIONS, ONE_OFF, REACH, Options, target_of, with_usage
+from ninep_mcp.cli.usage import GLOBAL_OPTIONS, LOGIN_VALUES, ONE_OFF, REACH, Options, target_of, with_usage
 from ninep_mcp.clientlib import paths
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.errors import Error, UsageError
@@ -19,8 +19,7 @@ from ninep_mcp.ninep.client import Client
 from ninep_mcp.schema import argv
 from ninep_mcp.schema.search import rank, words_of
 
-_VALUED: tuple[str, ...] = (*GLOBAL_OPTIONS, "--save", "--key", "--timeout", "--retry", "-P", "-n", "--stdio", "--url")
-_VALUED += ("--scope", "--redirect-uri", "--client-id", "--client-secret", "--client-key", "--client-metadata")
+_VALUED = (*GLOBAL_OPTIONS, *LOGIN_VALUES, "--save", "--key", "--timeout", "--retry", "-P", "-n", "--stdio", "--url")
 
 
 @with_usage(f"""Usage: mcpfs search [options] [--] WORD...

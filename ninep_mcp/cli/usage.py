@@ -29,6 +29,7 @@ ONE_OFF = """\
 """
 OWN_SERVER = "server"  # its name in the tree
 GLOBAL_OPTIONS = ("--config", "--view", "--address", "--token")
+LOGIN_VALUES = ("--scope", "--redirect-uri", "--client-id", "--client-secret", "--client-key", "--client-metadata")
 _MAX_INPUT = 1 << 30
 
 Options = daemon.Json

@@ -13,15 +13,13 @@ from ninep_mcp.clientlib.call import Reply, repeating
 from ninep_mcp.clientlib.pool import Canceller
 from ninep_mcp.clientlib.target import Warn
 from ninep_mcp.errors import DONE, TOOL_FAILED
-from ninep_mcp.runtime.processes import on_endings
+from ninep_mcp.runtime.processes import in_thread, on_endings
 
 _AHEAD = 4  # times the calls at once, of lines that are read before their turn to be printed
 _MAX_LINE = 1 << 30
 
 
-def run(
-    attempt: Callable[..., Reply], parallel: int, retries: int, emit: Callable[[list[bytes]], None], warn: Warn
-) -> int:
+def run(attempt: Callable[..., Reply], parallel: int, retries: int, emit: Callable[..., None], warn: Warn) -> int:
     """Return 1 if any line has failed. Never 3, which would say that the whole batch is safe to repeat.
 
     attempt is Pool.call, given all but the arguments, a canceller and on_waiting.
@@ -58,7 +56,7 @@ def run(
     room, submitting, is_all_read = threading.Semaphore(_AHEAD * parallel), threading.RLock(), threading.Event()
     on_endings(interrupt, unless_ignored=True)
     with ThreadPoolExecutor(parallel) as workers:
-        threading.Thread(target=read, daemon=True).start()
+        in_thread(read)
         try:
             for line, future in iter(begun.get, None):
                 try:

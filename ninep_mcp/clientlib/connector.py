@@ -4,7 +4,6 @@ import contextlib
 import errno
 import json
 import os
-import threading
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from ninep_mcp.errors import Error
 from ninep_mcp.formats.address import is_network
 from ninep_mcp.ninep.client import Client, File, NoSuchName
 from ninep_mcp.ninep.codec import OWRITE
+from ninep_mcp.runtime.processes import in_thread
 
 _PATIENCE = 2.0  # for a daemon that is on its way back, before a call is told that it was not sent
 Json = dict[str, Any]
@@ -112,7 +112,7 @@ class ViewConnector:
         owner = target.running()
         if owner is None and self._may_start and (is_first or has_died(target.config)):
             owner, child = target.start(transient=self.job is not None)
-            threading.Thread(target=child.wait, daemon=True).start()  # or it would stay as a zombie
+            in_thread(child.wait)  # or it would stay as a zombie
         if owner is None:
             raise (Error if has_note(target.config) else Stopped)(errno.ENOTCONN, "no daemon is running")
         if is_first:

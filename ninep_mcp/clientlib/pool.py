@@ -13,7 +13,7 @@ from ninep_mcp.clientlib.call import Call, Cancelled, Reply, failure
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.client import Client, Lost, NoSuchName
 
-OnProgress = Callable[[float | None, float | None, str | None], object]  # is given the progress, total and message
+OnProgress = Callable[[float | None, float | None, str | None], object] | None  # gets the progress, total and message
 _KEPT = 8
 
 
@@ -33,10 +33,10 @@ class Canceller:
         self._cancelled.close()
 
     def sleep(self, seconds: float) -> None:
-        _readable([self._cancelled.fileno()], seconds)
+        ready({self._cancelled.fileno(): select.POLLIN}, seconds)
 
     def await_reply(self, client: Client) -> None:
-        if client.fileno() not in _readable([client.fileno(), self._cancelled.fileno()], None):
+        if client.fileno() not in ready({client.fileno(): select.POLLIN, self._cancelled.fileno(): select.POLLIN}):
             raise Cancelled
 
 
@@ -63,7 +63,7 @@ class Pool:
         tool: list[str],
         arguments: bytes,
         timeout: str | None = None,
-        on_progress: OnProgress | None = None,
+        on_progress: OnProgress = None,
         canceller: Canceller | None = None,
         on_waiting: Callable[[str], object] | None = None,
     ) -> Reply:
@@ -114,16 +114,15 @@ class Pool:
         with contextlib.suppress(IndexError):
             while True:
                 pid, client = self._idle.pop()
-                if pid == os.getpid() and not _readable(
-                    [client.fileno()], 0
-                ):  # readable means that the daemon has gone
+                if pid == os.getpid() and not ready({client.fileno(): select.POLLIN}, 0):  # or the daemon has gone
                     return client
                 client.close()
         return self._connect()
 
 
-def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
+def ready(events: dict[int, int], seconds: float | None = None) -> dict[int, int]:
+    """Wait for any of the events of some descriptors, as poll(2) does, and return those that have come."""
     poll = select.poll()
-    for fd in descriptors:
-        poll.register(fd, select.POLLIN)
-    return [fd for fd, _ in poll.poll(None if seconds is None else 1000 * seconds)]
+    for fd, event in events.items():
+        poll.register(fd, event)
+    return dict(poll.poll(None if seconds is None else max(0, 1000 * seconds)))

@@ -14,7 +14,7 @@ from ninep_mcp.config import places, store
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.ninep.client import Client
-from ninep_mcp.runtime.processes import python_command
+from ninep_mcp.runtime.processes import python_command, start_detached
 
 _kept: list["PrivateDaemon"] = []  # until this process exits
 
@@ -26,8 +26,7 @@ class PrivateDaemon:
         self.socket = self._folder.where("mcp")
         command = python_command("ninep_mcp", "serve", "--private", self._folder.path)
         # It watches its standard input, which closes when we are gone, and removes the folder.
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd="/", start_new_session=True)
+        process = start_detached(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=None, cwd="/")
         self.close = weakref.finalize(self, _end, process, self._folder, os.getpid())
         assert process.stdout is not None
         if not process.stdout.readline():

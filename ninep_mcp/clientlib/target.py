@@ -17,6 +17,7 @@ from ninep_mcp.errors import Error, suggestion
 from ninep_mcp.formats.address import is_network, parse
 from ninep_mcp.ninep.client import Client, Lost, NoSuchName, retry_if_lost
 from ninep_mcp.ninep.codec import CONTROL
+from ninep_mcp.runtime.processes import python_command, start_detached
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -161,10 +162,6 @@ class Target(namedtuple("Target", "config view address token given")):
 
     def start(self, *, foreground: bool = False, transient: bool = False) -> tuple[Client, subprocess.Popen[bytes]]:
         """Start the daemon, and return the owner's connection and the process. In the foreground it logs to us."""
-        import subprocess
-
-        from ninep_mcp.runtime.processes import python_command
-
         usual, socket = places.owner_socket(), places.automatic_socket(self.config)
         for each in (usual, socket):
             places.make_socket_folder(each)
@@ -173,18 +170,15 @@ class Target(namedtuple("Target", "config view address token given")):
         env = {**os.environ, "MCPFS_SOCKET": socket}
         if socket != usual:  # nor may it take the usual name in plan9port's name space
             env["NAMESPACE"] = os.path.dirname(socket)
-        deadline, quiet = time.monotonic() + daemon.PATIENCE, subprocess.DEVNULL
+        deadline, child = time.monotonic() + daemon.PATIENCE, None
         with open(os.open(f"{socket}.log", os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600), "r+b") as log:
             if log.seek(0, os.SEEK_END) > 1 << 20:
                 log.truncate(0)
             before = log.seek(0, os.SEEK_END)
-            child, errors = None, None if foreground else log
             while time.monotonic() < deadline:
                 # A daemon that has the folder is either about to answer or about to end.
                 if child is None or child.returncode == daemon.BUSY:
-                    child = subprocess.Popen(
-                        command, stdin=quiet, stdout=quiet, stderr=errors, env=env, cwd="/", start_new_session=True
-                    )
+                    child = start_detached(command, stderr=None if foreground else log, env=env, cwd="/")
                 time.sleep(0.01)
                 status = child.poll()
                 try:

@@ -4,8 +4,7 @@ import contextlib
 import glob
 from collections.abc import Mapping
 
-from ninep_mcp.config import foreign, load, places, registry, store
-from ninep_mcp.config.entries import INHERITED
+from ninep_mcp.config import entries, foreign, load, places, registry, store
 from ninep_mcp.config.folder import open_config
 from ninep_mcp.config.secrets import MARKER, Masker, stored
 from ninep_mcp.errors import Error
@@ -31,7 +30,7 @@ def secrets(config: str | None) -> tuple[frozenset[str], bool]:
 
 def variables(env: Mapping[str, str], secrets: frozenset[str]) -> list[str]:
     """Return the names whose values have a secret. Those that every server inherits, such as a proxy, are not its."""
-    mask, common = Masker(secrets, MARKER), INHERITED.split()
+    mask, common = Masker(secrets, MARKER), entries.INHERITED.split()
     return [name for name, value in env.items() if name not in common and name != "PWD" and mask(value) != value]
 
 

@@ -29,8 +29,8 @@ def hidden(config: str, known: int) -> Hidden:
     for file in named[registry.FILE]:  # a log has older files beside it
         logs = [file, *(it for end in ("[1-3]", "refused*", "jobs*") for it in glob.glob(f"{glob.escape(file)}.{end}"))]
         paths += [each for each in logs if not os.path.isdir(each)]
-    mounts = [each.folder for each in mount_table.read("9p", "fuse") if each.marked or _is_our_tree(each.folder)]
-    return Hidden(mounts, paths, named[registry.PROJECT])
+    ours = (it for it in mount_table.read("9p", "fuse") if it.marked or os.access(f"{it.folder}/.status.json", os.F_OK))
+    return Hidden([mount.folder for mount in ours], paths, named[registry.PROJECT])
 
 
 def terminal() -> list[str]:
@@ -54,10 +54,6 @@ def _links(folder: str) -> Iterator[str]:
     for depth in ("*", "auth/*", "auth/oauth/*", f"{places.PROJECTS}/*/*", f"{places.PROJECTS}/*/auth/*"):
         for link in filter(os.path.islink, glob.glob(f"{glob.escape(folder)}/{depth}")):
             yield os.path.join(os.path.realpath(os.path.dirname(link)), os.readlink(link))
-
-
-def _is_our_tree(folder: str) -> bool:
-    return os.access(f"{folder}/.status.json", os.F_OK)
 
 
 def with_backups(files: Iterable[str]) -> Iterator[str]:

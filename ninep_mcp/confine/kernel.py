@@ -18,12 +18,10 @@ _CWD, _NO_FOLLOW, _EMPTY_PATH, _RECURSIVE = -100, 0x100, 0x1000, 0x8000
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"  # not PATH, which has folders that agents write
 
 
-def _call(name: str, *arguments: int | str | bytes | None) -> int:
+def _call(name: str, *given: int | str | bytes | None) -> int:
     if not hasattr(LIBC, "unshare"):
         raise OSError(errno.ENOSYS, "this system is not Linux")
-    words = [
-        os.fsencode(it) if isinstance(it, str) else ctypes.c_long(it) if type(it) is int else it for it in arguments
-    ]
+    words = [os.fsencode(it) if isinstance(it, str) else ctypes.c_long(it) if type(it) is int else it for it in given]
     if (result := int(getattr(LIBC, name)(*words))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

@@ -7,18 +7,16 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 
 from ninep_mcp.config import places
-from ninep_mcp.confine import kernel
-from ninep_mcp.confine.cover import make_mount_point
+from ninep_mcp.confine import cover, kernel
 from ninep_mcp.runtime.mount_table import is_within
 
 # The parts of an installation, such as a venv, nvm's or ~/.local. Its other files may be the user's own.
 _INSTALLED = ("bin", "lib", "lib64", "libexec", "shims", "version", "versions", "pyvenv.cfg")
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_Env = Mapping[str, str]
 
 
-def apply(
-    read: Sequence[str], write: Sequence[str], command: Sequence[str], env: Mapping[str, str], cwd: str, scratch: int
-) -> None:
+def apply(read: list[str], write: list[str], command: Sequence[str], env: _Env, cwd: str, scratch: int) -> None:
     """scratch is a folder in memory, for what npx and uvx write to their caches."""
     home, runtime = places.home(), os.path.dirname(places.runtime_folder())
     private = home, runtime, f"/run/user/{os.getuid()}", "/tmp", "/var/tmp", "/dev/shm"
@@ -47,7 +45,7 @@ def apply(
         with open(f"{home}/.npmrc", "w", errors="surrogateescape") as file:
             file.write(settings)
     for place, tree, is_read_only in sorted(trees):
-        make_mount_point(place, tree)
+        cover.make_mount_point(place, tree)
         kernel.attach(tree, os.path.realpath(place), read_only=is_read_only)
     for path, fd in caches.items():
         upper, work = (f"/proc/self/fd/{scratch}/{part}{fd}" for part in ("upper", "work"))
@@ -58,7 +56,7 @@ def apply(
         os.makedirs(cwd)
 
 
-def _caches(program: str, env: Mapping[str, str]) -> list[str]:
+def _caches(program: str, env: _Env) -> list[str]:
     """Return the folders in which npx or uvx keeps packages. The server's changes to them are its own."""
     if program in ("npx", "npm"):
         return [env.get("npm_config_cache", f"{places.home()}/.npm")]
@@ -67,7 +65,7 @@ def _caches(program: str, env: Mapping[str, str]) -> list[str]:
     return [cache, f"{data}/python", f"{data}/tools"] if program in ("uvx", "uv") else []
 
 
-def _needs(command: Sequence[str], env: Mapping[str, str], cwd: str) -> Iterator[str]:
+def _needs(command: Sequence[str], env: _Env, cwd: str) -> Iterator[str]:
     """Give the program's installation, its interpreter's, and the files that its arguments name, such as a script."""
     is_uv = os.path.basename(command[0]) in ("uvx", "uv")
     yield from (env[name] for name in _CERTIFICATES if name in env)
@@ -78,7 +76,7 @@ def _needs(command: Sequence[str], env: Mapping[str, str], cwd: str) -> Iterator
         yield re.sub(r"(?<=/node_modules)/.*", "", file)
 
 
-def _installation(name: str, env: Mapping[str, str], depth: int = 0) -> Iterator[str]:
+def _installation(name: str, env: _Env, depth: int = 0) -> Iterator[str]:
     if depth > 16 or (found := shutil.which(name, path=env.get("PATH"))) is None:
         return
     folder = os.path.dirname(program := os.path.normpath(found))

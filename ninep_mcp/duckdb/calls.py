@@ -19,12 +19,11 @@ from typing import Any
 import duckdb
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from ninep_mcp.client import Arguments, CallError
+from ninep_mcp.client import Args, CallError, Timeout
 from ninep_mcp.clientlib.call import Reply
 from ninep_mcp.clientlib.pool import Canceller
-from ninep_mcp.duckdb import values
 from ninep_mcp.duckdb.registration import check_timeout, raw, servers_for
-from ninep_mcp.duckdb.values import quoted
+from ninep_mcp.duckdb.values import parse, quoted, relation, without_nulls
 from ninep_mcp.duckdb.wrapper import call_in
 from ninep_mcp.errors import NEVER_SENT, UNKNOWN, Error, suggestion
 from ninep_mcp.schema.shape import Shape
@@ -36,19 +35,13 @@ _RESERVED, _PREFIX = (*_ADDED, "rowid"), "argument_"
 _UNDER_WAY = int(UNKNOWN), None, "it was being called; the outcome is unknown"
 _FIELDS = json.dumps([{"id": "BIGINT", "status": "INTEGER", "reply": "VARCHAR", "error": "VARCHAR"}])
 
+Query = str | DuckDBPyRelation
 _Row = tuple[int, str]  # its rowid, and its arguments as JSON
 _State = tuple[int, str | None, str | None]  # the status, reply and error
 
 
 def call_each(
-    connection: Any,
-    server: str,
-    tool: str,
-    query: str | DuckDBPyRelation,
-    *,
-    into: str,
-    parallel: int = 1,
-    timeout: float | str | None = None,
+    connection: Any, server: str, tool: str, query: Query, *, into: str, parallel: int = 1, timeout: Timeout = None
 ) -> DuckDBPyRelation:
     """Copy a query's rows to the new table into, call once for each, and return that table.
 
@@ -66,14 +59,14 @@ def call_each(
     try:
         call = partial(servers.client_for(server).attempt, server, tool, timeout=timeout)
         shape = Shape(known[tool].get("inputSchema"))
-        rows = ((rowid, values.without_nulls(text, shape)) for rowid, text in _rows(database, table, arguments))
+        rows = ((rowid, without_nulls(text, shape)) for rowid, text in _rows(database, table, arguments))
         _call_rows(database, table, rows, call, parallel)
     finally:
         servers.forget_open_files()  # a tool may change any resource
     return database.sql(f"FROM {table}")
 
 
-def call_table(connection: Any, server: str, tool: str, arguments: Arguments = None) -> DuckDBPyRelation:
+def call_table(connection: Any, server: str, tool: str, arguments: Args = None) -> DuckDBPyRelation:
     """Call once, and return the result's JSON as a relation: a row for each item of a list, or one for an object."""
     servers = servers_for(database := raw(connection))
     reply = servers.client_for(server).attempt(server, tool, arguments)  # call() would round the numbers
@@ -82,11 +75,11 @@ def call_table(connection: Any, server: str, tool: str, arguments: Arguments = N
         raise CallError(reply.error.errno, f"{server}/{tool}: {reply.error}", int(reply.status))
     text = reply.text().removesuffix("\n")
     try:
-        items = _items(values.parse(b"".join(reply.json).decode(errors="replace")), text)
+        items = _items(parse(b"".join(reply.json).decode(errors="replace")), text)
     except (KeyError, TypeError, ValueError, ArithmeticError, RecursionError):
         raise Error(errno.EIO, f"{server}/{tool} has run, but gave no JSON: {text[:200]!r}") from None
     try:
-        return values.relation(database, [each if isinstance(each, dict) else {"value": each} for each in items])
+        return relation(database, [each if isinstance(each, dict) else {"value": each} for each in items])
     except (duckdb.Error, UnicodeError, RecursionError) as error:
         raise Error(errno.EIO, f"{server}/{tool} has run, but its JSON is no table: {error}") from None
 
@@ -94,14 +87,14 @@ def call_table(connection: Any, server: str, tool: str, arguments: Arguments = N
 def _items(result: dict[str, Any], text: str) -> list[Any]:
     value = result.get("structuredContent")
     if value is None or (isinstance(value, dict) and [*value.values()] == [text]):  # an SDK's wrapping of that text
-        items = [values.parse(each["text"]) for each in result["content"] if "text" in each]
+        items = [parse(each["text"]) for each in result["content"] if "text" in each]
         value = items[0] if len(items) == 1 else items
     if isinstance(value, dict) and len(value) == 1 and isinstance(inner := next(iter(value.values())), list):
         value = inner
     return value if isinstance(value, list) else [value]
 
 
-def _freeze(database: DuckDBPyConnection, query: str | DuckDBPyRelation, table: str, caller: FrameType) -> str:
+def _freeze(database: DuckDBPyConnection, query: Query, table: str, caller: FrameType) -> str:
     """Make the table. Return the SQL that gives a row's arguments."""
     if not isinstance(query, str):
         names = _argument_names(query.columns)

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from duckdb import DuckDBPyConnection
 
-from ninep_mcp.client import Client, about
+from ninep_mcp.client import Client, Timeout, about
 from ninep_mcp.clientlib.private import PrivateDaemon
 from ninep_mcp.config.values import seconds
 from ninep_mcp.duckdb.guard import ARGUMENTS
@@ -37,7 +37,6 @@ CREATE OR REPLACE TEMP MACRO mcp_list_resources(server) AS TABLE
         it->>'description' AS description
     FROM (SELECT unnest(mcp_list('resources', server))::JSON AS it);
 """
-
 
 _registered: WeakValueDictionary[str, Servers] = WeakValueDictionary()
 
@@ -101,7 +100,7 @@ def attach(
     args: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     headers: Mapping[str, str] | None = None,
-    timeout: str | float | None = None,
+    timeout: Timeout = None,
     allowed_resource_schemes: Sequence[str] | None = None,
     replace: bool = False,
 ) -> None:
@@ -111,7 +110,6 @@ def attach(
     if names.split_url(f"{name}/")[0] != name or not names.short_name(name):
         raise Error(errno.EINVAL, f"{name!r} cannot name a server; use a word, or @scope/word")
     check_timeout(None if timeout == "never" else timeout)
-    entry: dict[str, object]
     if url.startswith("stdio://"):
         entry = {"command": [url.removeprefix("stdio://"), *map(str, args)], "env": _texts(env), "cwd": os.getcwd()}
     elif url.startswith(("http://", "https://")):
@@ -150,7 +148,7 @@ def detach(connection: DuckDBPyConnection, name: str) -> None:
         servers.daemon.configure(servers.entries)
 
 
-def check_timeout(timeout: str | float | None) -> None:
+def check_timeout(timeout: Timeout) -> None:
     if timeout is not None and seconds(timeout if isinstance(timeout, str) else f"{timeout:f}") is None:
         raise Error(errno.EINVAL, f"timeout must be seconds, or like 30s or 10m (above 0, at most a year): {timeout!r}")
 

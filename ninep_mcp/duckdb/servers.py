@@ -16,8 +16,8 @@ from ninep_mcp.filesystem import Info, MCPFileSystem
 from ninep_mcp.formats import names
 
 _SHARED_SECONDS = 10.0  # a cursor that is left open must not keep old content alive for other queries
-
 UNGUARDED = "off"  # in place of the guard's mark
+_Text = str | None  # a VARCHAR
 
 
 class _Whole(io.BytesIO):
@@ -100,9 +100,7 @@ class Servers(MCPFileSystem):
         hints = json.loads(schema.decode(errors="replace"), strict=False).get("annotations")
         return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
-    def invoke(
-        self, mark: str, statistics: str | None, form: str, server: str | None, name: str | None, arguments: str | None
-    ) -> str | None:
+    def invoke(self, mark: str, statistics: _Text, form: str, server: _Text, name: _Text, arguments: _Text) -> _Text:
         if server is None or name is None:
             return None
         if mark != UNGUARDED:

@@ -66,9 +66,7 @@ def _column(values: list[Any], depth: int = 0) -> tuple[str, str, list[Any]]:
     if keys and len({key.lower() for key in keys if key and "\0" not in key}) == len(keys):
         fields = {key: _column([(each or {}).get(key) for each in values], depth + 1) for key in keys}
         kind, carried = (", ".join(f"{quoted(key)} {it[at]}" for key, it in fields.items()) for at in (0, 1))
-        structs = [
-            None if each is None else {key: fields[key][2][at] for key in each} for at, each in enumerate(values)
-        ]
+        structs = [each and {key: fields[key][2][at] for key in each} for at, each in enumerate(values)]
         return f"STRUCT({kind})", f"STRUCT({carried})", structs
     kind = "BOOLEAN" if kinds == {bool} else _number_type(given) if kinds == {Decimal} else "JSON"
     text = "{:f}".format if kind.startswith("DECIMAL") else _json

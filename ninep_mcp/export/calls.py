@@ -132,11 +132,9 @@ class Calls:
         files = {name: File(counted(content)) for name, content in attachments.items()}
         self._folder.add(path[:-2], {CALLS: {str(int(path[-1])): {**files}}})
         with self._keeping:
-            self._kept.append((path, sum(sizes)))
-            while len(self._kept) > _MAX_KEPT_CALLS or sum(size for _, size in self._kept) > _MAX_KEPT_BYTES:
-                if len(self._kept) == 1:
-                    break
-                self._folder.remove(self._kept.popleft()[0])
+            (kept := self._kept).append((path, sum(sizes)))
+            while len(kept) > _MAX_KEPT_CALLS or (len(kept) > 1 and sum(size for _, size in kept) > _MAX_KEPT_BYTES):
+                self._folder.remove(kept.popleft()[0])
 
 
 def _is_silent(place: Client | ViewConnector) -> bool:

@@ -5,7 +5,6 @@ import errno
 import json
 import logging
 import shlex
-import threading
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -20,7 +19,7 @@ from ninep_mcp.export.folder import CALLS, PRIVATE, ExportFolder, File, Tree
 from ninep_mcp.export.slots import MAX_SLOTS, Slots
 from ninep_mcp.formats.names import native
 from ninep_mcp.runtime.mount_table import is_within
-from ninep_mcp.runtime.processes import allow_descriptors
+from ninep_mcp.runtime.processes import allow_descriptors, in_thread
 from ninep_mcp.schema import argv
 
 _RETRY = 0.5
@@ -53,7 +52,7 @@ class Exporter:
         """Serve until the descriptor stop is readable or the folder is removed. Then remove what was written."""
         with contextlib.closing(self._folder):
             try:
-                threading.Thread(target=self._follow, daemon=True).start()
+                in_thread(self._follow)
             except RuntimeError:
                 raise Error(errno.EAGAIN, "the exporter cannot start a thread") from None
             on_ready()

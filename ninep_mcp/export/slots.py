@@ -19,9 +19,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from ninep_mcp.clientlib.call import Cancelled
+from ninep_mcp.clientlib.pool import ready
 from ninep_mcp.config.folder import opened
 from ninep_mcp.export.folder import draft_name
 from ninep_mcp.export.listings import Listings
+from ninep_mcp.runtime.processes import in_thread, start_detached
 
 MAX_SLOTS = 512
 _UNUSED_SECONDS = 3.0
@@ -61,10 +63,9 @@ class Slot:
 
     def greet(self) -> None:
         """Wait for the caller's first line, which names its tool. Raises Gone if that does not come soon."""
-        poll, end = select.poll(), time.monotonic() + _UNUSED_SECONDS
-        poll.register(self._fds["control"], select.POLLIN)
+        end = time.monotonic() + _UNUSED_SECONDS
         while b"\n" not in self._said:
-            if not poll.poll(max(0, 1000 * (end - time.monotonic()))):
+            if not ready({self._fds["control"]: select.POLLIN}, end - time.monotonic()):
                 raise Gone
             self._hear()
         self._unlink()
@@ -99,12 +100,9 @@ class Slot:
 
     def wait(self, fd: int | None, event: int = select.POLLIN) -> None:
         """Wait until a descriptor is ready, or with None, until the caller says something. Raises Gone or Cancelled."""
-        poll = select.poll()
-        poll.register(self._fds["control"], select.POLLIN)
-        if fd is not None:
-            poll.register(fd, event)
+        events = {self._fds["control"]: select.POLLIN} | ({} if fd is None else {fd: event})
         while not (self._understand() and fd is None):
-            if self._fds["control"] not in dict(poll.poll()):
+            if self._fds["control"] not in ready(events):
                 return
             self._hear()
 
@@ -177,44 +175,34 @@ class Slots:
         self._requests = self._tickets = -1
         self._renew()
         # Even if we are killed, this removes the FIFOs, on which a stray reader would wait for ever.
-        self._cleaner = subprocess.Popen(
-            ["/bin/sh", "-c", "read -r line; rm -f tickets requests"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            cwd=f"/proc/self/fd/{private}",
-            start_new_session=True,
-        )
+        command = ["/bin/sh", "-c", "read -r line; rm -f tickets requests"]
+        self._cleaner = start_detached(command, stdin=subprocess.PIPE, cwd=f"/proc/self/fd/{private}")
 
     def run(self, stop: int, is_over: Callable[[], bool]) -> None:
         """Hand out slots until the descriptor stop is readable, or is_over() at a tick."""
         with self._cleaner:
-            self._run(stop, is_over)
-
-    def _run(self, stop: int, is_over: Callable[[], bool]) -> None:
-        next_tick = time.monotonic() + _TICK
-        while True:
-            poll = select.poll()
-            poll.register(stop, select.POLLIN)
-            poll.register(self._requests, 0 if self._owed else select.POLLIN)  # so a flood only fills the FIFO
-            ready = dict(poll.poll(20 if self._owed else max(0, 1000 * (next_tick - time.monotonic()))))
-            is_tick = time.monotonic() >= next_tick
-            if stop in ready or (is_tick and is_over()):
-                return
-            try:
-                if is_tick:
-                    next_tick = time.monotonic() + _TICK
-                    self._tick()
-                elif self._requests in ready:
-                    self._take_requests()
-                while self._owed and self._free.acquire(blocking=False):
-                    self._owed -= 1
-                    self._issue()
-            except OSError as error:  # the disk is full, or a sandbox has damaged the FIFOs; callers ask again
-                log.warning("cannot give out a slot: %s", error.strerror)
-                time.sleep(_TICK)
-                with contextlib.suppress(OSError):
-                    self._renew()
+            next_tick = time.monotonic() + _TICK
+            while True:
+                requests = 0 if self._owed else select.POLLIN  # so a flood only fills the FIFO
+                seconds = 0.02 if self._owed else next_tick - time.monotonic()
+                events = ready({stop: select.POLLIN, self._requests: requests}, seconds)
+                is_tick = time.monotonic() >= next_tick
+                if stop in events or (is_tick and is_over()):
+                    return
+                try:
+                    if is_tick:
+                        next_tick = time.monotonic() + _TICK
+                        self._tick()
+                    elif self._requests in events:
+                        self._take_requests()
+                    while self._owed and self._free.acquire(blocking=False):
+                        self._owed -= 1
+                        self._issue()
+                except OSError as error:  # the disk is full, or a sandbox has damaged the FIFOs; callers ask again
+                    log.warning("cannot give out a slot: %s", error.strerror)
+                    time.sleep(_TICK)
+                    with contextlib.suppress(OSError):
+                        self._renew()
 
     def _take_requests(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -228,7 +216,7 @@ class Slots:
         self._listings.watch(ticket := os.urandom(8).hex())
         try:
             slot = Slot(self._private, ticket)
-            threading.Thread(target=self._attend, args=[slot], daemon=True).start()
+            in_thread(self._attend, slot)
         except RuntimeError:
             slot.close()
             self._release(ticket)
@@ -264,9 +252,7 @@ class Slots:
         Whoever was reading one then sees its end. A caller asks again, and a stray reader such as grep goes on.
         """
         has_served, self._has_served = self._has_served, False
-        poll = select.poll()
-        poll.register(self._tickets, 0)
-        is_read = not poll.poll(0)
+        is_read = not ready({self._tickets: 0}, 0)
         is_left = any(fcntl.ioctl(self._tickets, termios.FIONREAD, bytes(4)))
         is_removed = not all(os.fstat(fd).st_nlink for fd in (self._requests, self._tickets))
         os.close(_reopen(self._requests, os.O_WRONLY))

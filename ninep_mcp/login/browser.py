@@ -8,7 +8,6 @@ import queue
 import secrets
 import socket
 import socketserver
-import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
@@ -18,12 +17,14 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 
 from ninep_mcp import __version__
 from ninep_mcp.config.records import Login
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, failing_as
 from ninep_mcp.login import tokens
 from ninep_mcp.login.discovery import BASIC, POST, PUBLIC, Authority
 from ninep_mcp.login.http import LoginHttp
+from ninep_mcp.runtime.processes import in_thread
 
 PATIENCE = 600
+Browse = Callable[["Callback"], None]  # opens the user's browser
 _HOSTS = {"127.0.0.1": "127.0.0.1", "localhost": "127.0.0.1", "::1": "::1"}
 
 
@@ -41,10 +42,8 @@ class Callback(socketserver.ThreadingTCPServer):
         except (KeyError, ValueError):
             raise Error(errno.EINVAL, "the redirect URI must be like http://localhost:PORT/PATH") from None
         self.address_family = socket.AF_INET6 if ":" in where[0] else socket.AF_INET
-        try:
+        with failing_as(f"cannot listen on {parts.netloc} for the browser"):
             super().__init__((where[0], where[1]), _Handler)
-        except OSError as error:
-            raise from_os(error, f"cannot listen on {parts.netloc} for the browser") from None
         origin = f"http://{parts.netloc.rpartition(':')[0]}:{self.server_address[1]}"
         self.redirect_uri = redirect_uri or f"{origin}/callback"
         # The browser opens this URL and is redirected, so no text from a server is ever in a command line.
@@ -104,7 +103,7 @@ class _Handler(BaseHTTPRequestHandler):
         """Log nothing, as the path holds the authorization code."""
 
 
-def log_in(http: LoginHttp, authority: Authority, login: Login, browse: Callable[[Callback], None]) -> Login:
+def log_in(http: LoginHttp, authority: Authority, login: Login, browse: Browse) -> Login:
     """Return the login with its client and its tokens."""
     endpoint = http.checked(authority.metadata.fields.get("authorization_endpoint"), "authorization endpoint")
     if not authority.lists("code_challenge_methods", "S256"):
@@ -120,7 +119,7 @@ def log_in(http: LoginHttp, authority: Authority, login: Login, browse: Callable
     if "offline_access" in login.scope.split():
         more["prompt"] = "consent"  # OpenID Connect ignores that scope otherwise
     callback.login_url = prepare_grant_uri(endpoint, login.client_id, "code", redirect, login.scope, **more)
-    threading.Thread(target=callback.serve_forever, daemon=True).start()
+    in_thread(callback.serve_forever)
     browse(callback)
     grant = {"grant_type": "authorization_code", "code": _code(authority, callback.wait())}
     return tokens.fetch(http, login, grant | {"redirect_uri": redirect, "code_verifier": verifier})

@@ -7,23 +7,17 @@ from urllib.parse import urlsplit
 
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import revisions
-from ninep_mcp.formats.revisions import IDENTITY, META
 from ninep_mcp.login.http import Answer, LoginHttp
 from ninep_mcp.mcp import challenge
-from ninep_mcp.mcp.challenge import Challenge
 from ninep_mcp.mcp.transport import web
 
 PUBLIC, BASIC, POST, JWT = "none", "client_secret_basic", "client_secret_post", "private_key_jwt"  # proofs of a client
-_ENVELOPE = {
-    f"{META}protocolVersion": revisions.MODERN,
-    f"{META}clientInfo": IDENTITY,
-    f"{META}clientCapabilities": {},
-}
+_HELLO = {"protocolVersion": revisions.MODERN, "clientInfo": revisions.IDENTITY, "clientCapabilities": {}}
 # Some servers allow initialize with no token, and refuse only later requests. None of these runs anything.
 _PROBES: tuple[tuple[str, str, object], ...] = (
-    ("", "initialize", {"protocolVersion": revisions.LEGACY[0], "capabilities": {}, "clientInfo": IDENTITY}),
+    ("", "initialize", {"protocolVersion": revisions.LEGACY[0], "capabilities": {}, "clientInfo": revisions.IDENTITY}),
     (revisions.LEGACY[0], "tools/list", {}),
-    (revisions.MODERN, "tools/list", {"_meta": _ENVELOPE}),
+    (revisions.MODERN, "tools/list", {"_meta": {revisions.META + key: value for key, value in _HELLO.items()}}),
 )
 
 
@@ -65,7 +59,7 @@ def discover(http: LoginHttp, transport: str, preferred: str = "") -> Authority:
     return Authority(resource, scopes, _server_metadata(http, issuer))
 
 
-def _probe(http: LoginHttp, transport: str) -> Challenge | None:
+def _probe(http: LoginHttp, transport: str) -> challenge.Challenge | None:
     """Return the challenge that the server gives a client with no token, or None if it refuses nothing."""
     session: dict[str, str] = {}
     for revision, method, params in _PROBES if transport == "http" else ():
@@ -82,10 +76,10 @@ def _probe(http: LoginHttp, transport: str) -> Challenge | None:
         return _refusal(response)
 
 
-def _refusal(response: web.Response) -> Challenge | None:
+def _refusal(response: web.Response) -> challenge.Challenge | None:
     found = challenge.parse(response.headers.get("WWW-Authenticate", ""))
     if response.status_code == 401:
-        return found or Challenge()
+        return found or challenge.Challenge()
     return found if response.status_code == 403 else None
 
 

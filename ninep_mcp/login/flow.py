@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ninep_mcp.config import keychain, logins
@@ -11,7 +10,6 @@ from ninep_mcp.config.folder import Folder
 from ninep_mcp.config.records import MACHINE, PERSON, Login, Remote, place_of
 from ninep_mcp.errors import Error
 from ninep_mcp.login import browser, discovery, tokens
-from ninep_mcp.login.browser import Callback
 from ninep_mcp.login.discovery import JWT, PUBLIC, Authority
 from ninep_mcp.login.http import LoginHttp
 
@@ -29,10 +27,8 @@ class LoginOptions(NamedTuple):
     keychain: bool = False
 
 
-def log_in(
-    folder: Folder, server: str, target: Remote, options: LoginOptions, browse: Callable[[Callback], None]
-) -> Login:
-    """Log in and store the login. browse opens the user's browser. The old login stays until the new is complete."""
+def log_in(folder: Folder, server: str, target: Remote, options: LoginOptions, browse: browser.Browse) -> Login:
+    """Log in and store the login. The old login stays until the new is complete."""
     http, old = LoginHttp(target.url, target.headers, target.network), _stored(folder, server)
     item = keychain.new_item(server, "login") if options.keychain or (old and old.keychain) else ""
     if item:
@@ -93,25 +89,18 @@ def _remembering(options: LoginOptions, old: Login | None, authority: Authority)
     """Fill in options from the old login. A client that the user named is kept, but never sent to another issuer."""
     if old is None or options.client_id:
         return options
-    options = options._replace(
-        client_metadata=options.client_metadata or old.client_metadata,
-        redirect_uri=options.redirect_uri or old.redirect_uri,
-    )
+    options = options._replace(client_metadata=options.client_metadata or old.client_metadata)
+    options = options._replace(redirect_uri=options.redirect_uri or old.redirect_uri)
     if old.client_origin != "given" or options.client_metadata != old.client_metadata:
         return options
     if old.issuer != authority.issuer:
-        raise Error(
-            errno.EACCES,
-            f"the client {old.client_id} belongs to {old.issuer}, but the server now uses {authority.issuer}; "
-            "give --client-id again if you trust that, or --logout first",
-        )
+        cause = f"the client {old.client_id} belongs to {old.issuer}, but the server now uses {authority.issuer}"
+        raise Error(errno.EACCES, f"{cause}; give --client-id again if you trust that, or --logout first")
     options = options._replace(client_id=old.client_id, machine=options.machine or old.grant == MACHINE)
     if options.client_secret or options.client_key or old.client_method == PUBLIC:
         return options
     secret = logins.with_secrets(old).client_secret
-    if old.client_method == JWT:
-        return options._replace(client_key=secret)
-    return options._replace(client_secret=secret)
+    return options._replace(client_key=secret) if old.client_method == JWT else options._replace(client_secret=secret)
 
 
 def _draft(authority: Authority, target: Remote, options: LoginOptions, old: Login | None, item: str) -> Login:

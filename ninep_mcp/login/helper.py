@@ -40,7 +40,7 @@ def _renew(request: dict[str, Any]) -> dict[str, Any]:
     return dataclasses.asdict(dataclasses.replace(login, refresh_token="", client_secret=""))
 
 
-def _main() -> None:
+if __name__ == "__main__":
     with contextlib.suppress(OSError, ValueError):  # the daemon has gone
         request = json.load(sys.stdin.buffer)
         try:
@@ -49,7 +49,3 @@ def _main() -> None:
             answer = {"error": {"errno": error.errno, "message": error.message}}
         print(json.dumps(answer), flush=True)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    _main()

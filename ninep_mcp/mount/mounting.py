@@ -9,22 +9,22 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
+from tempfile import TemporaryDirectory
 
 import ninep_mcp
 from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.target import Target, Warn
 from ninep_mcp.config import places, store
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.errors import Error, from_os
+from ninep_mcp.errors import Error, failing_as, from_os
 from ninep_mcp.formats import address
 from ninep_mcp.mount import privilege, table
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.ninep.codec import MAX_MSIZE
 from ninep_mcp.relay.upstream import STOPPED
 from ninep_mcp.runtime import mount_table
-from ninep_mcp.runtime.processes import ENDINGS, on_endings, python_command
+from ninep_mcp.runtime.processes import ENDINGS, on_endings, python_command, start_detached
 
 _OPTIONS = f"version=9p2000.L,msize={MAX_MSIZE},cache=none,nosuid,nodev,{mount_table.MARK}"
 
@@ -50,10 +50,8 @@ def mount(folder: str, client: Client, target: Target, *, is_direct: bool) -> st
     places.make_socket_folder(path)
     given = [f"--{name}={getattr(target, name)}" for name in target.given - {"token"}]
     command = python_command("ninep_mcp", "relay", "--for-mount", *given, path)
-    env, pipe = {**os.environ, **({} if target.token is None else {"MCPFS_TOKEN": target.token})}, subprocess.PIPE
-    child = subprocess.Popen(
-        command, env=env, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe, start_new_session=True
-    )
+    env = {**os.environ, **({} if target.token is None else {"MCPFS_TOKEN": target.token})}
+    child = start_detached(command, env=env, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
     assert child.stdin is not None and child.stderr is not None
     with child.stdin:  # the relay ends after this block, unless something has connected and stays
         with child.stderr:
@@ -99,16 +97,13 @@ def make_way(folder: str, config: str | None, client: Client | None, warn: Warn)
 
 def _copy_config(old: str, new: str) -> None:
     """Copy the config folder atomically, because commands use the copy as soon as it exists."""
-    os.makedirs(os.path.dirname(new), exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(new), ignore_cleanup_errors=True) as draft:
-        try:
-            if os.path.isdir(old):
-                shutil.copytree(old, draft, ignore=shutil.ignore_patterns(places.DAEMON_FILE), dirs_exist_ok=True)
-            if not places.has_config(draft):  # an empty folder would not be taken for the config
-                Folder(draft).write(store.SERVERS, "{}\n")
-            os.rename(draft, new)
-        except OSError as error:
-            raise from_os(error, f"cannot copy {old} to {new}") from None
+    os.makedirs(parent := os.path.dirname(new), exist_ok=True)
+    with failing_as(f"cannot copy {old} to {new}"), TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as draft:
+        if os.path.isdir(old):
+            shutil.copytree(old, draft, ignore=shutil.ignore_patterns(places.DAEMON_FILE), dirs_exist_ok=True)
+        if not places.has_config(draft):  # an empty folder would not be taken for the config
+            Folder(draft).write(store.SERVERS, "{}\n")
+        os.rename(draft, new)
 
 
 def unmount(mount: mount_table.Mount, *, lazily: bool) -> None:

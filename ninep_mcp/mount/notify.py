@@ -13,9 +13,8 @@ import select
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ninep_mcp.config.folder import opened
 from ninep_mcp.errors import Error
@@ -23,7 +22,7 @@ from ninep_mcp.mount import privilege, table
 from ninep_mcp.ninep.client import Client
 from ninep_mcp.runtime import mount_table
 from ninep_mcp.runtime.libc import LIBC
-from ninep_mcp.runtime.processes import allow_descriptors, python_command
+from ninep_mcp.runtime.processes import allow_descriptors, in_thread, python_command, start_detached
 
 _RESULTS = (".result", ".result.json")
 _PATIENCE = 20.0  # for servers to start, before mount returns
@@ -43,10 +42,7 @@ def start(folder: str, address: str, token: str) -> None:
         with contextlib.suppress(OSError):
             os.rmdir(spare)
     command = python_command(__name__, folder, str(root), address)
-    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-    helper = subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=nowhere, pass_fds=[root], cwd="/", start_new_session=True
-    )
+    helper = start_detached(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[root], cwd="/")
     os.close(root)
     assert helper.stdin is not None and helper.stdout is not None
     helper.stdin.write(token.encode())
@@ -83,12 +79,6 @@ def _set_mtime(folder: int, path: str) -> None:
     LIBC.utimensat(folder, os.fsencode(path), (ctypes.c_long * 4)(0, omit, 0, now), 0)
 
 
-def _in_background(work: Callable[..., None], *args: object) -> threading.Thread:
-    thread = threading.Thread(target=work, args=args, daemon=True)
-    thread.start()
-    return thread
-
-
 def _end_with_mount(folder: str) -> None:
     with open(mount_table.TABLE, "rb") as changes:
         while table.at(folder):
@@ -98,11 +88,11 @@ def _end_with_mount(folder: str) -> None:
 
 def _main(folder: str, root: int, address: str) -> None:
     allow_descriptors(1 << 20)
-    _in_background(_end_with_mount, folder)
+    in_thread(_end_with_mount, folder)
     changes = Client(address, sys.stdin.read()).open([".changes"])
     held, known = dict[str, int](), set(_servers(root))
     deadline = time.monotonic() + _PATIENCE
-    for thread in [_in_background(_hold, root, server, held) for server in known]:
+    for thread in [in_thread(_hold, root, server, held) for server in known]:
         thread.join(max(0, deadline - time.monotonic()))
     print("ready", flush=True)
     for line in changes.lines():
@@ -116,7 +106,7 @@ def _main(folder: str, root: int, address: str) -> None:
             if "/".join(file.split("/")[: 2 if file.startswith("@") else 1]) not in known:
                 os.close(held.pop(file))
         for server in known - before | {path} & known:
-            _in_background(_hold, root, server, held)
+            in_thread(_hold, root, server, held)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ninep_mcp.relay import server
 from ninep_mcp.relay.upstream import CONNECTED, RECONNECTING
 from ninep_mcp.runtime import mount_table
-from ninep_mcp.runtime.mount_table import Mount
 
 DEAD = "dead"
 
@@ -22,7 +21,7 @@ class Condition(NamedTuple):
     error: str | None = None
 
 
-def at(folder: str) -> Mount | None:
+def at(folder: str) -> mount_table.Mount | None:
     return next((mount for mount in reversed(mount_table.read("9p")) if mount.folder == folder), None)
 
 
@@ -32,20 +31,18 @@ def conditions(sockets: Collection[str]) -> list[Condition]:
     return [condition(it) for it in every if it.marked or it.source in sockets or server.health(it.source)]
 
 
-def condition(mount: Mount) -> Condition:
+def condition(mount: mount_table.Mount) -> Condition:
     """Return how a mount is. A dead one will never work again: it has lost its relay, or with none, its daemon."""
-    facts = server.health(mount.source)
+    folder, facts = mount.folder, server.health(mount.source)
     if facts is None:
-        return Condition(mount.folder, CONNECTED if is_alive(mount) else DEAD, mount.source)
+        return Condition(folder, CONNECTED if is_alive(mount) else DEAD, mount.source)
     if facts["health"] not in (CONNECTED, RECONNECTING):  # it tries again only when it is used
         is_alive(mount)
         facts = server.health(mount.source) or facts
-    return Condition(
-        mount.folder, facts["health"], facts["address"], facts["view"], facts["pid"], facts["error"] or None
-    )
+    return Condition(folder, facts["health"], facts["address"], facts["view"], facts["pid"], facts["error"] or None)
 
 
-def is_alive(mount: Mount) -> bool:
+def is_alive(mount: mount_table.Mount) -> bool:
     """Return whether a mount works now."""
     try:
         os.statvfs(mount.folder)

@@ -46,14 +46,8 @@ _COUNTS = {"s": _COUNT, "b": _COUNT, "d": _STRUCTS["4"]}
 
 _MAX_ERROR = 4096
 # The wire has Linux's numbers, whatever we run on.
-_WIRE_ERRNO = {
-    errno.EAGAIN: 11,
-    errno.EPROTO: 71,
-    errno.EMSGSIZE: 90,
-    errno.EOPNOTSUPP: 95,
-    errno.ENOTCONN: 107,
-    errno.ECANCELED: 125,
-}
+_LINUX_ERRNO = {"EAGAIN": 11, "EPROTO": 71, "EMSGSIZE": 90, "EOPNOTSUPP": 95, "ENOTCONN": 107, "ECANCELED": 125}
+_WIRE_ERRNO = {getattr(errno, name): number for name, number in _LINUX_ERRNO.items()}
 
 Fields = tuple["Any", ...]
 
@@ -204,11 +198,9 @@ Trename = Message(20, "fid[4] dfid[4] name[s]")
 Treadlink = Message(22, "fid[4]")
 Rreadlink = Message(23, "target[s]")
 Tgetattr = Message(24, "fid[4] mask[8]")
-Rgetattr = Message(
-    25,
-    "valid[8] qid[q] mode[4] uid[4] gid[4] nlink[8] rdev[8] size[8] blksize[8] blocks[8] atime[8] atime_ns[8] "
-    "mtime[8] mtime_ns[8] ctime[8] ctime_ns[8] btime[8] btime_ns[8] gen[8] data_version[8]",
-)
+_ATTRIBUTES = "valid[8] qid[q] mode[4] uid[4] gid[4] nlink[8] rdev[8] size[8] blksize[8] blocks[8]"
+_TIMES = "atime[8] atime_ns[8] mtime[8] mtime_ns[8] ctime[8] ctime_ns[8] btime[8] btime_ns[8]"
+Rgetattr = Message(25, f"{_ATTRIBUTES} {_TIMES} gen[8] data_version[8]")
 Tsetattr = Message(26, "fid[4] valid[4] mode[4] uid[4] gid[4] size[8] atime[8] atime_ns[8] mtime[8] mtime_ns[8]")
 Rsetattr = Message(27)
 Txattrwalk = Message(30, "fid[4] newfid[4] name[s]")

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 
 from ninep_mcp.errors import Error
+from ninep_mcp.runtime.processes import in_thread
 
 _PIECE = 1 << 16
 
@@ -86,11 +87,5 @@ def connect(wire: socket.socket, expected: str) -> socket.socket:
     wire.settimeout(None)
     near, far = socket.socketpair()
     far.settimeout(None)  # whatever the program's default is
-    _in_thread(lambda: tunnel.carry(far, _in_thread))
+    in_thread(tunnel.carry, far, lambda work: in_thread(work).join)
     return near
-
-
-def _in_thread(work: Callable[[], None]) -> Callable[[], None]:
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    return thread.join

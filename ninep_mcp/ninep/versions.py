@@ -97,11 +97,8 @@ class Linux(Dialect):
 
     def Tsetattr(self, request: Request, fid: Fid, valid: int, mode: int, uid: int, gid: int, *rest: int) -> Fields:
         """Truncation and new times, which the shell's > sends, are accepted and change nothing."""
-        changes = (
-            (_SET_MODE, mode & 0o7777, self.tree.mode(fid.node.perm)),
-            (_SET_UID, uid, self.tree.uid),
-            (_SET_GID, gid, self.tree.gid),
-        )
+        tree, perm = self.tree, self.tree.mode(fid.node.perm)
+        changes = (_SET_MODE, mode & 0o7777, perm), (_SET_UID, uid, tree.uid), (_SET_GID, gid, tree.gid)
         if any(valid & bit and new != old for bit, new, old in changes):
             raise Error(errno.EPERM)
         if valid & _SET_SIZE:

@@ -7,16 +7,17 @@ import mmap
 import select
 import socket
 import struct
-import threading
 import time
 from collections.abc import Iterator
 
 from ninep_mcp.clientlib.connector import Stopped
+from ninep_mcp.clientlib.pool import ready
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 from ninep_mcp.relay.session import ProtocolError, Session
 from ninep_mcp.relay.upstream import RECONNECTING, Link, Upstream
 from ninep_mcp.runtime.backoff import Backoff
+from ninep_mcp.runtime.processes import in_thread
 
 PATIENCE = 30.0  # seconds after a loss for which requests wait
 _LATER_PATIENCE = 3.0  # for each request after that
@@ -137,11 +138,9 @@ class Connection:
             session.fail_held(late, before=now - _LATER_PATIENCE)
         if self._dialling is None and (now >= self._next_try if is_waiting else session.held):
             self._dialling = _Dial(self._upstream, session)
-        poll = select.poll()
-        poll.register(self._client.fd, self._client.events(may_read=self._has_room(0)))
-        if self._dialling is not None:
-            poll.register(self._dialling.done, select.POLLIN)
-        for fd, events in poll.poll(50 if is_waiting or session.held else None):
+        wanted = {self._client.fd: self._client.events(may_read=self._has_room(0))}
+        wanted |= {self._dialling.done.fileno(): select.POLLIN} if self._dialling else {}
+        for fd, events in ready(wanted, 0.05 if is_waiting or session.held else None).items():
             if fd == self._client.fd:
                 self._serve_client(events)
             elif self._dialling is not None:
@@ -215,4 +214,4 @@ class _Dial:
                 self.outcome = upstream.dial(session.msize, session.version)
 
         self.done, signal = socket.socketpair()  # readable once there is an outcome
-        threading.Thread(target=work, daemon=True).start()
+        in_thread(work)

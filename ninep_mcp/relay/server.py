@@ -6,7 +6,6 @@ import json
 import os
 import select
 import socket
-import threading
 from typing import Any
 
 from ninep_mcp.confine import mark
@@ -16,6 +15,7 @@ from ninep_mcp.ninep.listening import listen_privately
 from ninep_mcp.ninep.peer import peer_of
 from ninep_mcp.relay.connection import Connection
 from ninep_mcp.relay.upstream import Upstream
+from ninep_mcp.runtime.processes import in_thread
 
 MAX_CLIENTS = 128
 _HEALTH_PATIENCE = 5.0
@@ -57,7 +57,7 @@ class Relay:
                 _refuse(sock, Error(errno.EAGAIN, f"past the relay's limit on connections ({MAX_CLIENTS})"))
             else:
                 self._clients.add(sock)
-                threading.Thread(target=self._serve, args=[sock], daemon=True).start()
+                in_thread(self._serve, sock)
 
     def _serve(self, sock: socket.socket) -> None:
         try:
