@@ -54,10 +54,10 @@ class Client(contextlib.AbstractContextManager["Client"]):
             return [server["name"] for server in report(link)["servers"]]
 
     def tools(self, server: str) -> list[Json]:
-        return list(self._json(server, ".schema"))
+        return list(self.json_at(server, ".schema"))
 
     def resources(self, server: str) -> list[Json]:
-        return list(self._json(server, ".resources", ".index"))
+        return list(self.json_at(server, ".resources", ".index"))
 
     def read(self, server: str, uri: str) -> bytes:
         with about(f"{server}: {uri}"), self.connection() as link:
@@ -85,7 +85,8 @@ class Client(contextlib.AbstractContextManager["Client"]):
         duration = timeout if timeout is None or isinstance(timeout, str) else f"{timeout:f}"
         return self._pool.call(path, data, duration, **options)
 
-    def _json(self, server: str, *path: str) -> Any:
+    def json_at(self, server: str, *path: str) -> Any:
+        """Parse a file in a server's directory. It too is for this package."""
         with about(server), self.connection() as link:
             return plain_json.loads(link.read([*names.server_path(server), *path]))
 

@@ -158,11 +158,10 @@ class _Client:
 
 def _parsed(line: bytes) -> dict[str, Any]:
     """Parse a message. Return {} for one that the daemon will refuse."""
-    try:
-        message = plain_json.loads(line.removeprefix(codecs.BOM_UTF8))
-    except (ValueError, RecursionError):
-        return {}
-    return message if isinstance(message, dict) else {}
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(message := plain_json.loads(line.removeprefix(codecs.BOM_UTF8)), dict):
+            return message
+    return {}
 
 
 def _id_of(reply: bytes) -> str:

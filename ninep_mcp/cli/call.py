@@ -40,10 +40,8 @@ Options:
   -P N              with --batch, so many at once
 """
 _TAKE_VALUES = (*GLOBAL_OPTIONS, "--save", "--timeout", "--retry", "-P", "--stdio", "--url")
-_CLASHES = {
-    "--batch": ("--background", "--trace", "--save", "--raw"),
-    "--background": ("--trace", "--save", "--raw", "--stdio", "--url"),
-}
+_FOR_ONE_RESULT = "--trace", "--save", "--raw"
+_CLASHES = {"--batch": ("--background", *_FOR_ONE_RESULT), "--background": (*_FOR_ONE_RESULT, "--stdio", "--url")}
 _MAX_RETRIES, _MAX_PARALLEL = 1000, 256
 
 

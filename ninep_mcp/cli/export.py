@@ -28,7 +28,7 @@ def export_(options: Options) -> int:
 
     connector, folder = ViewConnector(target_of(options), output.complain), os.path.abspath(options["DIR"])
     if options["-f"]:
-        launch.serve(connector, folder, os.pipe(), lambda: output.complain(f"exported to {folder}; Ctrl-C ends it"))
+        launch.serve(connector, folder, os.pipe()[0], lambda: output.complain(f"exported to {folder}; Ctrl-C ends it"))
         return 0
     pid, await_facts = launch.serve_in_background(connector, folder, os.pipe(), output.complain)
     return 0 if await_facts() else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -15,6 +15,13 @@ from ninep_mcp.export import launch
 from ninep_mcp.mount import mounting, notify, table
 from ninep_mcp.relay.upstream import CONNECTED
 
+_INSTEAD = """These work without a mount:
+  {mcpfs} export DIR        (a plain folder of the tools, which needs no root)
+  {mcpfs} ls; {mcpfs} read PATH; {mcpfs} write PATH
+  {mcpfs} call SERVER/TOOL key=value
+  9p -a {socket} ls /        (plan9port, while the daemon runs)
+  9pfuse {socket} DIR        (plan9port too: the whole tree, through FUSE)"""
+
 
 @with_usage(f"""Usage: mcpfs mount [options] DIR
 
@@ -79,15 +86,6 @@ def _no_v9fs(options: Options, target: Target) -> int:
     where = target.address or path
     socket = shlex.quote(f"unix!{where}" if where.startswith("/") else where)
     reach = [word for name in ("--config", "--view", "--address") if options[name] for word in (name, options[name])]
-    mcpfs = shlex.join(["mcpfs", *reach])
     output.complain("this kernel has no v9fs, so it cannot mount a 9P tree")
-    print(
-        "These work without a mount:\n"
-        f"  {mcpfs} export DIR        (a plain folder of the tools, which needs no root)\n"
-        f"  {mcpfs} ls; {mcpfs} read PATH; {mcpfs} write PATH\n"
-        f"  {mcpfs} call SERVER/TOOL key=value\n"
-        f"  9p -a {socket} ls /        (plan9port, while the daemon runs)\n"
-        f"  9pfuse {socket} DIR        (plan9port too: the whole tree, through FUSE)",
-        file=sys.stderr,
-    )
+    print(_INSTEAD.format(mcpfs=shlex.join(["mcpfs", *reach]), socket=socket), file=sys.stderr)
     return 1

@@ -75,10 +75,9 @@ def _parsed(text: bytes) -> Json:
 
 
 def is_same_version(client: Client) -> bool:
-    try:
+    with contextlib.suppress(TooOld):
         return bool(facts(client)["version"] == __version__)
-    except TooOld:
-        return False
+    return False
 
 
 def sockets(facts: Json) -> list[str]:

@@ -42,10 +42,8 @@ class Target(namedtuple("Target", "config view address token given")):
         """Fill in from the environment what is not given. Paths are made absolute, as the current folder may change."""
         asked = {"config": config or None, "view": view, "address": address, "token": token}
         noted = _read_view_note() if address is None else {}
-        view, address, token = (
-            os.environ.get(f"MCPFS_{name.upper()}", noted.get(name) or None) if asked[name] is None else asked[name]
-            for name in ("view", "address", "token")
-        )
+        env = {it: os.environ.get(f"MCPFS_{it.upper()}", noted.get(it) or None) for it in ("view", "address", "token")}
+        view, address, token = (env[name] if asked[name] is None else asked[name] for name in env)
         with contextlib.suppress(Error):  # connecting will say what is wrong with it
             address = address and str(parse(address))
         given = frozenset(name for name, value in asked.items() if value is not None)

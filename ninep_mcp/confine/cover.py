@@ -137,7 +137,6 @@ def _steps(path: str, links: int = 0) -> tuple[str, ...]:
 
 
 def _stat(path: str) -> os.stat_result | None:
-    try:
+    with contextlib.suppress(OSError):
         return os.lstat(path)
-    except OSError:
-        return None
+    return None

@@ -19,16 +19,9 @@ from ninep_mcp.config import registry
 from ninep_mcp.confine import hidden, kernel, mark
 from ninep_mcp.confine.cover import Covers
 from ninep_mcp.errors import Error
+from ninep_mcp.runtime.processes import ENDINGS, die_by
 
-PASSED_ON = {
-    signal.SIGINT,
-    signal.SIGTERM,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
-}
+PASSED_ON = {*ENDINGS, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM}
 AWAITED = {*PASSED_ON, signal.SIGCHLD}  # these must be blocked before a child is started that supervise() is given
 _FROM_KERNEL = 0x80  # the si_code of a terminal's signal
 _RENEWAL = 0.25  # seconds
@@ -67,8 +60,7 @@ def run(plan: Plan, signals: Iterable[int], on_start: Callable[[], object]) -> N
 
     Raises CannotConfine; or OSError, with the file's name, if the command or its folder cannot be used.
     """
-    found = (it for it in plan.commands if _find(it[0], plan))
-    command = next(found, plan.commands[-1])
+    command = next((it for it in plan.commands if _find(it[0], plan)), plan.commands[-1])
     own_processes = plan.own_processes or plan.sandbox is not None
     os.stat(plan.cwd)
     for path in (path for path in plan.job_paths if os.path.realpath(path) != path):
@@ -84,9 +76,8 @@ def run(plan: Plan, signals: Iterable[int], on_start: Callable[[], object]) -> N
         covers = Covers(plan.config, plan.secrets, plan.files, is_agent=bool(plan.mark))
         covers.apply(plan.shown, plan.notes, plan.terminal)
         if folder := covers.covers(os.path.realpath(plan.cwd)):
-            cure = (
-                f"start it in another folder, or if that is no config any more, remove its link in {registry.folder()}"
-            )
+            links = registry.folder()
+            cure = f"start it in another folder, or if that is no config any more, remove its link in {links}"
             raise CannotConfine(f"it would start in {folder}, which is hidden from it", cure)
         for path in covers.marked if plan.mark and os.path.exists(f"{plan.cwd}/.git") else ():
             if path.startswith(f"{plan.cwd}/"):
@@ -97,8 +88,8 @@ def run(plan: Plan, signals: Iterable[int], on_start: Callable[[], object]) -> N
 
             sandbox.apply(plan.sandbox["read"], plan.sandbox["write"], command, plan.env, plan.cwd, covers.scratch)
         kernel.propagate(to_inner=True)
-    with _explained("no /proc can be mounted", _CURE):
-        if own_processes:
+    if own_processes:
+        with _explained("no /proc can be mounted", _CURE):
             _fork(_become_init, os.pipe()[0])  # the other end stays open for as long as we live
     pid = _fork(_become_command, plan, command, signals)
     on_start()
@@ -127,14 +118,6 @@ def supervise(pid: int, look: Callable[[], None] = lambda: None) -> int:
         elif got.si_signo == signal.SIGHUP or (got.si_signo in PASSED_ON and got.si_code != _FROM_KERNEL):
             os.kill(pid, got.si_signo)
     return os.waitstatus_to_exitcode(ended[1])
-
-
-def die_by(number: int) -> NoReturn:
-    with contextlib.suppress(OSError):
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    os.kill(os.getpid(), number)
-    os._exit(128 + number)
 
 
 def problem(config: str) -> str:

@@ -16,6 +16,8 @@ from ninep_mcp.formats import revisions
 
 Json = dict[str, Any]
 
+_ABOUT: Json = {"capabilities": {"tools": {}, "resources": {}, "prompts": {}}}
+_ABOUT["serverInfo"] = {"name": "mcpfs-demo", "version": __version__}
 _PLANETS_URI = "demo://data/planets.csv"
 _PLANETS = """\
 name,diameter_km,distance_au,year_days
@@ -73,11 +75,7 @@ def _result(method: object, params: Json) -> Json | None:
     match method:
         case "initialize":
             wanted = params.get("protocolVersion")
-            return {
-                "protocolVersion": wanted if wanted in revisions.LEGACY else revisions.LEGACY[0],
-                "capabilities": {"tools": {}, "resources": {}, "prompts": {}},
-                "serverInfo": {"name": "mcpfs-demo", "version": __version__},
-            }
+            return {"protocolVersion": wanted if wanted in revisions.LEGACY else revisions.LEGACY[0], **_ABOUT}
         case "tools/list":
             return {"tools": [_describe(name, tool) for name, tool in _TOOLS.items()]}
         case "tools/call":

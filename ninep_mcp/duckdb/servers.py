@@ -93,11 +93,9 @@ class Servers(MCPFileSystem):
     def _is_read_only(self, server: str, tool: str) -> bool:
         """Return whether the tool declares it. If it cannot be found, the call will say why."""
         try:
-            with self.client_for(server).connection() as link:
-                schema = link.read([*names.callable_path(server, tool), ".schema"])
+            hints = self.client_for(server).json_at(server, names.escape(tool), ".schema").get("annotations")
         except Error:
             return False
-        hints = json.loads(schema.decode(errors="replace"), strict=False).get("annotations")
         return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
     def invoke(self, mark: str, statistics: _Text, form: str, server: _Text, name: _Text, arguments: _Text) -> _Text:

@@ -71,9 +71,7 @@ class Connection(contextlib.AbstractContextManager["Connection"]):
             self._attach_server(attach, parameters)
         elif name := self._server_to_detach(statement):
             registration.detach(self.raw, name)
-        else:
-            return False
-        return True
+        return bool(attach or name)
 
     def _attach_server(self, attach: statements.Attach, parameters: Any) -> None:
         if not self.raw.execute("SELECT current_setting('enable_external_access')").fetchall()[0][0]:

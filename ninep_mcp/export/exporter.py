@@ -29,9 +29,9 @@ log = logging.getLogger(__name__)
 
 
 class Exporter:
-    def __init__(self, connector: ViewConnector, path: str, *, open_to_all: bool = False) -> None:
-        """Return once the folder is ready. open_to_all is for one that lies inside a private folder."""
-        self._connector, self._open_to_all = connector, open_to_all
+    def __init__(self, connector: ViewConnector, path: str, *, for_all: bool = False) -> None:
+        """Return once the folder is ready. for_all is for one that lies inside a private folder."""
+        self._connector, self._for_all = connector, for_all
         self._readme = Path(__file__).with_name("README").read_bytes()
         self._folder = ExportFolder(path)
         if not is_within(path, places.cache_folder()):
@@ -99,7 +99,7 @@ class Exporter:
             directory[name] = File(content, 0o555 if kind in ("run", "read", "program") else 0o444)
         tree.setdefault(".bin", {})
         self._calls.programs |= programs  # before they can be run
-        self._folder.update(tree, anyone=state["anyone"] or self._open_to_all)
+        self._folder.update(tree, anyone=state["anyone"] or self._for_all)
         self._calls.programs, self._copies = frozenset(programs), copies
 
     def _copy(self, path: str, digest: str, copies: dict[tuple[str, str], bytes]) -> bytes | None:

@@ -158,17 +158,15 @@ class ExportFolder:
 
     def _remove(self, fd: int, path: str, name: str) -> None:
         """Remove what is ours. A directory that has nothing else goes in one step; any other stays."""
-        if (stamp := _stamp(fd, path, name)) not in self._ours or stamp is None:
-            return
         if stamps := self._all_ours(fd, path, name):
             os.rename(name, draft := draft_name(), src_dir_fd=fd, dst_dir_fd=self.private)
             _delete(self.private, draft)
             for each in stamps:
                 del self._ours[each]
-            return
-        with self._directory([name], fd) as inner:
-            for inner_name in os.listdir(inner):
-                self._remove(inner, stamp[0], inner_name)
+        elif _stamp(fd, path, name) in self._ours:
+            with self._directory([name], fd) as inner:
+                for inner_name in os.listdir(inner):
+                    self._remove(inner, f"{path}/{name}", inner_name)
 
     def _all_ours(self, fd: int, path: str, name: str) -> list[_Stamp]:
         """Return the stamps of a file, or of a directory and all in it; or none if anything there is not ours."""
@@ -241,11 +239,10 @@ def _create(fd: int, name: str) -> BinaryIO:
 
 
 def _stamp(fd: int, path: str, name: str) -> _Stamp | None:
-    try:
+    with contextlib.suppress(FileNotFoundError):
         found = os.stat(name, dir_fd=fd, follow_symlinks=False)
-    except FileNotFoundError:
-        return None
-    return f"{path}/{name}", found.st_ino, 0 if stat.S_ISDIR(found.st_mode) else found.st_mtime_ns or -1
+        return f"{path}/{name}", found.st_ino, 0 if stat.S_ISDIR(found.st_mode) else found.st_mtime_ns or -1
+    return None
 
 
 def _hash(item: "Tree | File") -> int | None:

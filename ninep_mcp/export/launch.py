@@ -1,6 +1,5 @@
 """Run an exporter in a process of its own, and a command that uses its folder."""
 
-import contextlib
 import errno
 import fcntl
 import glob
@@ -12,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from ninep_mcp.clientlib.connector import ViewConnector
@@ -22,29 +22,22 @@ from ninep_mcp.confine import hidden, launcher
 from ninep_mcp.errors import Error
 from ninep_mcp.export.exporter import Exporter
 from ninep_mcp.export.folder import ExportFolder, exporter_of
-from ninep_mcp.runtime.processes import ENDINGS, on_endings
+from ninep_mcp.runtime.processes import ENDINGS, die_by, on_endings
 
 _PATIENCE = 60.0
 
 Facts = dict[str, Any]
 
 
-def serve(
-    connector: ViewConnector,
-    folder: str,
-    stop: tuple[int, int],
-    on_ready: Callable[[], None],
-    *,
-    open_to_all: bool = False,
-) -> None:
-    """Export until a signal, or until the other end of the pipe stop is closed."""
+def serve(connector: ViewConnector, path: str, stop: int, on_ready: Callable[[], None], for_all: bool = False) -> None:
+    """Export until a signal, or until the pipe stop is at its end. for_all is as in Exporter."""
     logging.basicConfig(format="mcpfs: %(asctime)s %(message)s")
     on_endings()
-    with contextlib.closing(connector):
-        exporter = Exporter(connector, folder, open_to_all=open_to_all)
-        with contextlib.suppress(KeyboardInterrupt):
+    with closing(connector):
+        exporter = Exporter(connector, path, for_all=for_all)
+        with suppress(KeyboardInterrupt):
             os.chdir("/")
-            exporter.run(stop[0], on_ready)
+            exporter.run(stop, on_ready)
 
 
 def serve_in_background(
@@ -72,9 +65,9 @@ def serve_in_background(
         os.setsid()
         kept = {report, stop[0], 0 if connector.job else stop[1]}  # only a job's exporter ends with us
         for fd in {int(name) for name in os.listdir("/proc/self/fd")} - kept - {0, 1, 2}:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 os.close(fd)
-        serve(connector, folder, stop, on_ready, open_to_all=scratch is not None)
+        serve(connector, folder, stop[0], on_ready, for_all=scratch is not None)
         status = 0
     except Error as error:
         complain(error.message)
@@ -124,7 +117,7 @@ def execute(
             _remove_if_empty(folder, scratch)
         connector.release()
     if status is not None and -status in (*ENDINGS, signal.SIGKILL):
-        launcher.die_by(-status)  # a shell acts on Ctrl-C only if its child has died of it
+        die_by(-status)  # a shell acts on Ctrl-C only if its child has died of it
     return ended if status is None else status if status >= 0 else 128 - status
 
 
@@ -137,10 +130,8 @@ def _plan(connector: ViewConnector, command: list[str], folder: str, exposed: Fa
     env |= {"PATH": f"{folder}/.bin{os.pathsep}{os.environ.get('PATH', os.defpath)}", "MCPFS_DIR": folder}
     shown, notes = [folder, *_own_socket(facts["address"])], {view_note(): json.dumps(facts)}
     notes[f"{places.default_config()}/{places.DAEMON_FILE}"] = ""  # so that it is the default inside too
-    config = places.config_folder(connector.target.config)
-    return launcher.Plan(
-        [command], env, os.getcwd(), config, mark=connector.job["mark"], shown=shown, notes=notes, **exposed
-    )
+    config, mark = places.config_folder(connector.target.config), connector.job["mark"]
+    return launcher.Plan([command], env, os.getcwd(), config, mark=mark, shown=shown, notes=notes, **exposed)
 
 
 def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: Warn) -> int:
@@ -192,10 +183,7 @@ def _scratch_folder() -> str:
     fcntl.flock(os.open(draft, os.O_RDONLY), fcntl.LOCK_EX)
     os.rename(draft, scratch := f"{base}/{os.path.basename(draft).replace('new.', 'exec.')}")
     for other in glob.glob(f"{glob.escape(scratch.rpartition('.')[0])}.*"):
-        with (
-            contextlib.suppress(Error, OSError),
-            contextlib.closing(Folder(other, os.open(other, os.O_RDONLY))) as left,
-        ):
+        with suppress(Error, OSError), closing(Folder(other, os.open(other, os.O_RDONLY))) as left:
             if os.fstat(left.fd).st_uid == os.getuid() and left.claim() and not exporter_of(f"{other}/mcp"):
                 end(f"{other}/mcp")
                 _remove_if_empty(f"{other}/mcp", other)
@@ -204,5 +192,5 @@ def _scratch_folder() -> str:
 
 def _remove_if_empty(*folders: str) -> None:
     for folder in folders:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.rmdir(folder)

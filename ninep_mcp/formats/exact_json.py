@@ -20,8 +20,7 @@ def dumps(value: Any, indent: str = "") -> str:
         return value
     if not isinstance(value, dict | list) or not value:
         return escape_invisible(json.dumps(value, ensure_ascii=False))
-    items = []
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        items.append((f"{dumps(key)}: " if isinstance(value, dict) else "") + dumps(item, indent))
+    is_object = isinstance(value, dict)
+    items = [f"{dumps(it)}: {dumps(value[it], indent)}" if is_object else dumps(it, indent) for it in value]
     inside = ("\n" + ",\n".join(items)).replace("\n", f"\n{indent}") + "\n" if indent else ", ".join(items)
-    return f"{{{inside}}}" if isinstance(value, dict) else f"[{inside}]"
+    return f"{{{inside}}}" if is_object else f"[{inside}]"

@@ -86,11 +86,10 @@ def _answer(response: web.Response, seconds: float) -> Answer:
             if len(body) > _MAX_ANSWER or time.monotonic() > end:
                 limits = f"{_MAX_ANSWER >> 10} KiB or {seconds:g} s"
                 raise Error(errno.EPROTO, f"the answer of {web.host(response.url)} is past the limit of {limits}")
-    try:
-        fields = json.loads(body)
-    except (ValueError, RecursionError):
-        fields = None
-    return Answer(response.status_code, fields if isinstance(fields, dict) else {})
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(body), dict):
+            return Answer(response.status_code, fields)
+    return Answer(response.status_code, {})
 
 
 def _is_local(host: str) -> bool:

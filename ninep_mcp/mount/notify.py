@@ -52,11 +52,9 @@ def start(folder: str, address: str, token: str) -> None:
 
 
 def _folders(root: int, path: str) -> list[str]:
-    try:
-        with opened(path, os.O_RDONLY | os.O_DIRECTORY, root) as fd, os.scandir(fd) as entries:
-            return [each.name for each in entries if each.name[0] != "." and each.is_dir(follow_symlinks=False)]
-    except OSError:
-        return []
+    with contextlib.suppress(OSError), opened(path, os.O_RDONLY | os.O_DIRECTORY, root) as fd, os.scandir(fd) as found:
+        return [each.name for each in found if each.name[0] != "." and each.is_dir(follow_symlinks=False)]
+    return []
 
 
 def _servers(root: int) -> Iterator[str]:

@@ -39,14 +39,11 @@ def run_as_root(command: list[str]) -> str | None:
     import subprocess
 
     # Not the user's PATH: this runs as root.
-    program = shutil.which(command[0], path="/run/wrappers/bin:/usr/sbin:/usr/bin:/sbin:/bin")
-    if program is None:
+    if (program := shutil.which(command[0], path="/run/wrappers/bin:/usr/sbin:/usr/bin:/sbin:/bin")) is None:
         return f"there is no {command[0]}(8)"
-    command = [program, *command[1:]]
-    have_root = 0 in os.getresuid()
+    command, have_root = [program, *command[1:]], 0 in os.getresuid()
     if not have_root:
-        helper = shutil.which("sudo") or shutil.which("doas")
-        if helper is None:
+        if (helper := shutil.which("sudo") or shutil.which("doas")) is None:
             return "it needs root, and there is no sudo or doas"
         command.insert(0, helper)
     regain = (lambda: os.setresuid(0, 0, 0)) if have_root else None

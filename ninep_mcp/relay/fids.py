@@ -36,9 +36,8 @@ class Fid:
             path[-1:] = [] if name == ".." else [*path[-1:], *[name] * (name != ".")]
         self.path = tuple(path)
         self.name = path[-1].partition("@")[0] if path else ""  # .call is a link to .call@NUMBER
-        self.is_used_by_reading = self.name in (*CALL_FILES, *RESULT_FILES, ".new", ".export") or (
-            self.name != ".index" and not {".resources", ".skills", ".views"}.isdisjoint(path[:-1])
-        )
+        is_content = self.name != ".index" and not {".resources", ".skills", ".views"}.isdisjoint(path[:-1])
+        self.is_used_by_reading = is_content or self.name in (*CALL_FILES, *RESULT_FILES, ".new", ".export")
 
 
 def restore(fid: Fid, attach: bytes) -> Restoration:
