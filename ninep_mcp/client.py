@@ -3,18 +3,18 @@
 import contextlib
 import errno
 import json
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from ninep_mcp.clientlib.call import Reply
 from ninep_mcp.clientlib.daemon import Json, report
+from ninep_mcp.clientlib.paths import about
 from ninep_mcp.clientlib.pool import Canceller, OnProgress, Pool
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.errors import BAD_ARGUMENTS, Error
 from ninep_mcp.formats import names, plain_json
-from ninep_mcp.ninep import client as ninep
 
 __all__ = ["AsyncClient", "CallError", "Client", "Error", "Result", "connect", "connect_async"]
 
@@ -159,11 +159,9 @@ async def _in_thread(work: Callable[[], T]) -> T:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    executor = ThreadPoolExecutor(1)
-    try:
-        return await asyncio.get_running_loop().run_in_executor(executor, work)
-    finally:
-        executor.shutdown(wait=False)
+    future = (executor := ThreadPoolExecutor(1)).submit(work)
+    executor.shutdown(wait=False)
+    return await asyncio.wrap_future(future)
 
 
 def connect_async(**where: str | None) -> AsyncClient:
@@ -178,14 +176,3 @@ def connect(
     client = Client(config=config, view=view, address=address, token=token)
     with client.connection():
         return client
-
-
-@contextlib.contextmanager
-def about(what: str) -> Iterator[None]:
-    """Prefix an error's message with what it is about."""
-    try:
-        yield
-    except ninep.NoSuchName:
-        raise Error(errno.ENOENT, f"{what}: there is no such server, tool or prompt") from None
-    except Error as error:
-        raise Error(error.errno, f"{what}: {error}") from None

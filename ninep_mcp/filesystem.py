@@ -14,7 +14,8 @@ from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
 from fsspec.utils import glob_translate
 
-from ninep_mcp.client import Client, about
+from ninep_mcp.client import Client
+from ninep_mcp.clientlib.paths import about
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
 from ninep_mcp.ninep.client import File

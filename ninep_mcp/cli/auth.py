@@ -1,6 +1,7 @@
 """mcpfs auth: store a pasted secret, or log in."""
 
 import errno
+import getpass
 import re
 import sys
 
@@ -117,8 +118,6 @@ def _secret(given: str, what: str, *, one_line: bool = False) -> str:
 
 def _read_secret(what: str, one_line: bool) -> str:
     if sys.stdin.isatty():
-        import getpass
-
         try:
             return getpass.getpass(f"{what.capitalize()}: ")
         except EOFError:

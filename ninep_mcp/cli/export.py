@@ -30,7 +30,7 @@ def export_(options: Options) -> int:
     if options["-f"]:
         launch.serve(connector, folder, os.pipe()[0], lambda: output.complain(f"exported to {folder}; Ctrl-C ends it"))
         return 0
-    pid, await_facts = launch.serve_in_background(connector, folder, os.pipe(), output.complain)
+    pid, await_facts = launch.serve_in_background(connector, folder, os.pipe())
     return 0 if await_facts() else os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 

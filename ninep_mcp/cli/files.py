@@ -13,7 +13,7 @@ from ninep_mcp.clientlib import paths
 from ninep_mcp.errors import Error
 from ninep_mcp.formats import names
 from ninep_mcp.formats.json_reader import ObjectReader
-from ninep_mcp.ninep.client import Client, File, NoSuchName
+from ninep_mcp.ninep.client import Client, File
 from ninep_mcp.ninep.codec import OWRITE
 
 _LINES_SHOWN = 10  # of a server's instructions
@@ -92,11 +92,5 @@ def write_(options: Options) -> None:
             raise Error(errno.EINVAL, "not a JSON object: the input ended before one was complete")
 
 
-@contextlib.contextmanager
-def _about(client: Client, path: list[str], shown: str | None = None) -> Iterator[None]:
-    try:
-        yield
-    except NoSuchName:
-        raise Error(errno.ENOENT, paths.missing(client, path)) from None
-    except Error as error:
-        raise Error(error.errno, f"{shown or '/' + '/'.join(path)}: {error}") from None
+def _about(client: Client, path: list[str], shown: str | None = None) -> contextlib.AbstractContextManager[None]:
+    return paths.about(shown or f"/{'/'.join(path)}", lambda: paths.missing(client, path))

@@ -37,7 +37,7 @@ def run(options: Options, command: list[str], *, approve_writes: bool = False, a
     exposed = find_exposed(target.config, cwd, options["--keep-env"])
     from ninep_mcp.export import launch
 
-    return launch.execute(connector, command, options["--dir"], exposed, output.complain)
+    return launch.execute(connector, command, options["--dir"], exposed)
 
 
 def one_glob_each(words: list[str]) -> list[str]:

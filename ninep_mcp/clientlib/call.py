@@ -81,9 +81,7 @@ class Call(contextlib.AbstractContextManager["Call"]):
     def set_timeout(self, duration: str) -> None:
         self.client.write([*self.reserve(), "ctl"], f"timeout {''.join(duration.split())}".encode(errors="replace"))
 
-    def run(
-        self, form: str, arguments: bytes, follow: Callable[[], object] | None = None, *, takes_questions: bool = False
-    ) -> Reply:
+    def run(self, form: str, arguments: bytes, follow: Callable[[], object], *, takes_questions: bool = False) -> Reply:
         """Send the call, run follow, and wait for the end. form is "args" for one JSON object, or "argv" for words.
 
         Any exception but Error cancels the call. Cancelled is passed on only if nothing had been sent.
@@ -92,8 +90,7 @@ class Call(contextlib.AbstractContextManager["Call"]):
         header = f"{form} {len(arguments)}{' ask' * takes_questions}{' again' * self._reuses}\n"
         try:
             self._send(header.encode() + arguments)
-            if follow is not None:
-                follow()
+            follow()
             return self._read_reply()
         except Cancelled:
             if not self.may_have_run:

@@ -6,9 +6,9 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from ninep_mcp.clientlib import daemon
+from ninep_mcp.clientlib.daemon import Json
 from ninep_mcp.clientlib.target import Target, Warn
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
@@ -19,7 +19,6 @@ from ninep_mcp.ninep.codec import OWRITE
 from ninep_mcp.runtime.processes import in_thread
 
 _PATIENCE = 2.0  # for a daemon that is on its way back, before a call is told that it was not sent
-Json = dict[str, Any]
 
 
 class NoSuchView(Error):
@@ -41,7 +40,7 @@ class ViewConnector:
         """
         view = f"exec-{os.urandom(4).hex()}" if allow else target.view
         self.target = target._replace(view=view, given=target.given | {"config"})
-        self.job, self._warn = job, warn
+        self.job, self.warn = job, warn
         self.address = self.token = ""
         self.facts: Json = {}  # of the view
         self._allow, self._revives_any = allow, revives_any
@@ -145,7 +144,7 @@ class ViewConnector:
             why = facts["config_error"] or "its owner can see which"
             raise Error(errno.ENOTCONN, f"nothing was run, as the config has a mistake: {why}")
         for problem in problems:
-            self._warn(problem)
+            self.warn(problem)
 
 
 def view_in_folder(owner: Client, view: str, folder: str, job: str = "") -> tuple[str, File | None]:

@@ -2,11 +2,12 @@
 
 import contextlib
 import errno
+from collections.abc import Callable, Iterator
 
 from ninep_mcp.clientlib.call import Call
 from ninep_mcp.errors import Error, UsageError, suggestion
 from ninep_mcp.formats import names
-from ninep_mcp.ninep.client import Client
+from ninep_mcp.ninep.client import Client, NoSuchName
 
 
 def split(path: str) -> list[str]:
@@ -41,6 +42,18 @@ def missing(client: Client, path: list[str]) -> str:
                 near = suggestion(name, [entry.name for entry in client.entries(path[:depth])])
                 return f"there is no {name} in /{'/'.join(path[:depth])}{near}"
     return f"there is no /{'/'.join(path)}"
+
+
+@contextlib.contextmanager
+def about(what: str, if_missing: Callable[[], str] | None = None) -> Iterator[None]:
+    """Prefix an error's message with what it is about. if_missing gives the message for a name that is not there."""
+    try:
+        yield
+    except NoSuchName:
+        message = if_missing() if if_missing else f"{what}: there is no such server, tool or prompt"
+        raise Error(errno.ENOENT, message) from None
+    except Error as error:
+        raise Error(error.errno, f"{what}: {error}") from None
 
 
 def argument_names(client: Client, tool: list[str]) -> list[str]:

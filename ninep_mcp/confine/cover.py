@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import json
 import os
 import stat
@@ -28,7 +27,6 @@ class Covers:
         self._paths: dict[str, None] = {}  # all that were ever hidden, as a link to one cannot be read again
         self._seen: dict[str, tuple[int, ...]] = {}  # what was at each path when we had dealt with it
         self._shown: list[str] = []
-        self._names = map(str, itertools.count())
 
     def apply(self, shown: Iterable[str], notes: Mapping[str, str], terminal: Sequence[str]) -> None:
         """Hide everything but shown, which becomes read-only. notes are files to put in hidden folders, by path."""
@@ -98,7 +96,7 @@ class Covers:
             self._replace(path, masked.encode(encoding, "surrogateescape"), 0o600 if is_writable else 0o400)
 
     def _replace(self, path: str, content: bytes, mode: int) -> None:
-        fd = os.open(name := next(self._names), os.O_WRONLY | os.O_CREAT, mode, dir_fd=self.scratch)
+        fd = os.open(name := os.urandom(8).hex(), os.O_WRONLY | os.O_CREAT, mode, dir_fd=self.scratch)
         with open(fd, "wb") as file:
             file.write(content)
         kernel.attach(kernel.clone(name, self.scratch), path, read_only=not mode & 0o200)

@@ -8,7 +8,8 @@ from weakref import WeakValueDictionary
 
 from duckdb import DuckDBPyConnection
 
-from ninep_mcp.client import Client, Timeout, about
+from ninep_mcp.client import Client, Timeout
+from ninep_mcp.clientlib.paths import about
 from ninep_mcp.clientlib.private import PrivateDaemon
 from ninep_mcp.config.values import seconds
 from ninep_mcp.duckdb.guard import ARGUMENTS

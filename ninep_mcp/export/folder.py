@@ -17,7 +17,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from ninep_mcp.config.folder import names_in
+from ninep_mcp.config.folder import names_in, opened
 from ninep_mcp.errors import Error, failing_as
 
 PRIVATE = ".mcpfs"  # holds the FIFOs. It cannot be listed, so that grep -r and tar never open one
@@ -25,6 +25,7 @@ CALLS = ".calls"  # holds a tool's attachments, which outlast changes of its oth
 _JOURNAL, _LOCK = "journal", "lock"
 _MAX_JOURNAL = 256 << 20
 _TRANSIENT = re.compile(r"(draft\.)?[0-9a-f]{16}|tickets|requests|run\.sh")  # our other names in the private directory
+_UNLISTED = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW  # how the private directory is opened
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -54,7 +55,7 @@ class ExportFolder:
                 raise Error(errno.ENOTEMPTY, f"{path} is not empty, and is no earlier export")
             with contextlib.suppress(FileExistsError):
                 os.mkdir(PRIVATE, 0o311, dir_fd=self._root)
-            self.private = _open_private(self._root)
+            self.private = os.open(PRIVATE, _UNLISTED, dir_fd=self._root)
             self._claim(path)
             self._read_journal()
             self._sweep()
@@ -108,8 +109,8 @@ class ExportFolder:
         with contextlib.ExitStack() as stack:
             fd = self._root if start is None else start
             for name in path:
-                flags = os.O_PATH if name == PRIVATE else os.O_RDONLY
-                stack.callback(os.close, fd := os.open(name, flags | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd))
+                flags = _UNLISTED if name == PRIVATE else os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+                fd = stack.enter_context(opened(name, flags, fd))
             yield fd
 
     def _update(self, fd: int, path: str, wanted: Tree, *, prune: bool = True) -> None:
@@ -217,9 +218,8 @@ def exporter_of(path: str) -> int | None:
     """
     with contextlib.ExitStack() as stack:
         try:
-            stack.callback(os.close, root := os.open(path, os.O_PATH | os.O_DIRECTORY))
-            stack.callback(os.close, private := _open_private(root))
-            stack.callback(os.close, lock := os.open(_LOCK, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=private))
+            private = stack.enter_context(opened(os.path.join(path, PRIVATE), _UNLISTED, None))
+            lock = stack.enter_context(opened(_LOCK, os.O_NOFOLLOW | os.O_NONBLOCK, private))
         except OSError:
             return None
         kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(lock, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0)))
@@ -228,10 +228,6 @@ def exporter_of(path: str) -> int | None:
 
 def draft_name() -> str:
     return f"draft.{os.urandom(8).hex()}"
-
-
-def _open_private(root: int) -> int:
-    return os.open(PRIVATE, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=root)
 
 
 def _create(fd: int, name: str) -> BinaryIO:

@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from ninep_mcp.clientlib.connector import ViewConnector
-from ninep_mcp.clientlib.target import Warn, view_note
+from ninep_mcp.clientlib.target import view_note
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.confine import hidden, launcher
@@ -41,7 +41,7 @@ def serve(connector: ViewConnector, path: str, stop: int, on_ready: Callable[[],
 
 
 def serve_in_background(
-    connector: ViewConnector, folder: str, stop: tuple[int, int], complain: Warn, *, scratch: str | None = None
+    connector: ViewConnector, folder: str, stop: tuple[int, int], *, scratch: str | None = None
 ) -> tuple[int, Callable[[], Facts]]:
     """Export in a new process. Return its pid, and what waits for it to be ready; that gives nothing if it failed."""
 
@@ -70,7 +70,7 @@ def serve_in_background(
         serve(connector, folder, stop[0], on_ready, for_all=scratch is not None)
         status = 0
     except Error as error:
-        complain(error.message)
+        connector.warn(error.message)
         status = 2 if error.errno == errno.EINVAL else 1
     except Exception:
         logging.exception("fault in the exporter")
@@ -97,18 +97,16 @@ def end(folder: str) -> bool:
     return True
 
 
-def execute(
-    connector: ViewConnector, command: list[str], folder: str | None, exposed: Callable[[], Facts], complain: Warn
-) -> int:
+def execute(connector: ViewConnector, command: list[str], folder: str | None, exposed: Callable[[], Facts]) -> int:
     """Export a folder, run a command with it, and remove the folder. Return the command's status, or die as it did."""
     scratch, stop = None if folder else _scratch_folder(), os.pipe()
     folder = os.path.abspath(folder or f"{scratch}/mcp")
-    pid, await_facts = serve_in_background(connector, folder, stop, complain, scratch=scratch)
+    pid, await_facts = serve_in_background(connector, folder, stop, scratch=scratch)
     status = None  # the command's, or minus the signal that killed it
     try:
         found = exposed()
         if facts := await_facts():  # or the exporter has failed, and said why
-            status = _run(connector, _plan(connector, command, folder, found, facts), stop[1], complain)
+            status = _run(connector, _plan(connector, command, folder, found, facts), stop[1])
     finally:
         os.close(stop[1])  # as also happens if we are killed
         ended = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -134,7 +132,7 @@ def _plan(connector: ViewConnector, command: list[str], folder: str, exposed: Fa
     return launcher.Plan([command], env, os.getcwd(), config, mark=mark, shown=shown, notes=notes, **exposed)
 
 
-def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: Warn) -> int:
+def _run(connector: ViewConnector, plan: launcher.Plan, stop: int) -> int:
     """Run the command in a child, as the launcher enters namespaces in which we could not clean up."""
 
     def become() -> NoReturn:
@@ -146,15 +144,15 @@ def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: War
             launcher.execute(plan, plan.commands[0], signals)
         except OSError as error:  # the message and the status are a shell's
             status = 127 if error.errno == errno.ENOENT else 126
-            complain(f"{program}: {'command not found' if status == 127 and '/' not in program else error.strerror}")
+            warn(f"{program}: {'command not found' if status == 127 and '/' not in program else error.strerror}")
         except Error as error:
-            complain(f"{error}; or let it read your keys, with --unconfined")
+            warn(f"{error}; or let it read your keys, with --unconfined")
         except BaseException:
             logging.exception("fault in the launcher")
         finally:
             os._exit(status)
 
-    job = connector.job or {}
+    job, warn = connector.job or {}, connector.warn
     terminal = hidden.terminal() if job["asks"] else []
     signals = signal.pthread_sigmask(signal.SIG_BLOCK, launcher.AWAITED)
     if job["asks"]:

@@ -13,10 +13,7 @@ import threading
 from ninep_mcp.runtime.libc import LIBC
 
 _IN_ACCESS = 1
-_LIMITS = {
-    errno.ENOSPC: "no watch is left; raise fs.inotify.max_user_watches",
-    errno.EMFILE: "no instance is left; raise fs.inotify.max_user_instances",
-}
+_LIMITS = {errno.ENOSPC: ("watch", "watches"), errno.EMFILE: ("instance", "instances")}
 
 
 class Listings:
@@ -25,9 +22,14 @@ class Listings:
         self._lock = threading.Lock()
         self._is_listed: dict[bytes, bool] = {}
         self._fd = LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._fd < 0 or _watch(self._fd, f"/proc/self/fd/{private}") < 0:
-            number = ctypes.get_errno()
-            raise OSError(number, f"inotify: {_LIMITS.get(number) or os.strerror(number)}")
+        mode = os.stat(folder := f"/proc/self/fd/{private}").st_mode
+        os.chmod(folder, 0o700)  # watching takes the right to list; it has that for a moment, before it has any slot
+        is_watched = self._fd >= 0 and LIBC.inotify_add_watch(self._fd, folder.encode(), _IN_ACCESS) >= 0
+        os.chmod(folder, mode)
+        if not is_watched:
+            limit = _LIMITS.get(number := ctypes.get_errno())
+            cause = "no {} is left; raise fs.inotify.max_user_{}".format(*limit) if limit else os.strerror(number)
+            raise OSError(number, f"inotify: {cause}")
 
     def watch(self, ticket: str) -> None:
         self._is_listed[ticket.encode()] = False
@@ -41,13 +43,3 @@ class Listings:
                         if name in self._is_listed:
                             self._is_listed[name] = True
             return self._is_listed.pop(ticket.encode(), False)
-
-
-def _watch(fd: int, folder: str) -> int:
-    """Watching takes the right to list, so the folder has that for a moment, before it has any slot."""
-    mode = os.stat(folder).st_mode
-    os.chmod(folder, 0o700)
-    try:
-        return int(LIBC.inotify_add_watch(fd, folder.encode(), _IN_ACCESS))
-    finally:
-        os.chmod(folder, mode)
