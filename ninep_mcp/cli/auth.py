@@ -36,23 +36,7 @@ Options:
 """)
 def auth_(options: Options) -> None:
     name, key, folder = options["NAME"], options["--key"], open_config(options["--config"])
-    _check(options)
-    if options["--logout"]:
-        _log_out(folder, name, key)
-    elif options["TOKEN"] is not None:
-        editing.require(folder, name)
-        _store(folder, name, key or "token", _secret(options["TOKEN"], "token"), in_keychain=options["--keyring"])
-    else:
-        from ninep_mcp.cli import login
-
-        editing.require(folder, name)
-        given = options["--client-secret"]
-        login.log_in(folder, name, options, "" if given is None else _secret(given, "client secret", one_line=True))
-    editing.apply(folder)
-
-
-def _check(options: Options) -> None:
-    key, has_token = options["--key"], options["TOKEN"] is not None
+    has_token = options["TOKEN"] is not None
     if key is not None and not re.fullmatch(r"\w[-\w.]*", key):
         raise UsageError(f"{key!r} cannot be a key; use letters, digits and _")
     if has_token and options["--logout"]:
@@ -64,6 +48,18 @@ def _check(options: Options) -> None:
         raise UsageError("--key needs a TOKEN")
     elif options["--client-secret"] and options["--client-key"]:
         raise UsageError("give --client-secret or --client-key, not both")
+    if options["--logout"]:
+        _log_out(folder, name, key)
+    elif has_token:
+        editing.require(folder, name)
+        _store(folder, name, key or "token", _secret(options["TOKEN"], "token"), in_keychain=options["--keyring"])
+    else:
+        from ninep_mcp.cli import login
+
+        editing.require(folder, name)
+        given = options["--client-secret"]
+        login.log_in(folder, name, options, "" if given is None else _secret(given, "client secret", one_line=True))
+    editing.apply(folder)
 
 
 def _store(folder: Folder, name: str, key: str, value: str, *, in_keychain: bool) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import REACH, Options, connect, target_of, with_usage
-from ninep_mcp.clientlib import daemon
+from ninep_mcp.clientlib import daemon, paths
 from ninep_mcp.clientlib.connector import has_died, has_note
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.config import places
@@ -147,25 +147,16 @@ def restart_(options: Options) -> None:
 def _restart_daemon(target: Target) -> None:
     target.refuse_address()
     if client := target.running(control=True):
-        _replace(client)
+        with paths.about("not restarted"), contextlib.suppress(Lost):
+            client.write([".ctl"], b"restart")
+            if not select.select([client], [], [], 2)[0]:  # it closes our connection once it has ended
+                output.complain("waiting for calls to end; mcpfs stop cuts them short")
+                select.select([client], [], [])
         if (client := target.running()) is None:
             raise Error(errno.ENOTCONN, "the daemon has ended, and no new one has come; mcpfs serve shows why")
     if not daemon.is_same_version(client := client or target.start()[0]):
         version = daemon.report(client)["version"]
         raise Error(errno.EIO, f"the daemon is another installation's, at version {version}; run mcpfs stop")
-
-
-def _replace(client: Client) -> None:
-    """Have the daemon restart, and wait until it has closed our connection."""
-    try:
-        client.write([".ctl"], b"restart")
-    except Lost:
-        return
-    except Error as error:
-        raise Error(error.errno, f"not restarted: {error}") from None
-    if not select.select([client], [], [], 2)[0]:
-        output.complain("waiting for calls to end; mcpfs stop cuts them short")
-        select.select([client], [], [])
 
 
 @with_usage("""Usage: mcpfs doctor [options] [SERVER...]

@@ -15,7 +15,7 @@ from ninep_mcp.clientlib import editing
 from ninep_mcp.clientlib.daemon import Json
 from ninep_mcp.config import entries, foreign, foreign_entry, load, places, registry, secrets, store
 from ninep_mcp.config.folder import Folder, open_config
-from ninep_mcp.config.records import Broken, Server
+from ninep_mcp.config.records import Broken
 from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.formats import names
 from ninep_mcp.runtime import mount_table
@@ -106,8 +106,7 @@ exists is never changed.
 def import_(options: Options) -> int:
     files = options["FILE"] or list(filter(os.path.exists, foreign.usual_places()))
     if not files:
-        output.complain("found no other program's config in the home folder; name a FILE")
-        return 1
+        raise Error(errno.ENOENT, "found no other program's config in the home folder; name a FILE")
     folder, status = _folder_to_edit(options["--config"]), 0
     with folder.editing():
         known = {names.short_name(each): each for each in load.read(folder).servers}
@@ -187,25 +186,22 @@ Options:
   --json            as a JSON array
 """)
 def list_(options: Options) -> None:
-    servers = [_listed(server) for _, server in sorted(load.load(open_config(options["--config"])).servers.items())]
+    servers = []
+    for _, server in sorted(load.load(open_config(options["--config"])).servers.items()):
+        shown = server.shown if isinstance(server.shown, dict) else {}
+        error = server.target.reason if isinstance(server.target, Broken) else None
+        login = server.login and ("needed" if server.login.is_needed else "active")
+        servers.append({**shown, "name": server.name, "error": error, "login": login})
     output.json_or_table(options["--json"], servers, ((each["name"], _summary(each)) for each in servers))
 
 
 def _current_folder() -> str | None:
     """Return the current folder; None if it is gone, or inside the tree, where a server would keep the mount busy."""
-    try:
-        here = os.getcwd()
-    except OSError:
-        return None
     ours = [mount.folder for mount in mount_table.read("9p") if mount.marked or mount.source == places.owner_socket()]
-    return None if any(mount_table.is_within(here, folder) for folder in ours) else here
-
-
-def _listed(server: Server) -> Json:
-    shown = server.shown if isinstance(server.shown, dict) else {}
-    error = server.target.reason if isinstance(server.target, Broken) else None
-    login = server.login and ("needed" if server.login.is_needed else "active")
-    return {**shown, "name": server.name, "error": error, "login": login}
+    with contextlib.suppress(OSError):
+        here = os.getcwd()
+        return None if any(mount_table.is_within(here, folder) for folder in ours) else here
+    return None
 
 
 def _summary(server: Json) -> str:

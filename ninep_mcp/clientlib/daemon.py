@@ -31,11 +31,9 @@ class TooOld(Error):
 
 def of_folder(folder: str, *, control: bool = False) -> Client | None:
     """Connect to the daemon that serves this config folder, wherever it listens."""
-    try:
-        with open(os.path.join(folder, places.DAEMON_FILE), "rb") as file:
-            pid, _, socket = os.fsdecode(file.read(4096)).removesuffix("\n").partition("\n")
-    except OSError:
-        return None
+    pid = socket = ""
+    with contextlib.suppress(OSError), open(os.path.join(folder, places.DAEMON_FILE), "rb") as file:
+        pid, _, socket = os.fsdecode(file.read(4096)).removesuffix("\n").partition("\n")
     client = at(socket, control=control) if socket else None
     if client is not None and client.peer is not None and client.peer.pid and str(client.peer.pid) != pid:
         client.close()  # the note was left by a daemon that was killed

@@ -70,10 +70,9 @@ class Exporter:
                 try:
                     for state in self._states:
                         self._apply(state)
-                except NoSuchView:
-                    self._apply(_NOTHING)
-            except Error:
-                pass
+                except Error as error:
+                    if isinstance(error, NoSuchView):
+                        self._apply(_NOTHING)
             except OSError as error:
                 log.warning("cannot update the exported folder: %s", error.strerror)
             self._states.close()

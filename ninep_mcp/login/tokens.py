@@ -1,5 +1,6 @@
 """Get, renew and revoke a stored login's tokens. Authlib builds the requests, and a LoginHttp sends them."""
 
+import contextlib
 import dataclasses
 import errno
 import math
@@ -148,20 +149,17 @@ def _proven(login: Login, form: str) -> tuple[dict[str, str], str]:
 
 
 def _algorithm(pem: str) -> str:
-    try:
+    with contextlib.suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = load_pem_private_key(pem.encode(), None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
-    if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _CURVES:
-        return _CURVES[key.curve.name]
-    if isinstance(key, rsa.RSAPrivateKey):
-        return "RS256"
+        if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _CURVES:
+            return _CURVES[key.curve.name]
+        if isinstance(key, rsa.RSAPrivateKey):
+            return "RS256"
     raise Error(errno.EINVAL, "the client's key must be an RSA or NIST EC private key, as PEM and not encrypted")
 
 
 def _seconds(value: Any) -> float:
     try:
-        seconds = float(value)
+        return seconds if 0 < (seconds := float(value)) < math.inf else 0
     except (TypeError, ValueError, OverflowError):
         return 0
-    return seconds if math.isfinite(seconds) and seconds > 0 else 0

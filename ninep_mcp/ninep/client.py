@@ -208,10 +208,7 @@ class Client(contextlib.AbstractContextManager["Client"]):
         """The one reply that is due. Nothing can follow it before our next request."""
         frame = self._socket.recv(4096)
         while len(frame) < (size := int.from_bytes(frame[:4], "little") if len(frame) >= 4 else codec.HEADER.size):
-            if size > self._msize:
-                raise Lost
-            more = frame and self._socket.recv(size - len(frame), _socket.MSG_WAITALL)
-            if not more:
+            if size > self._msize or not (more := frame and self._socket.recv(size - len(frame), _socket.MSG_WAITALL)):
                 raise Lost
             frame += more
         if len(frame) != size or size < codec.HEADER.size:

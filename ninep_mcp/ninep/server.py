@@ -204,8 +204,7 @@ class Session:
             self.hang_up()
             return b""
         if frame[4] == codec.Tflush.number:
-            old = self._waiting.get(*codec.Tflush.decode(frame))
-            if old is None:
+            if (old := self._waiting.get(*codec.Tflush.decode(frame))) is None:
                 return codec.Rflush.encode(tag)
             old.flushes.append(tag)
             self._waiting[tag] = old

@@ -149,9 +149,10 @@ class Connection:
     def _take_outcome(self, outcome: Link | Error) -> None:
         now = time.monotonic()
         self._hang_up()
-        if isinstance(outcome, Link):
-            self._daemon, self._backoff = _FrameSocket(outcome.socket), Backoff(*_PAUSES)
-            self._session.connected(self._daemon.put, outcome.attach_name, outcome.daemon)
+        if not isinstance(outcome, Error):
+            sock, attach_name, daemon = outcome
+            self._daemon, self._backoff = _FrameSocket(sock), Backoff(*_PAUSES)
+            self._session.connected(self._daemon.put, attach_name, daemon)
         elif outcome.errno in _MAY_PASS and not isinstance(outcome, Stopped) and now < self._waits_until:
             self._upstream.health = RECONNECTING
             self._next_try = now + self._backoff.next()

@@ -4,19 +4,14 @@ import errno
 import os
 import socket
 import threading
-from typing import NamedTuple
 
 from ninep_mcp.clientlib.connector import Stopped, ViewConnector
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep import codec
 
 CONNECTED, RECONNECTING, STOPPED, FAILING = "connected", "reconnecting", "no daemon", "failing"
-
-
-class Link(NamedTuple):
-    socket: socket.socket  # on which the client's version has been agreed
-    attach_name: str
-    daemon: object  # tells one run of the daemon from another
+# A socket on which the client's version has been agreed, the attach name, and what tells this run of the daemon.
+Link = tuple[socket.socket, str, object]
 
 
 class Upstream:
@@ -41,7 +36,7 @@ class Upstream:
                     raise Error(errno.EACCES, f"{client.address} now shows another view")
                 if client.ask(codec.Tversion, codec.Rversion, msize, version) != (msize, version):
                     raise Error(errno.EPROTO, f"the daemon no longer speaks {version}")
-                link = Link(client.detach().dup(), client.attach_name, facts["started"])
+                link = client.detach().dup(), client.attach_name, facts["started"]
         except (Error, OSError) as fault:
             error = fault if isinstance(fault, Error) else Error(errno.ENOTCONN, str(fault))
             self.health, self.problem = STOPPED if isinstance(error, Stopped) else FAILING, error.message

@@ -1,7 +1,4 @@
-"""Start helper programs and threads, and set up a process's signals and limits.
-
-mcpfs call loads this module, so a function imports for itself what that command does not need.
-"""
+"""Start helper programs and threads, and set up a process's signals and limits."""
 
 import contextlib
 import os
@@ -9,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # mcpfs call loads this module, so a function imports for itself what that does not need
 if TYPE_CHECKING:
     from subprocess import Popen
     from threading import Thread

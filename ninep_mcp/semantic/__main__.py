@@ -20,9 +20,6 @@ _MODEL_FILES = ("onnx/model.onnx", "model.onnx")
 
 class Model:
     def __init__(self, name: str) -> None:
-        import onnxruntime
-        import tokenizers
-
         tokenizer = tokenizers.Tokenizer.from_file(_find(name, ("tokenizer.json",)))
         tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(max_length=_MAX_TOKENS)
         self._tokenizer = tokenizer.compile()
@@ -34,8 +31,6 @@ class Model:
 
     def embed(self, text: str) -> Any:
         """Return the mean of the tokens' vectors, scaled to length 1."""
-        import numpy
-
         ids = numpy.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], dtype=numpy.int64)
         inputs = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
         tokens = self._session.run(None, {each.name: inputs[each.name] for each in self._session.get_inputs()})[0]
@@ -61,8 +56,6 @@ def _find(model: str, names: tuple[str, ...]) -> str:
 
 
 def _vectors(model: Model, texts: list[str], cache: sqlite3.Connection) -> Any:
-    import numpy
-
     rows = []
     for text in texts:
         key = hashlib.sha256(json.dumps([model.identity, text]).encode()).digest()
@@ -92,6 +85,10 @@ def _serve(name: str, cache_file: str) -> None:
 if __name__ == "__main__":
     os.nice(10)
     try:
+        import numpy
+        import onnxruntime
+        import tokenizers
+
         _serve(*sys.argv[1:])
     except ImportError as error:
         print(json.dumps({"error": f"{error}; install the extra named semantic"}))
