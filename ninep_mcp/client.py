@@ -3,23 +3,24 @@
 import contextlib
 import errno
 import json
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from ninep_mcp.clientlib.call import Reply
 from ninep_mcp.clientlib.daemon import Json, report
+from ninep_mcp.clientlib.paths import about
 from ninep_mcp.clientlib.pool import Canceller, OnProgress, Pool
 from ninep_mcp.clientlib.target import Target
 from ninep_mcp.errors import BAD_ARGUMENTS, Error
 from ninep_mcp.formats import names, plain_json
-from ninep_mcp.ninep import client as ninep
 
 __all__ = ["AsyncClient", "CallError", "Client", "Error", "Result", "connect", "connect_async"]
 
 T = TypeVar("T")
-Arguments = Mapping[str, Any] | str | None  # a str is JSON text
+Args = Mapping[str, Any] | str | None  # a str is JSON text
+Timeout = float | str | None
 
 _ENCODER = json.JSONEncoder(allow_nan=False)
 
@@ -42,46 +43,36 @@ class Client(contextlib.AbstractContextManager["Client"]):
     def __init__(self, **where: str | None) -> None:
         """Make a client, with the keywords of connect(). It connects when it is first used."""
         self._pool = Pool(Target.of(**where).connect)
+        self.close = self._pool.close
         self.connection = self._pool.connection  # gives a 9P connection, the caller's alone until the block ends
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def close(self) -> None:
-        self._pool.close()
 
     def servers(self) -> list[str]:
         with self.connection() as link:
             return [server["name"] for server in report(link)["servers"]]
 
     def tools(self, server: str) -> list[Json]:
-        return list(self._json(server, ".schema"))
+        return list(self.json_at(server, ".schema"))
 
     def resources(self, server: str) -> list[Json]:
-        return list(self._json(server, ".resources", ".index"))
+        return list(self.json_at(server, ".resources", ".index"))
 
     def read(self, server: str, uri: str) -> bytes:
         with about(f"{server}: {uri}"), self.connection() as link:
             return link.read(names.resource_path(server, uri))
 
     def call(
-        self,
-        server: str,
-        tool: str,
-        arguments: Arguments = None,
-        *,
-        timeout: float | str | None = None,
-        on_progress: OnProgress | None = None,
+        self, server: str, tool: str, arguments: Args = None, *, timeout: Timeout = None, on_progress: OnProgress = None
     ) -> Result:
         """Call a tool once, or raise CallError. The call is cancelled if an exception interrupts the wait."""
         return _result(f"{server}/{tool}", self.attempt(server, tool, arguments, timeout, on_progress=on_progress))
 
-    def prompt(self, server: str, name: str, arguments: Arguments = None) -> Result:
+    def prompt(self, server: str, name: str, arguments: Args = None) -> Result:
         return _result(f"{server}/{name}", self.attempt(server, name, arguments, is_prompt=True))
 
-    def attempt(
-        self, server: str, name: str, arguments: Arguments, timeout: float | str | None = None, **options: Any
-    ) -> Reply:
+    def attempt(self, server: str, name: str, arguments: Args, timeout: Timeout = None, **options: Any) -> Reply:
         """Call, and return even a failure. It is for this package; the options are is_prompt and those of Pool.call."""
         try:
             text = arguments if isinstance(arguments, str) else _ENCODER.encode(dict(arguments or {}))
@@ -94,7 +85,8 @@ class Client(contextlib.AbstractContextManager["Client"]):
         duration = timeout if timeout is None or isinstance(timeout, str) else f"{timeout:f}"
         return self._pool.call(path, data, duration, **options)
 
-    def _json(self, server: str, *path: str) -> Any:
+    def json_at(self, server: str, *path: str) -> Any:
+        """Parse a file in a server's directory. It too is for this package."""
         with about(server), self.connection() as link:
             return plain_json.loads(link.read([*names.server_path(server), *path]))
 
@@ -137,13 +129,7 @@ class AsyncClient:
         return await _in_thread(partial(self._client.read, server, uri))
 
     async def call(
-        self,
-        server: str,
-        tool: str,
-        arguments: Arguments = None,
-        *,
-        timeout: float | str | None = None,
-        on_progress: OnProgress | None = None,
+        self, server: str, tool: str, arguments: Args = None, *, timeout: Timeout = None, on_progress: OnProgress = None
     ) -> Result:
         """on_progress is a plain function, and runs in the event loop."""
         import asyncio
@@ -152,10 +138,10 @@ class AsyncClient:
         scheduled = on_progress and partial(schedule, on_progress)
         return await self._call(server, tool, arguments, timeout=timeout, on_progress=scheduled)
 
-    async def prompt(self, server: str, name: str, arguments: Arguments = None) -> Result:
+    async def prompt(self, server: str, name: str, arguments: Args = None) -> Result:
         return await self._call(server, name, arguments, is_prompt=True)
 
-    async def _call(self, server: str, name: str, arguments: Arguments, **options: Any) -> Result:
+    async def _call(self, server: str, name: str, arguments: Args, **options: Any) -> Result:
         def work() -> Result:
             with contextlib.closing(canceller):
                 reply = self._client.attempt(server, name, arguments, canceller=canceller, **options)
@@ -173,11 +159,9 @@ async def _in_thread(work: Callable[[], T]) -> T:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    executor = ThreadPoolExecutor(1)
-    try:
-        return await asyncio.get_running_loop().run_in_executor(executor, work)
-    finally:
-        executor.shutdown(wait=False)
+    future = (executor := ThreadPoolExecutor(1)).submit(work)
+    executor.shutdown(wait=False)
+    return await asyncio.wrap_future(future)
 
 
 def connect_async(**where: str | None) -> AsyncClient:
@@ -192,14 +176,3 @@ def connect(
     client = Client(config=config, view=view, address=address, token=token)
     with client.connection():
         return client
-
-
-@contextlib.contextmanager
-def about(what: str) -> Iterator[None]:
-    """Prefix an error's message with what it is about."""
-    try:
-        yield
-    except ninep.NoSuchName:
-        raise Error(errno.ENOENT, f"{what}: there is no such server, tool or prompt") from None
-    except Error as error:
-        raise Error(error.errno, f"{what}: {error}") from None

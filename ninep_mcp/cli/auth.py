@@ -1,20 +1,17 @@
 """mcpfs auth: store a pasted secret, or log in."""
 
 import errno
+import getpass
 import re
 import sys
 
 from ninep_mcp.cli import output
-from ninep_mcp.cli.usage import Options, with_usage
+from ninep_mcp.cli.usage import LOGIN_VALUES, Options, with_usage
 from ninep_mcp.clientlib import editing
 from ninep_mcp.config import keychain, store
 from ninep_mcp.config.folder import Folder, decode, open_config
 from ninep_mcp.errors import Error, UsageError
 
-_FOR_LOGINS = (
-    *("--no-browser", "--scope", "--redirect-uri"),
-    *("--client-id", "--client-secret", "--client-key", "--client-credentials", "--client-metadata"),
-)
 _MAX_SECRET = 1 << 20
 
 
@@ -39,10 +36,21 @@ Options:
 """)
 def auth_(options: Options) -> None:
     name, key, folder = options["NAME"], options["--key"], open_config(options["--config"])
-    _check(options)
+    has_token = options["TOKEN"] is not None
+    if key is not None and not re.fullmatch(r"\w[-\w.]*", key):
+        raise UsageError(f"{key!r} cannot be a key; use letters, digits and _")
+    if has_token and options["--logout"]:
+        raise UsageError("--logout takes no TOKEN")
+    if has_token or options["--logout"]:
+        if stray := [name for name in ("--no-browser", "--client-credentials", *LOGIN_VALUES) if options[name]]:
+            raise UsageError(f"{stray[0]} is for logging in, so it cannot go with a TOKEN or --logout")
+    elif key is not None:
+        raise UsageError("--key needs a TOKEN")
+    elif options["--client-secret"] and options["--client-key"]:
+        raise UsageError("give --client-secret or --client-key, not both")
     if options["--logout"]:
         _log_out(folder, name, key)
-    elif options["TOKEN"] is not None:
+    elif has_token:
         editing.require(folder, name)
         _store(folder, name, key or "token", _secret(options["TOKEN"], "token"), in_keychain=options["--keyring"])
     else:
@@ -52,21 +60,6 @@ def auth_(options: Options) -> None:
         given = options["--client-secret"]
         login.log_in(folder, name, options, "" if given is None else _secret(given, "client secret", one_line=True))
     editing.apply(folder)
-
-
-def _check(options: Options) -> None:
-    key, has_token = options["--key"], options["TOKEN"] is not None
-    if key is not None and not re.fullmatch(r"\w[-\w.]*", key):
-        raise UsageError(f"{key!r} cannot be a key; use letters, digits and _")
-    if has_token and options["--logout"]:
-        raise UsageError("--logout takes no TOKEN")
-    if has_token or options["--logout"]:
-        if stray := [option for option in _FOR_LOGINS if options[option]]:
-            raise UsageError(f"{stray[0]} is for logging in, so it cannot go with a TOKEN or --logout")
-    elif key is not None:
-        raise UsageError("--key needs a TOKEN")
-    elif options["--client-secret"] and options["--client-key"]:
-        raise UsageError("give --client-secret or --client-key, not both")
 
 
 def _store(folder: Folder, name: str, key: str, value: str, *, in_keychain: bool) -> None:
@@ -121,8 +114,6 @@ def _secret(given: str, what: str, *, one_line: bool = False) -> str:
 
 def _read_secret(what: str, one_line: bool) -> str:
     if sys.stdin.isatty():
-        import getpass
-
         try:
             return getpass.getpass(f"{what.capitalize()}: ")
         except EOFError:

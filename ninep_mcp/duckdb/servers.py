@@ -16,8 +16,8 @@ from ninep_mcp.filesystem import Info, MCPFileSystem
 from ninep_mcp.formats import names
 
 _SHARED_SECONDS = 10.0  # a cursor that is left open must not keep old content alive for other queries
-
 UNGUARDED = "off"  # in place of the guard's mark
+_Text = str | None  # a VARCHAR
 
 
 class _Whole(io.BytesIO):
@@ -93,16 +93,12 @@ class Servers(MCPFileSystem):
     def _is_read_only(self, server: str, tool: str) -> bool:
         """Return whether the tool declares it. If it cannot be found, the call will say why."""
         try:
-            with self.client_for(server).connection() as link:
-                schema = link.read([*names.callable_path(server, tool), ".schema"])
+            hints = self.client_for(server).json_at(server, names.escape(tool), ".schema").get("annotations")
         except Error:
             return False
-        hints = json.loads(schema.decode(errors="replace"), strict=False).get("annotations")
         return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
-    def invoke(
-        self, mark: str, statistics: str | None, form: str, server: str | None, name: str | None, arguments: str | None
-    ) -> str | None:
+    def invoke(self, mark: str, statistics: _Text, form: str, server: _Text, name: _Text, arguments: _Text) -> _Text:
         if server is None or name is None:
             return None
         if mark != UNGUARDED:

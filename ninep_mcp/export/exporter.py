@@ -5,7 +5,6 @@ import errno
 import json
 import logging
 import shlex
-import threading
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -20,7 +19,7 @@ from ninep_mcp.export.folder import CALLS, PRIVATE, ExportFolder, File, Tree
 from ninep_mcp.export.slots import MAX_SLOTS, Slots
 from ninep_mcp.formats.names import native
 from ninep_mcp.runtime.mount_table import is_within
-from ninep_mcp.runtime.processes import allow_descriptors
+from ninep_mcp.runtime.processes import allow_descriptors, in_thread
 from ninep_mcp.schema import argv
 
 _RETRY = 0.5
@@ -30,9 +29,9 @@ log = logging.getLogger(__name__)
 
 
 class Exporter:
-    def __init__(self, connector: ViewConnector, path: str, *, open_to_all: bool = False) -> None:
-        """Return once the folder is ready. open_to_all is for one that lies inside a private folder."""
-        self._connector, self._open_to_all = connector, open_to_all
+    def __init__(self, connector: ViewConnector, path: str, *, for_all: bool = False) -> None:
+        """Return once the folder is ready. for_all is for one that lies inside a private folder."""
+        self._connector, self._for_all = connector, for_all
         self._readme = Path(__file__).with_name("README").read_bytes()
         self._folder = ExportFolder(path)
         if not is_within(path, places.cache_folder()):
@@ -53,7 +52,7 @@ class Exporter:
         """Serve until the descriptor stop is readable or the folder is removed. Then remove what was written."""
         with contextlib.closing(self._folder):
             try:
-                threading.Thread(target=self._follow, daemon=True).start()
+                in_thread(self._follow)
             except RuntimeError:
                 raise Error(errno.EAGAIN, "the exporter cannot start a thread") from None
             on_ready()
@@ -71,10 +70,9 @@ class Exporter:
                 try:
                     for state in self._states:
                         self._apply(state)
-                except NoSuchView:
-                    self._apply(_NOTHING)
-            except Error:
-                pass
+                except Error as error:
+                    if isinstance(error, NoSuchView):
+                        self._apply(_NOTHING)
             except OSError as error:
                 log.warning("cannot update the exported folder: %s", error.strerror)
             self._states.close()
@@ -100,7 +98,7 @@ class Exporter:
             directory[name] = File(content, 0o555 if kind in ("run", "read", "program") else 0o444)
         tree.setdefault(".bin", {})
         self._calls.programs |= programs  # before they can be run
-        self._folder.update(tree, anyone=state["anyone"] or self._open_to_all)
+        self._folder.update(tree, anyone=state["anyone"] or self._for_all)
         self._calls.programs, self._copies = frozenset(programs), copies
 
     def _copy(self, path: str, digest: str, copies: dict[tuple[str, str], bytes]) -> bytes | None:

@@ -17,7 +17,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from ninep_mcp.config.folder import names_in
+from ninep_mcp.config.folder import names_in, opened
 from ninep_mcp.errors import Error, failing_as
 
 PRIVATE = ".mcpfs"  # holds the FIFOs. It cannot be listed, so that grep -r and tar never open one
@@ -25,6 +25,7 @@ CALLS = ".calls"  # holds a tool's attachments, which outlast changes of its oth
 _JOURNAL, _LOCK = "journal", "lock"
 _MAX_JOURNAL = 256 << 20
 _TRANSIENT = re.compile(r"(draft\.)?[0-9a-f]{16}|tickets|requests|run\.sh")  # our other names in the private directory
+_UNLISTED = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW  # how the private directory is opened
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -54,7 +55,7 @@ class ExportFolder:
                 raise Error(errno.ENOTEMPTY, f"{path} is not empty, and is no earlier export")
             with contextlib.suppress(FileExistsError):
                 os.mkdir(PRIVATE, 0o311, dir_fd=self._root)
-            self.private = _open_private(self._root)
+            self.private = os.open(PRIVATE, _UNLISTED, dir_fd=self._root)
             self._claim(path)
             self._read_journal()
             self._sweep()
@@ -108,8 +109,8 @@ class ExportFolder:
         with contextlib.ExitStack() as stack:
             fd = self._root if start is None else start
             for name in path:
-                flags = os.O_PATH if name == PRIVATE else os.O_RDONLY
-                stack.callback(os.close, fd := os.open(name, flags | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd))
+                flags = _UNLISTED if name == PRIVATE else os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+                fd = stack.enter_context(opened(name, flags, fd))
             yield fd
 
     def _update(self, fd: int, path: str, wanted: Tree, *, prune: bool = True) -> None:
@@ -158,17 +159,15 @@ class ExportFolder:
 
     def _remove(self, fd: int, path: str, name: str) -> None:
         """Remove what is ours. A directory that has nothing else goes in one step; any other stays."""
-        if (stamp := _stamp(fd, path, name)) not in self._ours or stamp is None:
-            return
         if stamps := self._all_ours(fd, path, name):
             os.rename(name, draft := draft_name(), src_dir_fd=fd, dst_dir_fd=self.private)
             _delete(self.private, draft)
             for each in stamps:
                 del self._ours[each]
-            return
-        with self._directory([name], fd) as inner:
-            for inner_name in os.listdir(inner):
-                self._remove(inner, stamp[0], inner_name)
+        elif _stamp(fd, path, name) in self._ours:
+            with self._directory([name], fd) as inner:
+                for inner_name in os.listdir(inner):
+                    self._remove(inner, f"{path}/{name}", inner_name)
 
     def _all_ours(self, fd: int, path: str, name: str) -> list[_Stamp]:
         """Return the stamps of a file, or of a directory and all in it; or none if anything there is not ours."""
@@ -219,9 +218,8 @@ def exporter_of(path: str) -> int | None:
     """
     with contextlib.ExitStack() as stack:
         try:
-            stack.callback(os.close, root := os.open(path, os.O_PATH | os.O_DIRECTORY))
-            stack.callback(os.close, private := _open_private(root))
-            stack.callback(os.close, lock := os.open(_LOCK, os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=private))
+            private = stack.enter_context(opened(os.path.join(path, PRIVATE), _UNLISTED, None))
+            lock = stack.enter_context(opened(_LOCK, os.O_NOFOLLOW | os.O_NONBLOCK, private))
         except OSError:
             return None
         kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(lock, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0)))
@@ -232,20 +230,15 @@ def draft_name() -> str:
     return f"draft.{os.urandom(8).hex()}"
 
 
-def _open_private(root: int) -> int:
-    return os.open(PRIVATE, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=root)
-
-
 def _create(fd: int, name: str) -> BinaryIO:
     return open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb")
 
 
 def _stamp(fd: int, path: str, name: str) -> _Stamp | None:
-    try:
+    with contextlib.suppress(FileNotFoundError):
         found = os.stat(name, dir_fd=fd, follow_symlinks=False)
-    except FileNotFoundError:
-        return None
-    return f"{path}/{name}", found.st_ino, 0 if stat.S_ISDIR(found.st_mode) else found.st_mtime_ns or -1
+        return f"{path}/{name}", found.st_ino, 0 if stat.S_ISDIR(found.st_mode) else found.st_mtime_ns or -1
+    return None
 
 
 def _hash(item: "Tree | File") -> int | None:

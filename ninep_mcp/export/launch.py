@@ -1,6 +1,5 @@
 """Run an exporter in a process of its own, and a command that uses its folder."""
 
-import contextlib
 import errno
 import fcntl
 import glob
@@ -12,43 +11,37 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from ninep_mcp.clientlib.connector import ViewConnector
-from ninep_mcp.clientlib.target import Warn, view_note
+from ninep_mcp.clientlib.target import view_note
 from ninep_mcp.config import places
 from ninep_mcp.config.folder import Folder
 from ninep_mcp.confine import hidden, launcher
 from ninep_mcp.errors import Error
 from ninep_mcp.export.exporter import Exporter
 from ninep_mcp.export.folder import ExportFolder, exporter_of
-from ninep_mcp.runtime.processes import ENDINGS, on_endings
+from ninep_mcp.runtime.processes import ENDINGS, die_by, on_endings
 
 _PATIENCE = 60.0
 
 Facts = dict[str, Any]
 
 
-def serve(
-    connector: ViewConnector,
-    folder: str,
-    stop: tuple[int, int],
-    on_ready: Callable[[], None],
-    *,
-    open_to_all: bool = False,
-) -> None:
-    """Export until a signal, or until the other end of the pipe stop is closed."""
+def serve(connector: ViewConnector, path: str, stop: int, on_ready: Callable[[], None], for_all: bool = False) -> None:
+    """Export until a signal, or until the pipe stop is at its end. for_all is as in Exporter."""
     logging.basicConfig(format="mcpfs: %(asctime)s %(message)s")
     on_endings()
-    with contextlib.closing(connector):
-        exporter = Exporter(connector, folder, open_to_all=open_to_all)
-        with contextlib.suppress(KeyboardInterrupt):
+    with closing(connector):
+        exporter = Exporter(connector, path, for_all=for_all)
+        with suppress(KeyboardInterrupt):
             os.chdir("/")
-            exporter.run(stop[0], on_ready)
+            exporter.run(stop, on_ready)
 
 
 def serve_in_background(
-    connector: ViewConnector, folder: str, stop: tuple[int, int], complain: Warn, *, scratch: str | None = None
+    connector: ViewConnector, folder: str, stop: tuple[int, int], *, scratch: str | None = None
 ) -> tuple[int, Callable[[], Facts]]:
     """Export in a new process. Return its pid, and what waits for it to be ready; that gives nothing if it failed."""
 
@@ -72,12 +65,12 @@ def serve_in_background(
         os.setsid()
         kept = {report, stop[0], 0 if connector.job else stop[1]}  # only a job's exporter ends with us
         for fd in {int(name) for name in os.listdir("/proc/self/fd")} - kept - {0, 1, 2}:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 os.close(fd)
-        serve(connector, folder, stop, on_ready, open_to_all=scratch is not None)
+        serve(connector, folder, stop[0], on_ready, for_all=scratch is not None)
         status = 0
     except Error as error:
-        complain(error.message)
+        connector.warn(error.message)
         status = 2 if error.errno == errno.EINVAL else 1
     except Exception:
         logging.exception("fault in the exporter")
@@ -104,18 +97,16 @@ def end(folder: str) -> bool:
     return True
 
 
-def execute(
-    connector: ViewConnector, command: list[str], folder: str | None, exposed: Callable[[], Facts], complain: Warn
-) -> int:
+def execute(connector: ViewConnector, command: list[str], folder: str | None, exposed: Callable[[], Facts]) -> int:
     """Export a folder, run a command with it, and remove the folder. Return the command's status, or die as it did."""
     scratch, stop = None if folder else _scratch_folder(), os.pipe()
     folder = os.path.abspath(folder or f"{scratch}/mcp")
-    pid, await_facts = serve_in_background(connector, folder, stop, complain, scratch=scratch)
+    pid, await_facts = serve_in_background(connector, folder, stop, scratch=scratch)
     status = None  # the command's, or minus the signal that killed it
     try:
         found = exposed()
         if facts := await_facts():  # or the exporter has failed, and said why
-            status = _run(connector, _plan(connector, command, folder, found, facts), stop[1], complain)
+            status = _run(connector, _plan(connector, command, folder, found, facts), stop[1])
     finally:
         os.close(stop[1])  # as also happens if we are killed
         ended = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -124,7 +115,7 @@ def execute(
             _remove_if_empty(folder, scratch)
         connector.release()
     if status is not None and -status in (*ENDINGS, signal.SIGKILL):
-        launcher.die_by(-status)  # a shell acts on Ctrl-C only if its child has died of it
+        die_by(-status)  # a shell acts on Ctrl-C only if its child has died of it
     return ended if status is None else status if status >= 0 else 128 - status
 
 
@@ -137,13 +128,11 @@ def _plan(connector: ViewConnector, command: list[str], folder: str, exposed: Fa
     env |= {"PATH": f"{folder}/.bin{os.pathsep}{os.environ.get('PATH', os.defpath)}", "MCPFS_DIR": folder}
     shown, notes = [folder, *_own_socket(facts["address"])], {view_note(): json.dumps(facts)}
     notes[f"{places.default_config()}/{places.DAEMON_FILE}"] = ""  # so that it is the default inside too
-    config = places.config_folder(connector.target.config)
-    return launcher.Plan(
-        [command], env, os.getcwd(), config, mark=connector.job["mark"], shown=shown, notes=notes, **exposed
-    )
+    config, mark = places.config_folder(connector.target.config), connector.job["mark"]
+    return launcher.Plan([command], env, os.getcwd(), config, mark=mark, shown=shown, notes=notes, **exposed)
 
 
-def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: Warn) -> int:
+def _run(connector: ViewConnector, plan: launcher.Plan, stop: int) -> int:
     """Run the command in a child, as the launcher enters namespaces in which we could not clean up."""
 
     def become() -> NoReturn:
@@ -155,15 +144,15 @@ def _run(connector: ViewConnector, plan: launcher.Plan, stop: int, complain: War
             launcher.execute(plan, plan.commands[0], signals)
         except OSError as error:  # the message and the status are a shell's
             status = 127 if error.errno == errno.ENOENT else 126
-            complain(f"{program}: {'command not found' if status == 127 and '/' not in program else error.strerror}")
+            warn(f"{program}: {'command not found' if status == 127 and '/' not in program else error.strerror}")
         except Error as error:
-            complain(f"{error}; or let it read your keys, with --unconfined")
+            warn(f"{error}; or let it read your keys, with --unconfined")
         except BaseException:
             logging.exception("fault in the launcher")
         finally:
             os._exit(status)
 
-    job = connector.job or {}
+    job, warn = connector.job or {}, connector.warn
     terminal = hidden.terminal() if job["asks"] else []
     signals = signal.pthread_sigmask(signal.SIG_BLOCK, launcher.AWAITED)
     if job["asks"]:
@@ -192,10 +181,7 @@ def _scratch_folder() -> str:
     fcntl.flock(os.open(draft, os.O_RDONLY), fcntl.LOCK_EX)
     os.rename(draft, scratch := f"{base}/{os.path.basename(draft).replace('new.', 'exec.')}")
     for other in glob.glob(f"{glob.escape(scratch.rpartition('.')[0])}.*"):
-        with (
-            contextlib.suppress(Error, OSError),
-            contextlib.closing(Folder(other, os.open(other, os.O_RDONLY))) as left,
-        ):
+        with suppress(Error, OSError), closing(Folder(other, os.open(other, os.O_RDONLY))) as left:
             if os.fstat(left.fd).st_uid == os.getuid() and left.claim() and not exporter_of(f"{other}/mcp"):
                 end(f"{other}/mcp")
                 _remove_if_empty(f"{other}/mcp", other)
@@ -204,5 +190,5 @@ def _scratch_folder() -> str:
 
 def _remove_if_empty(*folders: str) -> None:
     for folder in folders:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.rmdir(folder)
