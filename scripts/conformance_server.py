@@ -24,7 +24,6 @@ NOT_OFFERED = {
     "input-required-result-capability-check": "sampling",
     "sep-2575-server-rejects-undeclared-capability": "sampling",
     "sep-2575-missing-capability-http-400": "sampling",
-    "input-required-result-basic-list-roots": "a client's roots",
 }
 
 
@@ -58,7 +57,7 @@ def main() -> int:
         view = {"allow": "*/*", "prompts": "*", "resources": "*", "listen": url}
         (scratch / "mcpfs.yaml").write_text(json.dumps({"views": {"suite": view}}))
         (scratch / "tokens.json").write_text('{"suite": "conformance"}')
-        stack.enter_context(daemon(scratch, {"s": {"url": f"http://127.0.0.1:{port}/mcp"}}))
+        stack.enter_context(daemon(scratch, {"s": {"url": f"http://127.0.0.1:{port}/mcp", "roots": ["/test/root"]}}))
         while server.poll() is None:
             with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
                 break

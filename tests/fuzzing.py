@@ -184,7 +184,8 @@ def endpoint():
     hub = Hub(
         Config({"d": Server("d", demo)}, views=views), DiskCache(folder.name, folder.name), lambda: Folder(folder.name)
     )
-    return Endpoint(SimpleNamespace(hub=hub, folder=folder), UnixListener(f"{folder.name}/mcp"), "v", needs_token=False)
+    daemon = SimpleNamespace(hub=hub, folder=folder, facts=lambda: {"source": None, "config": folder.name})
+    return Endpoint(daemon, UnixListener(f"{folder.name}/mcp"), "v", False, None)
 
 
 def session(version, data):

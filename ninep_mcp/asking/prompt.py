@@ -7,11 +7,10 @@ import select
 import termios
 import time
 import tty
-from collections.abc import Callable
-from operator import itemgetter
+from collections.abc import Sequence
 
 from ninep_mcp.asking import layout, screen
-from ninep_mcp.clientlib.approvals import Request, decide, waiting
+from ninep_mcp.clientlib.approvals import Request, decide, quoted, waiting
 from ninep_mcp.errors import Error
 from ninep_mcp.ninep.client import Client
 
@@ -23,9 +22,10 @@ _TYPED = rb"[^\0-\7\t-\x1f]*[\r\n]?"  # text and backspaces, and at most a final
 class Question:
     """An answer is a whole line that was begun after a pause, with no escape sequence in it or with it."""
 
-    def __init__(self, request: Request, covers: str, always: str = "always", *, is_mid_line: bool = False) -> None:
-        self._request, self._covers, self._is_mid_line = request, covers, is_mid_line
-        self._commands = {"y": "approve", "yes": "approve", "a": always}
+    def __init__(self, request: Request, freed: Sequence[str] = (), *, is_mid_line: bool = False) -> None:
+        self._request, self._is_mid_line = request, is_mid_line
+        self._covers = request["always"] + "".join(f"; but any {it.replace('*', 'argument')}" for it in freed)
+        self._commands = {"y": "approve", "yes": "approve", "a": f"always {quoted(freed)}".strip()}
         self._size, self._ready_at = (0, 0), 0.0
         self._line = self._prompt = self._note = ""
 
@@ -72,16 +72,14 @@ class Question:
         self._prompt = self._note = ""
 
 
-def ask_about_each(
-    client: Client, always: str = "always", covers: Callable[[Request], str] = itemgetter("always")
-) -> None:
-    """Ask about each call as it comes. always is the command for the answer a, and covers says what that allows."""
+def ask_about_each(client: Client, freed: list[str]) -> None:
+    """Ask about each call as it comes. freed are the arguments that the answer a lets differ too."""
     print("Waiting for calls; Ctrl-C ends this.", flush=True)
     settings = termios.tcgetattr(0)
     while True:
         while (request := next(waiting(client), None)) is None:
             time.sleep(2 * POLL)
-        question, data = Question(request, covers(request), always), b""
+        question, data = Question(request, freed), b""
         try:
             tty.setcbreak(0)
             while not (command := question.step(data)):

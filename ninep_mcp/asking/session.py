@@ -121,7 +121,7 @@ class _Relay:
             self._early = self._early[-65536:] + data
             if self._reports in self._early:
                 self._pass_on(self._early.replace(self._reports, b""))
-                self._question = Question(request, request["always"], is_mid_line=self._is_mid_line)
+                self._question = Question(request, is_mid_line=self._is_mid_line)
         elif command := self._question.step(data):
             self._watcher.answers.append((request["id"], command))
             self._is_mid_line = False

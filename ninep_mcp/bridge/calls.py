@@ -16,9 +16,10 @@ from ninep_mcp.hub.calls.result import Result
 from ninep_mcp.hub.events import Asked, CallEnded, CallRef, Event, Logged, Progress, Waiting
 from ninep_mcp.hub.keys import Key
 from ninep_mcp.hub.view import View
-from ninep_mcp.mcp.context import CANCEL, Question
+from ninep_mcp.mcp.context import CANCEL, ELICIT, Question
 from ninep_mcp.mcp.rpc import INVALID_PARAMS
 from ninep_mcp.runtime.waits import Flag, Interrupted
+from ninep_mcp.schema.shape import Shape
 
 _BEAT = 10.0  # seconds between reports that a call still waits for approval
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
@@ -42,6 +43,7 @@ class Calls:
         with self._view.call(key, arguments, request.caller) as call:
             call.meta = b"" if call.done.is_set else meta
             call.takes_questions = bool(self._modes(request))
+            call.has_roots = request.is_modern and Shape(request.says("clientCapabilities")).get("roots") is not None
             return self._follow(request, call, answers)
 
     def resume(self, request: Request) -> Result | bytes:
@@ -111,7 +113,7 @@ class Calls:
     ) -> bytes | None:
         """Send an older client each new question, and add its id to asked. For a newer one, return the result."""
         for question in [each for each in call.open_questions if each not in asked]:
-            if question.mode not in self._modes(request):
+            if question.method == ELICIT and question.mode not in self._modes(request):
                 call.decline(question)
             elif not request.is_modern:
                 asked[question] = name = os.urandom(8).hex()  # so that a late answer to an earlier daemon matches none
@@ -131,7 +133,7 @@ class Calls:
             self._paused.pop(state)[0].close()
         state = os.urandom(16).hex()
         self._paused[state] = self._view.calls.lease(call), question
-        asking = b'{"method":"elicitation/create","params":%b}' % jsontext.flat(question.params)
+        asking = b'{"method":"%b","params":%b}' % (question.method.encode(), jsontext.flat(question.params))
         wanted = jsontext.join({self._name(call, question): asking})
         return b'{"resultType":"input_required","inputRequests":%b,"requestState":"%b"}' % (wanted, state.encode())
 

@@ -23,13 +23,9 @@ from ninep_mcp.mcp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERS
 from ninep_mcp.runtime.pacing import Pacer, paced
 from ninep_mcp.runtime.span import Data, cut
 
-_CAPABILITIES = {
-    "tools": {"listChanged": True},
-    "prompts": {"listChanged": True},
-    "resources": {"listChanged": True, "subscribe": True},
-    "completions": {},
-    "logging": {},
-}
+_CHANGES = {"listChanged": True}
+_CAPABILITIES = {"tools": _CHANGES, "prompts": _CHANGES, "resources": {**_CHANGES, "subscribe": True}}
+_CAPABILITIES |= {"completions": {}, "logging": {}}
 _CACHEABLE = ("server/discover", "resources/read", *METHODS.values())
 
 

@@ -49,13 +49,9 @@ class Naming:
 
     def name(self, server: str, name: str) -> str:
         plain = f"{names.short_name(server)}__{name}"
-        is_fit = not self.flat or (
-            len(plain) <= _MAX_FLAT
-            and _SAFE.fullmatch(plain)
-            and not _HASHED.fullmatch(plain)
-            and plain.find("__") == plain.rfind("__")
-        )
-        if is_fit and self._split(plain) == (server, name):
+        is_safe = len(plain) <= _MAX_FLAT and _SAFE.fullmatch(plain)
+        is_ambiguous = _HASHED.fullmatch(plain[:_MAX_FLAT]) or plain.find("__") != plain.rfind("__")
+        if (not self.flat or (is_safe and not is_ambiguous)) and self._split(plain) == (server, name):
             return plain
         digest = hashlib.sha256(jsontext.dumps([server, name])).hexdigest()[:10]
         short, own = _safe(names.short_name(server)), _safe(name)
@@ -101,9 +97,8 @@ class Naming:
         if not str(uri).startswith(_SCHEME) or short not in self.servers or not own:
             if server := self._linked.get(hash(jsontext.utf8(str(uri)))):
                 return server, str(uri)
-            raise Error(
-                errno.ENOENT, f"there is no resource {str(uri)[:MAX_ECHO]}; its URI must be {_SCHEME}SERVER/URI"
-            )
+            cause = f"there is no resource {str(uri)[:MAX_ECHO]}; its URI must be {_SCHEME}SERVER/URI"
+            raise Error(errno.ENOENT, cause)
         return self.servers[short], own
 
     def _with_hash(self, name: str, kind: str) -> Key | None:

@@ -11,11 +11,8 @@ _SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}  # the first rev
 
 
 def needs_fitting(result: Result, revision: str) -> bool:
-    return (
-        result.is_bare_structure
-        or (result.has_audio and revision < _SINCE["audio"])
-        or (bool(result.links) and revision < _SINCE["resource_link"])
-    )
+    kinds = {"audio": result.has_audio, "resource_link": result.links}
+    return result.is_bare_structure or any(has and revision < _SINCE[kind] for kind, has in kinds.items())
 
 
 def fitted(result: Result, revision: str) -> bytes:

@@ -1,12 +1,11 @@
 """mcpfs approve and deny."""
 
 import sys
-from urllib.parse import quote
 
 from ninep_mcp.asking.prompt import ask_about_each
 from ninep_mcp.cli import output
 from ninep_mcp.cli.usage import Options, connect_as_owner, with_usage
-from ninep_mcp.clientlib.approvals import decide, waiting
+from ninep_mcp.clientlib.approvals import decide, quoted, waiting
 from ninep_mcp.errors import UsageError
 from ninep_mcp.formats import exact_json
 from ninep_mcp.formats.terminal import escape_invisible
@@ -33,10 +32,10 @@ def approve_(options: Options) -> None:
         raise UsageError("give one of ID, --list, --standing and --revoke; with an ID, --any needs --always or --for")
     if not (chosen or options["--json"] or (sys.stdin.isatty() and sys.stdout.isatty())):
         raise UsageError("this is no terminal; use mcpfs approve --list, and then mcpfs approve ID")
-    client, freed = connect_as_owner(options), " ".join(quote(each, errors="replace") for each in options["--any"])
+    client = connect_as_owner(options)
     if lasts:
         command = "always" if options["--always"] else f"approve {''.join(options['--for'].split()) or 0}"
-        decide(client, name, f"{command} {freed}")
+        decide(client, name, f"{command} {quoted(options['--any'])}")
         for each in (each for each in _standing(client) if each["id"] == name):
             output.complain(escape_invisible(f"approved, and so are calls of {each['path']} with {each['covers']}"))
     elif name:
@@ -55,8 +54,7 @@ def approve_(options: Options) -> None:
             fields = each["id"], each["view"], each["path"], exact_json.dumps(each["arguments"])
             print(*map(escape_invisible, fields), sep="\t")
     else:
-        but = "".join(f"; but any {'arguments' if it == '*' else it}" for it in options["--any"])
-        ask_about_each(client, f"always {freed}", lambda request: request["always"] + but)
+        ask_about_each(client, options["--any"])
 
 
 def _standing(client: Client) -> list[dict[str, str]]:

@@ -1,8 +1,9 @@
 """List and decide the calls that wait for approval, on the owner's connection."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import quote
 
 from ninep_mcp.errors import Error, UsageError
 from ninep_mcp.formats import exact_json
@@ -29,3 +30,7 @@ def decide(client: Client, name: str, command: str) -> None:
         if error.errno == errno.ENOENT:
             raise Error(errno.ENOENT, f"no call {name} is waiting") from None
         raise UsageError(error.message) if error.errno == errno.EINVAL else error from None
+
+
+def quoted(arguments: Iterable[str]) -> str:
+    return " ".join(quote(each, errors="replace") for each in arguments)

@@ -16,14 +16,8 @@ from ninep_mcp.errors import Error
 
 _MAX_FILE = 128 << 20  # Claude Code keeps its history in the same file
 _IN_HOME = (
-    ".claude.json",
-    ".mcp.json",
-    ".cursor/mcp.json",
-    ".codeium/windsurf/mcp_config.json",
-    ".gemini/settings.json",
-    ".codex/config.toml",
-    ".continue/config.yaml",
-    ".mcporter/mcporter.json",
+    *(".claude.json", ".mcp.json", ".cursor/mcp.json", ".codeium/windsurf/mcp_config.json", ".gemini/settings.json"),
+    *(".codex/config.toml", ".continue/config.yaml", ".mcporter/mcporter.json"),
 )
 _MOVED = {"CLAUDE_CONFIG_DIR": ".claude.json", "CODEX_HOME": "config.toml", "GEMINI_CLI_HOME": ".gemini/settings.json"}
 _IN_CONFIG = (

@@ -13,9 +13,8 @@ MARKER = "***MASKED-BY-MCPFS***"  # in what an agent reads
 MIN_SECRET = 4  # masking anything shorter would show it, by the holes it leaves
 
 _SECRET_NAME = re.compile(
-    r"token|secret|passw|passphrase|credential|cookie|authorization|signature|(?:api|access|private)[-_]?key"
-    r"|(?<![a-z])(?:key|pass|pat|auth|dsn|sig)(?![a-z])|[-_]pwd",
-    re.IGNORECASE,
+    r"(?i)token|secret|passw|passphrase|credential|cookie|authorization|signature|(?:api|access|private)[-_]?key"
+    r"|(?<![a-z])(?:key|pass|pat|auth|dsn|sig)(?![a-z])|[-_]pwd"
 )
 _SURE_NAME = re.compile(  # it ends in the word: TOKEN_TTL and PROJECT_KEY are not such names
     r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|cookie|authorization|\Apwd|(?<![a-z])(?:pass|pat)|[-_]pwd"

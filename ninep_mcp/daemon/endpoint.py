@@ -30,23 +30,16 @@ ATTACH_SECONDS = 10.0
 _JOBS_RETURN = 3.0  # seconds after a start, in which each mcpfs exec opens its .job again
 _CONTROL_CONNECTIONS, _CONTROL_FIDS = 8, 16  # past the owner's limits, for mcpfs status and stop
 
+Load = Callable[[], Identity]  # gives the certificate that is now in force
+
 
 class Endpoint:
     max_unattached = 64
 
-    def __init__(
-        self,
-        daemon: Daemon,
-        listener: Listener,
-        view: str,
-        *,
-        needs_token: bool,
-        config_path: str = "",
-        identity: Callable[[], Identity] | None = None,
-    ) -> None:
+    def __init__(self, daemon: Daemon, listener: Listener, view: str, needs_token: bool, identity: Load | None) -> None:
         self.daemon, self.listener, self.view = daemon, listener, view
-        self.identity, self.needs_token = identity, needs_token
-        self.checksum = zlib.crc32(ascii((view, config_path)).encode())
+        self.identity, self.needs_token, facts = identity, needs_token, daemon.facts()
+        self.checksum = zlib.crc32(ascii((view, os.path.realpath(str(facts["source"] or facts["config"])))).encode())
         self.connections: set[Connection] = set()
         self.unattached: dict[Connection, None] = {}  # oldest first
         self._server = Server(listener.socket, self._admit)

@@ -6,14 +6,14 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import gevent
 
 from ninep_mcp.config import places
 from ninep_mcp.config.records import AGENT, OWNER
 from ninep_mcp.daemon import sockets
-from ninep_mcp.daemon.endpoint import Endpoint
+from ninep_mcp.daemon.endpoint import Endpoint, Load
 from ninep_mcp.daemon.handover import Handover
 from ninep_mcp.daemon.sockets import Identity
 from ninep_mcp.errors import Error
@@ -27,22 +27,14 @@ log = logging.getLogger(__name__)
 
 
 class Endpoints:
-    def __init__(
-        self,
-        daemon: Daemon,
-        listen: Sequence[str],
-        inherited: Handover,
-        load_identity: Callable[[], Identity],
-        *,
-        no_auth: bool,
-    ) -> None:
+    def __init__(self, daemon: Daemon, listen: Sequence[str], inherited: Handover, load: Load, no_auth: bool) -> None:
         self.owner_socket = places.owner_socket()
         self._daemon, self._no_auth = daemon, no_auth
         self._asked = [(OWNER, Address(self.owner_socket)), *map(_parse_listen, listen)]
         self._fixed: dict[Address, Endpoint] = {}  # for as long as the daemon runs
         self._configured: dict[Address, Endpoint] = {}
         self._inherited, self._activated = inherited, set[Address]()
-        self._load_identity = load_identity
+        self._load_identity = load
         self.identity: Identity | None = None  # once there is a listener with TLS
 
     def options(self) -> list[str]:
@@ -188,14 +180,12 @@ class Endpoints:
     def _endpoint(self, view: str, listener: sockets.Listener) -> Endpoint:
         self._check_no_auth(listener.address)
         identity = (lambda: self.identity or self._load_identity()) if listener.address.is_tls else None
-        facts = self._daemon.facts()
-        config_path = os.path.realpath(str(facts["source"] or facts["config"]))
         needs_token, kind = not self._no_auth or listener.address.is_http, Endpoint
         if listener.address.is_http:
             from ninep_mcp.daemon.http import HttpEndpoint  # here, as most daemons never need it
 
             kind = HttpEndpoint
-        return kind(self._daemon, listener, view, needs_token=needs_token, config_path=config_path, identity=identity)
+        return kind(self._daemon, listener, view, needs_token, identity)
 
     def _check_no_auth(self, where: Address) -> None:
         if self._no_auth and not (where.path or where.is_http) and not address.is_loopback(where.host):

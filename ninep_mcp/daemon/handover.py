@@ -45,12 +45,8 @@ def replace(options: list[str], left: Handover) -> NoReturn:
         return fd
 
     assert left.folder is not None
-    os.environ[_VARIABLE] = json.dumps(
-        {
-            "pid": os.getpid(),
-            "folder": [left.folder[0], passed(left.folder[1])],
-            "listeners": {where: passed(each.fileno()) for where, each in left.listeners.items()},
-            "activated": [[view, passed(each.fileno())] for view, each in left.activated],
-        }
-    )
+    given: dict[str, object] = {"pid": os.getpid(), "folder": [left.folder[0], passed(left.folder[1])]}
+    given["listeners"] = {where: passed(each.fileno()) for where, each in left.listeners.items()}
+    given["activated"] = [[view, passed(each.fileno())] for view, each in left.activated]
+    os.environ[_VARIABLE] = json.dumps(given)
     os.execv(sys.executable, python_command("ninep_mcp", "serve", *options))

@@ -53,16 +53,16 @@ class Daemon:
         self._stopping = Flag()
         self._is_private, self._is_restarting = cache is not None, False
         inherited = handover.receive()
-        self._endpoints = Endpoints(self, listen, inherited, self._identity, no_auth=no_auth)
+        self._endpoints = Endpoints(self, listen, inherited, lambda: Identity(self._folder, self.hub.config), no_auth)
         source = places.config_file(config)
-        self._folder = Folder(*inherited.folder, source) if inherited.folder else _claim(open_config(config))
+        self._folder: Folder = Folder(*inherited.folder, source) if inherited.folder else _claim(open_config(config))
         on_change = partial(self._reload_quietly, is_unasked=True)
         sockets = os.path.dirname(self._endpoints.owner_socket)
         self._watch = Watch(lambda: self._folder, on_change, sockets, self._on_look)
         self._looking: gevent.Greenlet[[], None] | None = None
         self._empty = self._watch.empty()  # of the files that are in force
         disk_cache = DiskCache(self._folder.path, cache, is_successor=self._folder.has(places.DAEMON_FILE))
-        self.hub = Hub(load(self._folder), disk_cache, lambda: self._folder)
+        self.hub: Hub = Hub(load(self._folder), disk_cache, lambda: self._folder)
 
     def run(self, on_ready: Callable[[dict[str, list[str]]], None]) -> None:
         os.chdir("/")
@@ -252,9 +252,6 @@ class Daemon:
             except Error:
                 if self._folder.has(places.DAEMON_FILE) or not (self.hub.client_count() or self.hub.running()):
                     self.stop()
-
-    def _identity(self) -> Identity:
-        return Identity(self._folder, self.hub.config)
 
     def _reload_quietly(self, *, is_unasked: bool = False) -> None:
         try:

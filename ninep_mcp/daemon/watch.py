@@ -100,9 +100,8 @@ class Watch:
             last |= more
         for name in now.keys() | self._seen.keys():
             wanted = _MOVED_TO if name == store.YAML else _CLOSE_WRITE | _MOVED_TO
-            is_whole = (
-                name in now and now[name].size and last.get(os.path.basename(self._folder().resolve(name)), 0) & wanted
-            )
+            event = last.get(os.path.basename(self._folder().resolve(name)), 0)
+            is_whole = name in now and now[name].size and event & wanted
             if more or not (is_whole or now.get(name) == self._seen.get(name)):
                 return None
         return now

@@ -37,9 +37,8 @@ class ApprovalsDirectory(Directory):
 
     def _standing(self, waiter: Waiter) -> bytes:
         rows = [
-            {"id": it.id, "view": it.view, "path": Key(it.server, it.name, it.kind).path, "folder": it.folder or None}
-            | {"since": clock(int(it.since * 1e9)), "until": it.until and clock(int(it.until * 1e9))}
-            | {"covers": it.covers}
+            {"id": it.id, "view": it.view, "path": Key(it.server, it.name, it.kind).path, "covers": it.covers}
+            | {"folder": it.folder, "until": it.until and clock(int(it.until * 1e9))}
             for it in paced(self.hub.standing_in_force())
         ]
         return jsontext.pretty(jsontext.dumps(rows))

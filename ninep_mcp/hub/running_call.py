@@ -19,7 +19,7 @@ from ninep_mcp.hub.policy.access import Access
 from ninep_mcp.hub.policy.approvals import Decision
 from ninep_mcp.hub.policy.rates import Count
 from ninep_mcp.hub.servers.backend import Backend
-from ninep_mcp.mcp.context import Question, RequestContext
+from ninep_mcp.mcp.context import ROOTS, Question, RequestContext
 from ninep_mcp.mcp.rpc import RpcError
 from ninep_mcp.runtime import span
 from ninep_mcp.runtime.waits import Interrupted
@@ -58,7 +58,8 @@ class RunningCall(RequestContext):
 
     def on_question(self, question: Question) -> None:
         self.call.questions = [*self.call.open_questions, self._mask(question)]
-        if self.call.takes_questions and len(question.params) <= MAX_MESSAGE:
+        is_taken = self.call.has_roots if question.method == ROOTS else self.call.takes_questions
+        if is_taken and len(question.params) <= MAX_MESSAGE:
             self.publish(Asked())
         else:
             self.call.decline(question)

@@ -8,15 +8,16 @@ from ninep_mcp.runtime.waits import Flag
 
 Trace = Callable[[str, bytes], None]  # is given ">" and each message that is sent, or "<" and one that comes
 
+ELICIT, ROOTS = "elicitation/create", "roots/list"
 DECLINE = b'{"action":"decline"}'
 CANCEL = b'{"action":"cancel"}'
 
 
 class Question:
-    """An elicitation. It is answered once."""
+    """An elicitation, or a request for roots. It is answered once."""
 
     def __init__(self, params: bytes, on_answer: Callable[[bytes], None], name: str = "answer") -> None:
-        self.params, self.name = params, name
+        self.params, self.name, self.method = params, name, ELICIT
         fields = jsontext.loads(params)
         self.mode = str(fields.get("mode") or "form") if isinstance(fields, dict) else "form"
         self.url = str(fields.get("url")) if self.mode == "url" else ""  # for a person to open; we never do

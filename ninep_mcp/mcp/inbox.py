@@ -49,13 +49,17 @@ class Inbox:
     connection: Connection
 
     def __init__(self, owner: ClientEvents, roots: Sequence[str]) -> None:
-        self.roots = jsontext.dumps({"roots": [{"uri": uri} for uri in roots]})
         self.acknowledged = Flag()  # the newest subscriptions/listen has been accepted
         self.on_output, self.on_end = owner.on_output, owner.on_end
-        self._owner = owner
+        self._owner, self._roots = owner, roots
         self._calls: dict[int, tuple[RequestContext, dict[bytes, Question]]] = {}
         self.tasks: dict[str, int] = {}  # each with the request that made it
         self._given_up: dict[int, _Doubt] = {}
+
+    def roots(self, wish: bytes = b"") -> bytes:
+        """Return the config's roots; or if a caller's answer names some of them, those. No caller can add one."""
+        named = [uri for uri in self._roots if jsontext.dumps(uri) in wish]
+        return jsontext.dumps({"roots": [{"uri": uri} for uri in named or self._roots]})
 
     def track(self, exchange: Exchange, context: RequestContext) -> None:
         """Pass what the server sends about a request to its context, until untrack."""
@@ -111,7 +115,7 @@ class Inbox:
         if method == "ping":
             self.connection.answer(request_id, b"{}")
         elif method == "roots/list":
-            self.connection.answer(request_id, self.roots)
+            self.connection.answer(request_id, self.roots())
         elif method == "elicitation/create":
             question = Question(bytes(params), partial(self.connection.answer, request_id.copy()))
             self._route(jsontext.dumps(jsontext.loads(request_id)), question, origin)

@@ -9,7 +9,7 @@ from ninep_mcp.formats import jsontext, revisions
 from ninep_mcp.formats.jsontext import Raw
 from ninep_mcp.formats.revisions import IDENTITY, META
 from ninep_mcp.mcp import headers, tasks
-from ninep_mcp.mcp.context import Question, RequestContext
+from ninep_mcp.mcp.context import ELICIT, ROOTS, Question, RequestContext
 from ninep_mcp.mcp.inbox import ClientEvents, Inbox
 from ninep_mcp.mcp.rpc import METHOD_NOT_FOUND, UNSUPPORTED_VERSION, Connection, Exchange, Listener, RpcError
 from ninep_mcp.mcp.subscriptions import Subscriptions
@@ -206,19 +206,18 @@ class McpClient:
         self, name: str, request: dict[str, Raw], context: RequestContext, waiter: Waiter, deadline: Deadline
     ) -> bytes:
         method = jsontext.loads(request.get("method"))
-        if method == "roots/list":
-            return self.inbox.roots
-        if method != "elicitation/create":
+        if method not in (ELICIT, ROOTS):
             raise Error(errno.EIO, f"the server needs {method}, which mcpfs does not offer")
         answers: list[bytes] = []
         question = Question(bytes(request.get("params", b"{}")), answers.append, name)
+        question.method = method
         try:
             context.on_question(question)
             if not waiter.wait_until(question.done, deadline):
                 raise deadline.error("with the server's question unanswered")
         finally:
             question.done.set()
-        return answers[0]
+        return self.inbox.roots(answers[0]) if method == ROOTS else answers[0]
 
     def _envelope(self) -> dict[str, object]:
         ours = {**self._ours, "extensions": {tasks.EXTENSION: {}}}

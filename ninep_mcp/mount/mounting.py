@@ -17,7 +17,7 @@ from ninep_mcp.clientlib import daemon
 from ninep_mcp.clientlib.target import Target, Warn
 from ninep_mcp.config import places, store
 from ninep_mcp.config.folder import Folder
-from ninep_mcp.errors import Error, failing_as, from_os
+from ninep_mcp.errors import Error, failing_as, rewording
 from ninep_mcp.formats import address
 from ninep_mcp.mount import privilege, table
 from ninep_mcp.ninep.client import Client
@@ -81,12 +81,8 @@ def make_way(folder: str, config: str | None, client: Client | None, warn: Warn)
     for what, path in needed.items():
         if mount_table.is_within(os.path.realpath(path), folder):
             raise Error(errno.EINVAL, f"a mount on {folder} would hide {what} ({path})")
-    try:
+    with failing_as(f"cannot make {folder}"), rewording(FileExistsError, errno.ENOTDIR, f"{folder} is not a directory"):
         os.makedirs(folder, exist_ok=True)
-    except FileExistsError:
-        raise Error(errno.ENOTDIR, f"{folder} is not a directory") from None
-    except OSError as error:
-        raise from_os(error, f"cannot make {folder}") from None
     paths = in_use, os.path.dirname(in_use)
     if movable and any(mount_table.is_within(os.path.realpath(path), folder) for path in paths):
         _copy_config(in_use, places.xdg_config())

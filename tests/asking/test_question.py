@@ -28,7 +28,7 @@ def terminal(monkeypatch):
 
 def answers(terminal, inputs, arguments=None):
     """Each input is what one read gives, or the seconds that pass."""
-    question = prompt.Question(request(arguments or {}), "more", "always 10m")
+    question = prompt.Question(request(arguments or {}) | {"always": "more"}, ["an amount"])
     found = [question.step(b"")]
     for each in inputs:
         terminal.now += 0 if isinstance(each, bytes) else each
@@ -76,7 +76,7 @@ def test_any_text_fits_and_can_be_read_back(seed):
     [
         ([2, b"y", b"\r"], ["approve"]),
         ([2, b"x\x7fYes\n"], ["approve"]),
-        ([2, b"a\r"], ["always 10m"]),
+        ([2, b"a\r"], ["always an%20amount"]),
         ([2, "n trop tôt\r".encode()], ["deny trop tôt"]),
         ([b"y\r", 2, b"n\r"], ["deny "]),
         ([2, b"\r", b"y\r"], []),

@@ -132,6 +132,12 @@ def test_prompt_with_image():
     return [UserMessage(IMAGE), UserMessage(TEXT)]
 
 
+@tool("input_required_result_list_roots")
+def list_roots(ctx: Context) -> str | types.InputRequiredResult:
+    asking = types.InputRequiredResult(input_requests={"client_roots": types.ListRootsRequest()})
+    return f"Roots: {ctx.input_responses}" if ctx.input_responses else asking
+
+
 @server.prompt(description="with a question")
 def test_input_required_result_prompt(ctx: Context):
     return "answered" if ctx.input_responses else question("user_context", {"context": STRING})

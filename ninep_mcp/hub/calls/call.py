@@ -59,6 +59,7 @@ class Call:
     meta: bytes = b""  # as in RequestContext, which takes it
     wants_json: bool = False
     takes_questions: bool = False
+    has_roots: bool = False  # whether its caller can be asked for them
 
     waiter: Waiter = field(default_factory=Waiter)  # interrupting it cancels the call
     is_waiting: bool = False  # for the owner's approval
