@@ -189,7 +189,7 @@ def unsupported(revision: object) -> Fault:
 def _kind(info: object) -> str:
     """Return what status and the audit log call a client that says this of itself."""
     words = [str(info[key])[:100] for key in ("name", "version") if isinstance(info, dict) and key in info]
-    return " ".join(["bridge", *words])
+    return jsontext.utf8(" ".join(["bridge", *words])).decode()
 
 
 def _arguments(raw: Raw | None) -> bytes:

@@ -64,15 +64,17 @@ class HttpEndpoint(Endpoint):
         self.end_sessions(lambda token, each: hang_up)
 
     def session(self, view: View, owner: Owner, named: str, *, is_new: bool) -> HttpSession:
-        """Return the named session, a new one, or the shared one. At the limit, an idle one of the token's ends."""
+        """Return the named session, a new one, or the shared one. At the limit an idle one ends, the token's first."""
         if not is_new and (session := self._sessions.get((owner, named))):
             session.last_used = time.monotonic()
             return session
         if named:
             raise _Refusal(404, "there is no such session, so nothing was called; send initialize again")
         if len(self._sessions) >= view.limits.connections:
-            idle = [each for (its, _), each in self._sessions.items() if its[0] == owner[0] and each.idle_seconds()]
-            if (oldest := min(idle, key=lambda each: each.last_used, default=None)) is None:
+            idle = {
+                it: (of[0] != owner[0], it.last_used) for (of, _), it in self._sessions.items() if it.idle_seconds()
+            }
+            if (oldest := min(idle, key=idle.__getitem__, default=None)) is None:
                 raise Error(errno.EAGAIN, f"past the limit on sessions ({view.limits.connections})")
             self.end_sessions(lambda _, each: each is oldest)
         session = HttpSession(view, *owner[1:], is_shared=not is_new)

@@ -51,7 +51,7 @@ def dumps(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
-        return json.dumps(value, separators=(",", ":")).encode()
+        return json.dumps(value, separators=(",", ":"), default=loads).encode()  # loads takes any Raw in it
 
 
 def canonical(text: Text) -> bytes:

@@ -150,10 +150,10 @@ class View(Access):
         return self.mask(server, backend.last_instructions() or "")
 
     def complete(self, key: Key, params: Mapping[str, object], waiter: Waiter) -> bytes:
-        """Return a server's values for an argument of a prompt or template. None where a rule would be passed by."""
+        """Return a server's values for an argument of a prompt or template. None under a rule or approval."""
         backend, none = self.backend(key.server), b'{"completion":{"values":[]}}'
         entry = self.catalogue(key.server, key.kind, waiter).entries.get(key.name)
-        if entry is None or self.rules_for(key) or (self.config.approve_writes and leads_out(key.name)):
+        if entry is None or self.rules_for(key) or self.config.approve_writes:
             return none
         kind, field = ("ref/prompt", "name") if key.kind == PROMPTS else ("ref/resource", "uri")
         with self._redacting():

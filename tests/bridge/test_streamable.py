@@ -32,6 +32,7 @@ LOCAL, KEY = "http://127.0.0.1:0/mcp", "made-up-key-7f3a9c1e5b"
 QUESTION = {"message": "Who?", "requestedSchema": {"type": "object", "properties": {}}}
 MIRRORING = {"name": "where", "inputSchema": {"properties": {"a": {"type": "string", "x-mcp-header": "Of_A"}}}}
 TOKENS = {"team": "plain", "team/ci": "of-ci", "team/bob": "of-bob", "small": "of-small", "tls": "of-tls"}
+TOKENS |= {"small/other": "of-other", "careful": "of-careful"}
 numbers = itertools.count(1)
 
 
@@ -48,6 +49,7 @@ def daemon():
     views = {
         "team": {**everything, "deny": "m/peek", "rules": rules, "listen": [LOCAL, "tcp!127.0.0.2!0"]},
         "small": {"allow": "m/*", "limits": {"connections": 3, "arguments": 1000}, "listen": "http://127.0.0.3:0"},
+        "careful": {**everything, "approve": "writes", "listen": "http://127.0.0.4:0"},
         "tls": {**everything, "listen": "https://[::1]:0/mcp"},
     }
     rig.save("tokens.json", json.dumps(TOKENS))
@@ -307,14 +309,23 @@ def test_only_the_client_that_was_asked_can_answer(team):
     assert "no call that is waiting" in client.call("where", {"ask": QUESTION}, **more)["message"]
 
 
-def test_completions_are_masked_and_do_not_go_round_a_rule(team):
-    def values(path, prompt):
+def test_completions_are_masked_and_do_not_go_round_a_rule_or_approval(daemon, team):
+    def values(path, prompt, url=team, token="of-ci"):
         ref, argument = {"type": "ref/prompt", "name": prompt}, {"name": "text", "value": KEY}
-        found = Client(team, path=path).ask("completion/complete", ref=ref, argument=argument)
+        found = Client(url, OLD, token, path).ask("completion/complete", ref=ref, argument=argument)
         return found.get("code") or found["completion"]["values"]
 
     assert values("", "m__say") == values("/m", "say") == ["say", "***MASKED-BY-MCPFS***"]
     assert (values("/a_n", "say"), values("/s", "greet"), values("/m", "greet")) == ([], [], -32602)
+    assert values("/m", "say", url_of(daemon, "careful"), "of-careful") == []
+
+
+def test_half_an_emoji_in_a_clients_name_does_not_keep_its_call_out_of_the_audit_log(daemon, team):
+    client = Client(team, NEW)
+    client._hello["clientInfo"] = {"name": "half\ud83d"}
+    assert text(client.call("m__do", {"text": "by half"})) == "by half"
+    (line,) = eventually(lambda: [each for each in audited(daemon) if each.get("arguments") == {"text": "by half"}])
+    assert (line["outcome"], line["client"]["kind"]) == ("done", "bridge half\ufffd")
 
 
 @eras
@@ -364,16 +375,19 @@ def test_the_limits_are_the_views_own(daemon, team):
     def connections():
         return [each for each in daemon.report()["clients"] if each["view"] == "small"]
 
-    def session():
+    def session(token="of-small"):
         eventually(lambda: not connections())
-        (client := Client(url, token="of-small")).close()
+        (client := Client(url, token=token)).close()
         eventually(lambda: not connections())
         return client
 
     url = url_of(daemon, "small")
-    first, *others = session(), session(), session(), session()
-    assert first.send("ping").status == 404
-    first.close()
+    for _ in range(3):  # sessions that another token has left behind lock no one out
+        left = session("of-other")
+    first, second = session(), session()
+    assert (first.send("ping").status, left.send("ping").status) == (404, 200)
+    first.close(), left.close()
+    others = [second, left, session("of-other")]
     for body, headers in ((b"", {"Content-Length": str(1 << 40)}), (iter([b" " * 70000]), {})):
         assert others[0].request("POST", body, headers).getresponse().status == 413
         others[0].close()
