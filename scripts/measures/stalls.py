@@ -68,7 +68,7 @@ class Watched:
 
     def call(self, form: str, arguments: bytes, tool: str = "m/do") -> list[str]:
         with Client(str(self.socket)) as client, Call(client, tool.split("/")) as call:
-            error = call.run(form, arguments).error
+            error = call.run(form, arguments, lambda: None).error
             assert error is None, error
             return call.path
 
