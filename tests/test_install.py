@@ -71,6 +71,7 @@ def test_installed(copy, tmp_path, source):
     assert installed == {page.name: page.read_bytes() for page in (ROOT / "man").iterdir()}
 
 
+@pytest.mark.slow
 def test_scripts_run(copy):
     assert "6 words" in run(copy / "scripts/run", cwd="/")
     assert run("scripts/run", "--version", cwd=copy).startswith("mcpfs ")

@@ -342,6 +342,7 @@ def test_duckdb_reads_resources_by_their_paths(mounted):
     assert mounted.sh(shlex.join([sys.executable, "-c", program]), timeout=200) == "[(3,), (30,), (4950,)]\n"
 
 
+@pytest.mark.slow
 def test_two_containers(mounted):
     token = mounted.rig.run("token", "red").stdout.strip()
     mounted.kernel.env["MOUNT"] = " ".join(mount_command("", ""))

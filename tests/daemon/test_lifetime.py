@@ -112,6 +112,7 @@ def test_a_background_call_that_ends_at_once_is_left_unread(rig):
         assert call.start(argv.pack([], {})) is None and rig.called() == [{}]
 
 
+@pytest.mark.slow
 def test_refusals_in_many_daemons_push_out_no_call(rig):
     rig.configure({"m": rig.mock()}, config({"require": {"bad": {"absent": True}}}, top={"audit_size": 4000}))
     rig.run("exec", "--view", "v", "--", "m.do")
