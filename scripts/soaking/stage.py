@@ -27,12 +27,16 @@ _RULES = [
 _BROWSER = f"{sys.executable} -c 'import sys, urllib.request; urllib.request.urlopen(sys.argv[1])'"
 # The daemon, with a way to count what is alive in it.
 _DAEMON = """
-import ctypes, gc, signal, sys, greenlet
+import ctypes, functools, gc, signal, sys, greenlet
 from ninep_mcp.cli.main import main
 libc = ctypes.CDLL(None)
 libc.mallinfo2.restype = type("Info", (ctypes.Structure,), {"_fields_": [("sizes", ctypes.c_size_t * 10)]})
 def count(*arguments):
     sys._clear_type_cache()
+    for module in [it for name, it in sys.modules.items() if name.startswith("ninep_mcp.")]:
+        for each in vars(module).values():
+            if isinstance(each, functools._lru_cache_wrapper) and each.cache_info().maxsize:
+                each.cache_clear()  # a cache with a limit is no leak
     gc.collect()
     sizes = libc.mallinfo2().sizes
     in_use, objects = sizes[4] + sizes[7], gc.get_objects()  # mapped apart, and in the heap
