@@ -90,6 +90,7 @@ class TestWhatFsspecExpectsOfReading(abstract.AbstractGetTests, abstract.Abstrac
         return False
 
 
+@pytest.mark.slow
 def test_a_program_can_end_as_soon_as_it_has_read(rig):
     files(rig)
     script = f"import pandas; pandas.read_parquet({URL!r}, storage_options={{'address': {rig.socket!r}}})"

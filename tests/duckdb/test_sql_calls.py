@@ -130,6 +130,7 @@ def test_random_queries_near_the_allowed_form(served):
     assert kinds["called"] > 25 and kinds["refused"] > 25
 
 
+@pytest.mark.slow
 def test_a_read_only_tool_may_be_called_anywhere(served):
     called = 0
     for script, result, calls in outcomes(served, lambda it: ";".join(queries.draw(it)).replace("'do'", "'peek'")):
