@@ -8,6 +8,7 @@ import pytest
 from rig import eventually
 
 IMAGE = bytes(range(256)) * 40
+FORKING_SHELLS = [pytest.param("bash", marks=pytest.mark.slow), "dash", "busybox sh"]  # bash retries a fork for 15 s
 
 
 def servers_for_run(rig):
@@ -38,7 +39,7 @@ class RunCases:
         ]
         assert len(place.rig.called()) == 8
 
-    @pytest.mark.parametrize("shell", ["bash", "dash", "busybox sh"])
+    @pytest.mark.parametrize("shell", FORKING_SHELLS)
     def test_a_shell_that_cannot_fork_never_says_that_a_call_did_not_run(self, place, shell):
         """Each limit stops run at a later fork. Root has no such limit. bash tries for 15 s, so they run together."""
         if place.sh("id -u") != "0\n":

@@ -294,7 +294,7 @@ def test_resources_give_the_right_bytes_to_every_reader(mounted):
     assert output.split() == [hashlib.md5(BLOB).hexdigest(), "-"] * 7 + [str(len(BLOB))]
 
 
-@pytest.mark.parametrize("tail", ["tail", "busybox tail"])
+@pytest.mark.parametrize("tail", ["tail", pytest.param("busybox tail", marks=pytest.mark.slow)])
 def test_tail_follows_the_stream_across_a_restart(mounted, tail):
     program("mcp-server-everything")
     output = mounted.sh(f"""
@@ -331,6 +331,7 @@ def test_finding_prompts_templates_and_questions_on_a_real_server(mounted):
     ]
 
 
+@pytest.mark.slow
 def test_duckdb_reads_resources_by_their_paths(mounted):
     files = {"csv": "file/data.csv", "json": "resource/reports/daily.json", "parquet": "file/data.parquet"}
     query = " UNION ALL ".join(

@@ -199,6 +199,7 @@ def test_a_session_that_began_with_no_sandbox_is_resumed_with_one(user, name):
     assert "m/echo" in found and "Read-only file system" in touched
 
 
+@pytest.mark.slow
 @both
 def test_the_model_can_see_that_a_call_waits_while_it_does(user, name):
     add_mock(user)

@@ -14,7 +14,7 @@ import time
 import pytest
 from exported import ByHand
 from rig import eventually, program
-from run_cases import RunCases, servers_for_run
+from run_cases import FORKING_SHELLS, RunCases, servers_for_run
 
 import ninep_mcp.export
 from ninep_mcp.export.slots import MAX_SLOTS, Slots
@@ -211,7 +211,7 @@ def test_fifos_that_are_removed_or_replaced_come_back(folder):
     assert bait.read_text() == "mine"
 
 
-@pytest.mark.parametrize("shell", ["bash", "dash", "busybox sh"])
+@pytest.mark.parametrize("shell", FORKING_SHELLS)
 def test_a_shell_that_can_no_longer_fork_once_the_call_has_gone(folder, shell):
     if os.getuid():
         pytest.skip("only root can become another user")

@@ -14,7 +14,7 @@ SKILL = "---\nname: pdf\ndescription: Fill forms.\n---\nSee scripts/fill.sh.\n"
 FRONTMATTER = {"name": "pdf", "description": "Fill forms."}
 
 
-@pytest.mark.parametrize("library", ["sdk2", "fastmcp"])
+@pytest.mark.parametrize("library", ["sdk2", pytest.param("fastmcp", marks=pytest.mark.slow)])
 def test_real_skills_in_the_tree_and_in_a_folder(rig, export, library):
     files = {"SKILL.md": SKILL.encode(), "scripts/fill.sh": b"#!/bin/sh\r\n", "a b.bin": bytes(range(256))}
     for name, data in files.items():

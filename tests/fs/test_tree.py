@@ -214,6 +214,7 @@ def test_a_stream_is_json_and_has_no_secret(rig):
 
 
 @pytest.mark.long
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_calls(rig):
     def resident_after(calls):
         client = rig.client()

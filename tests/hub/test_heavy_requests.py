@@ -22,6 +22,7 @@ def daemon(tmp_path_factory, web):
         yield daemon
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", LOADS)
 def test_heavy_requests(daemon, load):
     load(daemon)
