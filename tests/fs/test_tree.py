@@ -213,7 +213,6 @@ def test_a_stream_is_json_and_has_no_secret(rig):
     assert {"progress", "resource_updated", "log"} < {each["event"] for each in events} and "hunter2" not in str(events)
 
 
-@pytest.mark.long
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_calls(rig):
     def resident_after(calls):
